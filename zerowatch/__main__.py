@@ -1,0 +1,5 @@
+import sys
+
+from zerowatch._cli import main
+
+sys.exit(main())

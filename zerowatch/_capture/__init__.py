@@ -1,0 +1,1 @@
+"""Writes a process's recording. Standard library only; knows nothing of torch."""

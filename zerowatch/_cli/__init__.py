@@ -1,0 +1,69 @@
+"""The `zerowatch` command. Each subcommand imports what it needs only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from zerowatch import __version__
+from zerowatch._errors import UnreadableInput
+
+
+def _add_recording(parser: argparse.ArgumentParser, what: str = "a folder of recordings") -> None:
+    parser.add_argument(
+        "paths", nargs="*", metavar="PATH", help=f"{what} (default: $ZEROWATCH_DIR, or ./zerowatch-runs)"
+    )
+    parser.add_argument(
+        "--run", type=int, metavar="N", help="which of several runs, counting from 1 (default: the latest)"
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="zerowatch", description="Record a DeepSpeed ZeRO-3 job, and explain why it failed."
+    )
+    parser.add_argument("--version", action="version", version=f"zerowatch {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", epilog=epilog)
+
+    run = command(
+        "run", "run a command with recording on", "Example: zerowatch run -- torchrun --nproc-per-node 8 train.py"
+    )
+    run.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+
+    explain = command(
+        "explain",
+        "say why a job failed",
+        "Exits 0 with no error finding, 1 with one, and 2 if it cannot read its input.",
+    )
+    _add_recording(explain)
+    explain.add_argument("--json", action="store_true", help="print JSON, for programs")
+
+    demo = command("demo", "watch a real two-rank job fail on the CPU, be explained, and run fixed")
+    demo.add_argument("folder", nargs="?", default="zerowatch-demo", help="where it works (default: ./zerowatch-demo)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code: int = importlib.import_module(f"{__name__}.{arguments.command}").main(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (UnreadableInput, OSError) as error:
+        print("zerowatch:", "".join(letter if letter.isprintable() else "?" for letter in str(error)), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return code

@@ -1,0 +1,55 @@
+"""The subprocess through which a job explains itself on its own console. It is silent about a sound run."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from zerowatch._capture.speaker import claim
+from zerowatch._diagnose.finding import Diagnosis
+from zerowatch._diagnose.investigate import investigate
+from zerowatch._errors import UnreadableInput
+from zerowatch._recording import format as fmt
+from zerowatch._recording.run import Run, find_runs
+from zerowatch._report.terminal import render, wants_colour
+from zerowatch._settings import say
+
+
+def _is_first_launcher(launch: Path, run: Run) -> bool:
+    """Each host has a launcher, and one explanation is enough."""
+    if len({process.header["launch"] for process in run.processes}) == 1:
+        return True
+    began = max(
+        (path.stat().st_mtime for path in launch.glob(f"*/{fmt.HEADER_FILE}") if "rank" in path.parent.name), default=0
+    )
+    return claim(launch.parent, run.first.header["run"], "end", began)[0]
+
+
+def _worth_saying(diagnosis: Diagnosis, occasion: str) -> bool:
+    if occasion == "success" and diagnosis.outcome not in ("completed", "running"):
+        return False  # the rank that failed speaks
+    if diagnosis.outcome in ("completed", "running"):
+        diagnosis.findings = [finding for finding in diagnosis.findings if finding.severity != "info"]
+    return bool(diagnosis.findings)
+
+
+def main() -> None:
+    launch, occasion = Path(sys.argv[1]), sys.argv[2]
+    shown = os.path.relpath(launch) if launch.is_relative_to(Path.cwd()) else str(launch)
+    again = f"zerowatch explain {shlex.quote(shown)}"
+    try:
+        runs = find_runs([launch])
+        diagnosis = investigate(runs[-1])
+    except UnreadableInput:
+        return
+    except Exception as error:
+        say(f"could not explain this run ({type(error).__name__}: {error}). Its recording is in {shown}")
+        return
+    if not _worth_saying(diagnosis, occasion):
+        return
+    if occasion == "launcher" and not _is_first_launcher(launch, runs[-1]):
+        say(f"another host's launcher has explained this run. To read it here: {again}")
+        return
+    sys.stderr.write(f"\n{render(diagnosis, wants_colour(sys.stderr))}\n\nzerowatch: to read this again: {again}\n")

@@ -1,0 +1,112 @@
+"""An exception that ended a rank, with all that was recorded about it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from zerowatch._diagnose.finding import Finding, Site
+from zerowatch._diagnose.replay import Moment, moment_at
+from zerowatch._recording.format import Facts
+from zerowatch._recording.names import Names
+from zerowatch._recording.process import Process
+from zerowatch._symptoms import Sighting, identify, is_peer_error
+
+
+@dataclass
+class Failure:
+    process: Process
+    note: Facts  # as it ended the process, with every frame
+    origin: Facts  # as a probe first saw it, before any clean-up changed the scene
+    ranks: list[int] = field(default_factory=list)  # all that failed in the same way
+
+    @classmethod
+    def of(cls, process: Process, note: Facts) -> Failure:
+        earlier = process.notes("exception")
+        if note["earlier"] and is_peer_error(note["message"]) and not is_peer_error(note["earlier"][-1]["message"]):
+            # Clean-up after the rank's own error ran into peers that were already gone.
+            own = note["earlier"][-1]
+            seen = (other for other in reversed(earlier) if other["message"] == own["message"])
+            note = next(seen, {**note, **own, "earlier": [], "first_seen": None})
+        origin = next((other for other in earlier if other["number"] == note["first_seen"]), note)
+        return cls(process, note, origin, [process.rank])
+
+    @property
+    def names(self) -> Names:
+        return self.process.names
+
+    @property
+    def message(self) -> str:
+        return str(self.note["message"])
+
+    @property
+    def frames(self) -> list[Facts]:
+        """Outermost first."""
+        return list(self.note["frames"])
+
+    @property
+    def headline(self) -> str:
+        return headline(self.note)
+
+    @property
+    def is_consequence(self) -> bool:
+        """It says only that another rank went away, or never came."""
+        return any(is_peer_error(entry["message"]) for entry in (self.note, *self.note["earlier"][-1:]))
+
+    @functools.cached_property
+    def symptom(self) -> str | None:
+        context = " ".join(
+            f'File "{frame["file"]}", line {frame["line"]}, in {frame["function"]}' for frame in self.frames
+        )
+        symptom = identify(Sighting.of(f"{self.note['type']}: {self.message}", context))
+        return symptom.code if symptom else None
+
+    @functools.cached_property
+    def moment(self) -> Moment:
+        return moment_at(self.process, self.origin["event"], steps_back=1)
+
+    def frames_in(self, *functions: str) -> list[Facts]:
+        return [frame for frame in self.frames if frame["function"] in functions]
+
+    def tensors(self) -> Iterator[tuple[Facts, Facts]]:
+        """(frame, tensor), from the innermost frame out."""
+        return ((frame, tensor) for frame in reversed(self.frames) for tensor in frame.get("tensors", ()))
+
+    @property
+    def module(self) -> str | None:
+        """The innermost module in the traceback or, failing that, in the module trace."""
+        named = [frame["module"] for frame in self.frames if "module" in frame]
+        if named:
+            return str(named[-1])
+        return None if self.moment.module is None else self.names.module(self.moment.module).name
+
+    @property
+    def model(self) -> str | None:
+        if scene := self.note["model"]:
+            return self.names.model(scene["model"]) or f"{scene['class']} (no engine)"
+        return self.names.model(self.names.module(self.moment.module).model)
+
+    def site(self, what: str = "the error") -> Site:
+        return Site.of(what, self.note["site"])
+
+    def finding(self, summary: str, **details: Any) -> Finding:
+        """A finding about this failure, with the plain facts already filled in."""
+        facts = {
+            "symptom": self.symptom,
+            "ranks": self.ranks,
+            "step": self.origin["step"],
+            "modules": [self.module] if self.module else [],
+            "sites": [self.site()],
+            "model": self.model,
+            "phase": self.moment.label,
+            "error": self.headline,
+        }
+        return Finding(summary, **{**facts, **details})
+
+
+def headline(exception: Facts, longest: int = 200) -> str:
+    line = next(iter(exception["message"].strip().splitlines()), "")
+    text = f"{exception['type']}: {line}" if line else str(exception["type"])
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."

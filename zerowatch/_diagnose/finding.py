@@ -1,0 +1,77 @@
+"""What zerowatch has to say about a run."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+from zerowatch._recording.format import Facts
+
+SCHEMA = 1
+Severity = Literal["error", "warning", "info"]
+Confidence = Literal["established", "likely", "possible"]
+Outcome = Literal["completed", "running", "stalled", "crashed", "killed", "unknown"]
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True)
+class Site:
+    what: str
+    frames: list[Frame]  # the user's own, innermost first
+
+    @classmethod
+    def of(cls, what: str, recorded: Facts) -> Site:
+        frames = [Frame(frame["file"], frame["line"], frame["function"]) for frame in recorded["frames"]]
+        calls = recorded["through"]
+        # The trainer's own method tells more than the entry point (`train`) or DeepSpeed's insides do.
+        methods = [call for call in calls if call.startswith(("trl ", "transformers ")) and "Trainer." in call]
+        call = next(iter(methods), calls[-1] if calls else None)
+        return cls(f"{what}, through {call}" if call else what, frames)
+
+
+@dataclass
+class Finding:
+    summary: str
+    symptom: str | None = None
+    cause: str | None = None
+    severity: Severity = "error"
+    confidence: Confidence = "established"
+    ranks: list[int] = field(default_factory=list)
+    step: int | None = None
+    modules: list[str] = field(default_factory=list)
+    parameters: list[str] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
+    evidence: list[str] = field(default_factory=list)
+    fix: str = ""
+    wont_help: list[str] = field(default_factory=list)
+    model: str | None = None
+    phase: str | None = None
+    error: str | None = None  # the first line of what was raised
+    hosts: list[str] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)
+    provisional: bool = False  # the job may yet go on
+
+    @property
+    def code(self) -> str | None:
+        return self.cause or self.symptom
+
+
+@dataclass
+class Diagnosis:
+    outcome: Outcome
+    findings: list[Finding]
+    notes: list[str] = field(default_factory=list)  # about the input, and not about the job
+    run: Facts | None = None
+
+    @property
+    def has_error(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+    def as_json(self) -> Facts:
+        return {"schema": SCHEMA, **asdict(self)}

@@ -1,0 +1,152 @@
+"""Replays a process's events, to say what it was doing at any position in its stream."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from zerowatch._recording import format as fmt
+from zerowatch._recording.format import Facts
+from zerowatch._recording.process import Process
+from zerowatch._recording.stream import Chapter
+
+_LONGEST_REPLAY = 300_000
+_ROUTINE = ("train", "forward", "backward", "step")
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Why a module's weights are in use."""
+
+    reason: str  # forward, recompute, backward, or interrupted: a forward that never ended
+    position: int
+    step: int
+
+
+@dataclass
+class Moment:
+    process: Process
+    position: int = 0  # of the next event
+    step: int = 0
+    phases: list[tuple[Facts, int]] = field(default_factory=list)  # each with the position at which it began
+    stack: list[int] = field(default_factory=list)  # the modules whose forward runs, outermost first
+    holds: dict[int, Hold] = field(default_factory=dict)
+    direction: str | None = None  # of the latest module event
+    last_module: int | None = None
+    pass_position: int = -1  # where the latest forward pass began
+    pass_site: int = 0
+    pass_grad: bool | None = None
+
+    def frozen(self) -> Moment:
+        twin = copy.copy(self)
+        twin.phases, twin.stack, twin.holds = self.phases[:], self.stack[:], dict(self.holds)
+        return twin
+
+    def phase(self, *names: str) -> Facts | None:
+        """The outermost open phase with one of these names."""
+        return next((phase for phase, _ in self.phases if phase["name"] in names), None)
+
+    @property
+    def phase_names(self) -> list[str]:
+        return list(dict.fromkeys(phase["name"] for phase, _ in self.phases))
+
+    @property
+    def errands(self) -> list[str]:
+        """The open phases that are no part of an ordinary training step."""
+        return [name for name in self.phase_names if name not in _ROUTINE]
+
+    @property
+    def label(self) -> str | None:
+        names = self.phase_names
+        if self.stack and "forward" not in names:
+            names.append("forward")
+        return " > ".join(names) or None
+
+    @property
+    def module(self) -> int | None:
+        """The innermost module at work."""
+        if self.stack:
+            return self.stack[-1]
+        return self.last_module if self.phase("backward") and self.direction != "forward" else None
+
+    @property
+    def site(self) -> int:
+        """The user's call that the innermost phase or pass came from."""
+        phase, position = self.phases[-1] if self.phases else ({"site": 0}, -2)
+        return self.pass_site if self.stack and self.pass_position > position else int(phase["site"])
+
+    def apply(self, code: int) -> None:
+        kind, index = code & fmt.KIND_MASK, code >> fmt.INDEX_SHIFT & fmt.INDEX_MASK
+        if kind in _ENTRIES:
+            self.direction, self.last_module = _ENTRIES[kind], index
+            self.holds[index] = Hold(self.direction, self.position, self.step)
+            if kind == fmt.FORWARD:
+                self.stack.append(index)
+        elif kind in _EXITS:
+            if kind == fmt.FORWARD_END and index in self.stack:
+                self._interrupt(len(self.stack) - self.stack[::-1].index(index))
+                self.stack.pop()
+            self.holds.pop(index, None)
+        elif kind == fmt.PASS:
+            self._interrupt(0)
+            self.pass_position, self.pass_site, self.pass_grad = self.position, index, bool(code >> fmt.SIZE_SHIFT)
+        elif kind == fmt.PHASE:
+            self.phases.append((self.process.names.phase(index), self.position))
+        elif kind in (fmt.PHASE_END, fmt.PHASE_RAISED):
+            self._leave(index, kind == fmt.PHASE_RAISED)
+        elif kind == fmt.RELEASE_ALL:
+            names = self.process.names
+            self.holds = {module: hold for module, hold in self.holds.items() if names.module(module).model != index}
+        self.position += 1
+
+    def _leave(self, number: int, raised: bool) -> None:
+        for place, (phase, began) in reversed(list(enumerate(self.phases))):
+            if phase["id"] == number:
+                del self.phases[place]
+                if raised and self.pass_position > began:
+                    self._interrupt(0)
+                return
+
+    def _interrupt(self, depth: int) -> None:
+        for module in self.stack[depth:]:
+            if hold := self.holds.get(module):
+                self.holds[module] = Hold("interrupted", hold.position, hold.step)
+        del self.stack[depth:]
+
+
+_ENTRIES = {fmt.FORWARD: "forward", fmt.BACKWARD: "backward", fmt.RECOMPUTE: "recompute"}
+_EXITS = (fmt.FORWARD_END, fmt.BACKWARD_END, fmt.RECOMPUTE_END)
+
+
+def lead_up(process: Process, position: int, steps_back: int = 0) -> list[Chapter]:
+    """The unbroken chapters up to the one that holds `position`, from the start of its step or of an earlier one."""
+    stream = process.stream
+    last = stream.chapter_at(position)
+    chapters = [last]
+    while chapters[0].first and position - chapters[0].first < _LONGEST_REPLAY:
+        earlier = next((c for c in stream.chapters(chapters[0].first - 1) if c.number == chapters[0].number - 1), None)
+        if earlier is None or earlier.step < last.step - steps_back:
+            break
+        chapters.insert(0, earlier)
+    return chapters
+
+
+def replay(process: Process, chapters: list[Chapter]) -> Iterator[tuple[Moment, int]]:
+    """Each event's code with the moment just before it, then the last moment with code 0. It is one changing object."""
+    moment = Moment(process, phases=[(process.names.phase(number), -1) for number in chapters[0].phases])
+    for chapter in chapters:
+        moment.position, moment.step = chapter.first, chapter.step
+        for code in process.stream.codes(chapter).tolist():
+            yield moment, code
+            moment.apply(code)
+    yield moment, 0
+
+
+def moment_at(process: Process, position: int | None = None, steps_back: int = 0) -> Moment:
+    """The state after `position` events; by default, after the last."""
+    position = process.stream.end if position is None else position
+    for moment, _ in replay(process, lead_up(process, position, steps_back)):
+        if moment.position >= position:
+            break
+    return moment

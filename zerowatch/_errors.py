@@ -1,0 +1,2 @@
+class UnreadableInput(ValueError):
+    """The input cannot be used. The message says why, and what to do."""

@@ -1,0 +1,64 @@
+"""Every `GatheredParameters`, and which parameters each of DeepSpeed's gathers carries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from zerowatch._probes.coordinator import sample_hooks
+from zerowatch._probes.probe import Finish, Probe
+from zerowatch._probes.tensors import as_ranges
+from zerowatch._probes.watch import Watch
+
+probe = Probe("gathers")
+
+
+def _enter(watch: Watch, context: Any) -> Finish | None:
+    if not context.enabled:
+        return None
+    site = watch.sites.here()
+    in_use = any(parameter.ds_active_sub_modules for parameter in context.params)
+    facts = {
+        "site": site,
+        "parameters": as_ranges(parameter.ds_id for parameter in context.params),
+        "modifier_rank": context.src_rank,
+    }
+    if in_use:
+        facts["held"] = watch.models.holdings()
+    watch.recorder.note("gather", facts, pin=(site, in_use))
+    leave = watch.open_gathers.put(context, watch.enter_phase("gather", site=site))
+
+    def finish(error: BaseException | None) -> None:
+        watch.carrying = None
+        if error is not None:
+            leave(error)
+
+    return finish
+
+
+def _exit(watch: Watch, context: Any, *_: Any) -> Finish | None:
+    leave: Finish | None = watch.open_gathers.get(context)
+    if leave is not None:
+        sample_hooks(watch)
+    return leave
+
+
+def _tag_carried(original: Any) -> Callable[..., Any]:
+    def ensure_availability(*args: Any, **kwargs: Any) -> Any:
+        watch = probe.watch
+        if watch is not None:
+            try:
+                # Those already whole are passed in too, but are not sent.
+                watch.carrying = tuple(sorted([p.ds_id for p in args[1] if p.ds_status.name == "NOT_AVAILABLE"]))
+            except Exception as fault:
+                probe.fail(fault)
+        return original(*args, **kwargs)
+
+    return ensure_availability
+
+
+@probe.on_import("deepspeed.runtime.zero.partition_parameters")
+def _attach(module: Any) -> None:
+    probe.wrap(module.GatheredParameters, "__enter__", _enter)
+    probe.wrap(module.GatheredParameters, "__exit__", _exit)
+    probe.replace(module.Init, "_ensure_availability_of_partitioned_params", _tag_carried)

@@ -1,0 +1,65 @@
+"""Calls of transformers' `generate`: whether ranks keep in step, the cache, checkpointing and lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from zerowatch._probes.coordinator import sample_hooks
+from zerowatch._probes.probe import Finish, Probe
+from zerowatch._probes.tensors import is_tensor
+from zerowatch._probes.watch import Watch
+
+probe = Probe("generation")
+
+
+def _option(model: Any, kwargs: dict[str, Any], name: str) -> bool | int | None:
+    sources = (kwargs.get("generation_config"), getattr(model, "generation_config", None))
+    values = (kwargs.get(name), *(getattr(source, name, None) for source in sources))
+    return next((value for value in values if isinstance(value, bool | int)), None)
+
+
+def _generate(watch: Watch, model: Any, /, *args: Any, **kwargs: Any) -> Finish:
+    sample_hooks(watch)
+    inputs = (*args[:1], *(kwargs.get(name) for name in ("inputs", "input_ids", "inputs_embeds")))
+    prompt = next(filter(is_tensor, inputs), None)
+    site = watch.sites.here()
+    facts = {
+        "site": site,
+        "class": type(model).__name__,
+        "prompt_shape": None if prompt is None else list(prompt.shape),
+        "asked_synced": kwargs.get("synced_gpus"),
+        "synced": None,  # what generate settled on; known once its loop runs
+        "training": model.training,
+        "checkpointing": bool(getattr(model, "is_gradient_checkpointing", False)),
+        "passes": 0,
+        **{name: _option(model, kwargs, name) for name in ("use_cache", "max_new_tokens", "max_length")},
+    }
+    outer, watch.generation = watch.generation, facts
+    leave = watch.enter_phase("generate", site=site)
+
+    def finish(error: BaseException | None) -> None:
+        watch.generation = outer
+        watch.recorder.note("generate", facts, pin=(site, facts["synced"]))
+        leave(error)
+
+    return finish
+
+
+def _count_passes(original: Any) -> Callable[..., Any]:
+    def has_unfinished_sequences(*args: Any, **kwargs: Any) -> Any:
+        watch = probe.watch
+        if watch is not None and watch.generation is not None:
+            # Its first argument, "this rank has finished", can be a tensor: reading it would synchronise.
+            watch.generation["synced"] = (args[2] if len(args) > 2 else kwargs.get("synced_gpus")) is True
+            watch.generation["passes"] += 1
+            watch.recorder.progress += 1
+        return original(*args, **kwargs)
+
+    return has_unfinished_sequences
+
+
+@probe.on_import("transformers.generation.utils")
+def _attach(module: Any) -> None:
+    probe.wrap(module.GenerationMixin, "generate", _generate)
+    probe.replace(module.GenerationMixin, "_has_unfinished_sequences", _count_passes)

@@ -1,0 +1,116 @@
+"""Each module's entry and exit. This is the hot path: every line here runs thousands of times a step."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from zerowatch._probes.coordinator import adopt_offload
+from zerowatch._probes.probe import Probe, hide_own_frame
+from zerowatch._probes.watch import Watch
+from zerowatch._recording import format as fmt
+
+probe = Probe("modules")
+
+
+def _first_sight(watch: Watch, offload: Any, module: Any) -> int:
+    adopt_offload(watch, offload)
+    return watch.models.codes.get(id(module), 0)
+
+
+def _begin_pass(watch: Watch) -> None:
+    watch.depth = 0
+    site, watch.pass_site = watch.pass_site, 0
+    if not site:  # the engine's own forward has already cut the stream and found the site
+        watch.recorder.cut()
+        site = watch.sites.here()
+    grad = sys.modules["torch"].is_grad_enabled()
+    watch.recorder.emit(fmt.PASS | site << fmt.INDEX_SHIFT | grad << fmt.SIZE_SHIFT)
+
+
+def _count_waiting(watch: Watch, offload: Any, seconds: float) -> None:
+    """Without a complete trace nothing is prefetched, so the whole gather is waited for."""
+    engine = watch.offloads.get(offload)
+    if engine is not None and "COMPLETE" not in engine.trace_modes.values():
+        summary = watch.recorder.summary
+        summary["unprefetched_seconds"] = round(summary.get("unprefetched_seconds", 0) + seconds, 6)
+
+
+def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
+    graph_task, clock = sys.modules["torch"]._C._current_graph_task_id, time.perf_counter
+    forward, backward, recompute = fmt.FORWARD, fmt.BACKWARD, fmt.RECOMPUTE
+
+    def build(original: Any) -> Callable[..., Any]:
+        def enter(*args: Any, **kwargs: Any) -> Any:
+            watch = probe.watch
+            if watch is None:
+                return original(*args, **kwargs)
+            try:
+                code = watch.models.codes.get(id(args[1])) or _first_sight(watch, args[0], args[1])
+                if not is_forward:
+                    watch.recorder.emit(code | backward)
+                elif graph_task() != -1:
+                    watch.recorder.emit(code | recompute)
+                else:
+                    if not watch.depth or code in watch.models.root_codes:
+                        _begin_pass(watch)
+                    watch.depth += 1
+                    watch.recorder.emit(code | forward)
+            except Exception as fault:
+                probe.fail(fault)
+            watch.in_fetch = True
+            start = clock()
+            try:
+                return original(*args, **kwargs)
+            except BaseException as error:
+                hide_own_frame(error)
+                raise
+            finally:
+                watch.in_fetch = False
+                if watch.carrying is not None:
+                    watch.carrying = None
+                    probe.run(_count_waiting, args[0], clock() - start)
+
+        return enter
+
+    return build
+
+
+def _exit(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
+    graph_task = sys.modules["torch"]._C._current_graph_task_id
+    forward_end, backward_end, recompute_end = fmt.FORWARD_END, fmt.BACKWARD_END, fmt.RECOMPUTE_END
+
+    def build(original: Any) -> Callable[..., Any]:
+        def leave(*args: Any, **kwargs: Any) -> Any:
+            watch = probe.watch
+            if watch is not None:
+                try:
+                    code = watch.models.codes.get(id(args[1]), 0)
+                    if not is_forward:
+                        watch.recorder.emit(code | backward_end)
+                    elif graph_task() != -1:
+                        watch.recorder.emit(code | recompute_end)
+                    else:
+                        if watch.depth:
+                            watch.depth -= 1
+                        watch.recorder.emit(code | forward_end)
+                except Exception as fault:
+                    probe.fail(fault)
+            return original(*args, **kwargs)
+
+        return leave
+
+    return build
+
+
+@probe.on_import("deepspeed.runtime.zero.parameter_offload")
+def _attach(module: Any) -> None:
+    for direction in ("forward", "backward"):
+        probe.replace(
+            module.DeepSpeedZeRoOffload, f"pre_sub_module_{direction}_function", _entry(direction == "forward")
+        )
+        probe.replace(
+            module.DeepSpeedZeRoOffload, f"post_sub_module_{direction}_function", _exit(direction == "forward")
+        )

@@ -1,0 +1,162 @@
+"""What a transformers or TRL trainer is doing, and what it believes about steps and batches."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+import weakref
+from typing import Any
+
+from zerowatch._probes.probe import Finish, Observer, Probe
+from zerowatch._probes.tensors import is_module
+from zerowatch._probes.watch import Watch
+from zerowatch._settings import say
+
+probe = Probe("trainer")
+
+# Looked for on each trainer's own class, so TRL's trainers and their subclasses need no list.
+_PHASE_OF_METHOD = {
+    "evaluate": "evaluate",
+    "predict": "evaluate",
+    "save_model": "save",
+    "_save_checkpoint": "save",
+    "_calculate_rewards": "reward",
+    "_move_model_to_vllm": "weight-sync",
+}
+_ROLE_OF_ATTRIBUTE = {
+    "ref_model": "reference",
+    "ref_policy": "reference",
+    "reward_model": "reward",
+    "reward_funcs": "reward",
+    "teacher_model": "teacher",
+    "model": "policy",
+}
+
+
+def _phase(name: str) -> Observer:
+    return lambda watch, /, *_, **__: watch.enter_phase(name)
+
+
+def _learn_phases(trainer: Any) -> None:
+    for owner in type(trainer).__mro__:
+        for method, phase in _PHASE_OF_METHOD.items():
+            function = vars(owner).get(method)
+            if inspect.isfunction(function) and not inspect.iscoroutinefunction(function):
+                probe.wrap(owner, method, _phase(phase))
+
+
+def _note_roles(watch: Watch, trainer: Any) -> None:
+    has_reward = "reward_funcs" in vars(trainer) or "ref_model" in vars(trainer)
+    for attribute, role in _ROLE_OF_ATTRIBUTE.items():
+        value = vars(trainer).get(attribute)
+        for candidate in filter(is_module, value if isinstance(value, list) else [value]):
+            engine = watch.engines.get(candidate)
+            if engine or (role == "policy" and has_reward):
+                model = engine.model if engine else watch.models.adopt(candidate).number
+                watch.recorder.note("role", {"model": model, "role": role}, pin=model)
+
+
+def _build(watch: Watch, trainer: Any, /, *_: Any, **__: Any) -> None:
+    _learn_phases(trainer)
+
+
+def _train(watch: Watch, trainer: Any, /, *_: Any, **__: Any) -> Finish:
+    _learn_phases(trainer)
+    leave = watch.enter_phase("train")
+    watch.current_trainer = weakref.ref(trainer)
+
+    def finish(error: BaseException | None) -> None:
+        watch.trainer = watch.current_trainer = None
+        leave(error)
+
+    return finish
+
+
+def _accelerate_sets_boundary() -> bool | None:
+    """From 1.8.0 accelerate tells the engine where a window ends; before, the engine counts for itself."""
+    wrapper = getattr(sys.modules.get("accelerate.utils.deepspeed"), "DeepSpeedEngineWrapper", None)
+    return wrapper and "sync_gradients" in inspect.signature(wrapper.backward).parameters
+
+
+def _on_train_begin(watch: Watch, handler: Any, args: Any, state: Any) -> None:
+    batches = None
+    with contextlib.suppress(Exception):  # a stream has no length
+        batches = len(handler.train_dataloader)
+    trainer = watch.current_trainer and watch.current_trainer()
+    if trainer is not None:
+        _note_roles(watch, trainer)
+    plugin = getattr(args, "deepspeed_plugin", None)
+    watch.trainer = {
+        "class": None if trainer is None else type(trainer).__name__,
+        "site": watch.sites.here(),
+        "batches_per_epoch": batches,
+        "accumulation": args.gradient_accumulation_steps,
+        "batch_size": args.per_device_train_batch_size,
+        "max_steps": state.max_steps,
+        "epochs": state.num_train_epochs,
+        "world": args.world_size,
+        "checkpointing": bool(getattr(args, "gradient_checkpointing", False)),
+        "configured_stage": getattr(plugin, "zero_stage", None),
+        "has_engine": bool(watch.engines.items()),
+        "accelerate_sets_boundary": _accelerate_sets_boundary(),
+    }
+    watch.recorder.set_step(state.global_step)
+    watch.note_versions()
+    if not watch.trainer["has_engine"] and watch.rank == 0:
+        say(
+            "this trainer runs without DeepSpeed: recording trainer facts, collectives and exceptions, but no "
+            "module traces"
+        )
+    watch.recorder.note("trainer", watch.trainer, pin=(watch.trainer["site"], state.global_step))
+    watch.trainer = {**watch.trainer, "micro_batches": 0}
+
+
+def _on_step_end(watch: Watch, state: Any, facts: dict[str, Any]) -> None:
+    window, facts["micro_batches"] = facts["micro_batches"] + 1, 0
+    watch.recorder.summary.update(epoch=state.epoch, micro_batches=window)
+    watch.recorder.set_step(state.global_step)
+    for _, engine in watch.engines.items():
+        if engine.backwards:
+            window_facts = {
+                "engine": engine.number,
+                "engine_step": engine.steps,
+                "backwards": engine.backwards,
+                "micro_batches": window,
+                "accumulation": facts["accumulation"],
+                "epoch": state.epoch,
+            }
+            watch.recorder.note("open-window", window_facts, pin=(engine.number, window))
+
+
+def _event(watch: Watch, handler: Any, event: str, args: Any, state: Any, /, *_: Any, **__: Any) -> None:
+    watch.recorder.progress += 1
+    if event == "on_train_begin":
+        _on_train_begin(watch, handler, args, state)
+    elif watch.trainer is None:
+        return
+    elif event == "on_substep_end":
+        watch.trainer["micro_batches"] += 1
+    elif event == "on_step_end":
+        _on_step_end(watch, state, watch.trainer)
+    elif event == "on_train_end":
+        watch.trainer = None
+
+
+@probe.on_import("transformers.trainer_callback")
+def _attach_events(module: Any) -> None:
+    probe.wrap(module.CallbackHandler, "call_event", _event)
+
+
+@probe.on_import("transformers.trainer")
+def _attach_trainer(module: Any) -> None:
+    probe.wrap(module.Trainer, "__init__", _build)
+    probe.wrap(module.Trainer, "train", _train, wakes="trainer")
+
+
+@probe.on_import("trl.generation.vllm_generation")
+def _attach_vllm(module: Any) -> None:
+    # vLLM's own traffic passes no ProcessGroup, so the phase is all that can be known about it.
+    for method, phase in (("sync_weights", "weight-sync"), ("generate", "generate")):
+        if hasattr(getattr(module, "VLLMGeneration", None), method):
+            probe.wrap(module.VLLMGeneration, method, _phase(phase))

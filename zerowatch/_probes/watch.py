@@ -1,0 +1,129 @@
+"""What the probes of one recording process share."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import weakref
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from zerowatch._capture.memory import Memory
+from zerowatch._capture.recorder import Recorder
+from zerowatch._capture.stacks import Sites
+from zerowatch._probes.models import Models
+from zerowatch._probes.probe import Finish
+from zerowatch._recording import format as fmt
+from zerowatch._recording.format import Facts
+from zerowatch._settings import Settings
+
+T = TypeVar("T")
+_LIBRARIES = ("torch", "deepspeed", "transformers", "accelerate", "trl", "peft", "vllm")
+PASS_PHASES = ("forward", "backward", "step")
+
+
+class Attached(Generic[T]):
+    """Our own data about someone else's objects, by identity, gone when they are."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[Any], T]] = {}
+
+    def get(self, owner: Any) -> T | None:
+        entry = self._entries.get(id(owner))
+        return None if entry is None else entry[1]
+
+    def put(self, owner: Any, value: T) -> T:
+        key, entries = id(owner), self._entries
+        entries[key] = weakref.ref(owner, lambda _: entries.pop(key, None)), value
+        return value
+
+    def items(self) -> list[tuple[Any, T]]:
+        pairs = ((reference(), value) for reference, value in list(self._entries.values()))
+        return [(owner, value) for owner, value in pairs if owner is not None]
+
+
+@dataclass
+class EngineState:
+    number: int
+    model: int
+    hooks: int | None = None
+    backwards: int = 0  # since the last optimizer step. The engine's own counter changes meaning between versions.
+    steps: int = 0
+    inputs: object = None
+    trace_modes: dict[str, str] = field(default_factory=dict)
+
+
+class Watch:
+    def __init__(self, recorder: Recorder, settings: Settings) -> None:
+        self.recorder, self.settings = recorder, settings
+        self.rank: int = recorder.header["rank"]
+        self.sites = Sites(recorder)
+        self.models = Models(recorder)
+        self.memory = Memory()
+        self.engines: Attached[EngineState] = Attached()
+        self.offloads: Attached[EngineState] = Attached()
+        self.traces: Attached[Any] = Attached()
+        self.open_gathers: Attached[Any] = Attached()
+        self.depth = 0  # modules whose forward is running
+        self.pass_site = 0
+        self.in_fetch = False  # inside DeepSpeed's hook before a module
+        self.carrying: tuple[int, ...] | None = None  # the parameters of the gather being issued
+        self.trainer: Facts | None = None  # set while a Trainer trains; its step count then rules
+        self.current_trainer: weakref.ref[Any] | None = None
+        self.generation: Facts | None = None
+        self.last_exception: tuple[object, int] | None = None
+        self.engine_numbers = itertools.count()
+        self._phases: dict[tuple[object, ...], int] = {}
+        self._phase_names: dict[int, str] = {}
+
+    def open_phase_names(self) -> list[str]:
+        return [self._phase_names[phase] for phase in self.recorder.open_phases]
+
+    def enter_phase(self, name: str, engine: int | None = None, site: int | None = None) -> Finish:
+        """Record that a phase begins, and return the function that ends it."""
+        recorder = self.recorder
+        key = (name, self.sites.here() if site is None else site, sys.modules["torch"].is_grad_enabled(), engine)
+        phase = self._phases.get(key)
+        if phase is None:
+            phase = self._phases[key] = len(self._phases) + 1
+            self._phase_names[phase] = name
+            recorder.define(
+                "names", "phase", dict(zip(("id", "name", "site", "grad", "engine"), (phase, *key), strict=True))
+            )
+        is_brief = name == "gather"  # there can be one for every weight in every step
+        if not is_brief:
+            recorder.cut()
+            self.last_exception = None
+        if name in PASS_PHASES:
+            self.depth = 0
+        recorder.open_phases.append(phase)
+        recorder.emit(fmt.PHASE | phase << fmt.INDEX_SHIFT)
+
+        def leave(error: BaseException | None) -> None:
+            recorder.open_phases.remove(phase)
+            recorder.emit((fmt.PHASE_END if error is None else fmt.PHASE_RAISED) | phase << fmt.INDEX_SHIFT)
+            if not is_brief:
+                if error is not None:
+                    self.depth = 0
+                self._sample_memory(name)
+
+        return leave
+
+    def _sample_memory(self, phase: str) -> None:
+        memory = self.recorder.summary.setdefault("memory", {})
+        if phase not in memory:  # once a step is enough, however many micro-batches it has
+            memory[phase] = [self.memory.resident(), device_memory()]
+
+    def note_versions(self) -> None:
+        loaded = {name: sys.modules[name] for name in _LIBRARIES if name in sys.modules}
+        versions = {name: str(module.__version__) for name, module in loaded.items() if hasattr(module, "__version__")}
+        self.recorder.note("versions", {"versions": versions}, pin=tuple(versions))
+
+
+def device_memory() -> int | None:
+    """The allocator's own count, which needs no synchronisation and creates no CUDA context."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is None or not cuda.is_initialized():
+        return None
+    current: int | None = cuda.memory_stats_as_nested_dict().get("allocated_bytes", {}).get("all", {}).get("current")
+    return current

@@ -1,0 +1,65 @@
+"""What the writer and the reader agree on. docs/format.md is the full description. Standard library only."""
+
+from __future__ import annotations
+
+import json
+import struct
+import zlib
+from typing import Any
+
+VERSION = 1
+
+Facts = dict[str, Any]
+
+HEADER_FILE = "process.json"
+JOURNAL_FILE = "journal"
+NOTES_FILE = "notes.ring"
+EVENTS_FILE = "events.ring"
+STATUS_FILE = "status"
+SIGTERM_FILE = "sigterm.txt"
+FATAL_FILE = "fatal.txt"
+FLIGHT_FILE = "flight.json"
+# In the order in which a copy must take them: the journal names things that the rings refer to, so it comes later.
+FILES = (HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, JOURNAL_FILE, SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE)
+
+EVENT = struct.Struct("<4Q")  # number (from 1), time in ns, code, and the XOR of those three
+EVENT_SLOTS = 1 << 18
+NOTES_BYTES = 2 << 20
+STATUS_BYTES = 1024
+
+# An event's code is `kind | index << INDEX_SHIFT | size << SIZE_SHIFT`.
+INDEX_SHIFT, SIZE_SHIFT = 4, 24
+KIND_MASK, INDEX_MASK, SIZE_MASK = 0xF, 0xFFFFF, (1 << 39) - 1
+FORWARD, FORWARD_END, BACKWARD, BACKWARD_END, RECOMPUTE, RECOMPUTE_END = 1, 2, 3, 4, 5, 6  # index: a module
+COLLECTIVE = 7  # index: a call; size: its elements
+PHASE, PHASE_END, PHASE_RAISED = 8, 9, 10  # index: a phase
+PASS = 11  # an outermost module is called. index: a site; size: 1 with gradients
+RELEASE_ALL = 12  # every weight of a model is released. index: the model
+
+# Backward entries of modules with trainable weights form a lane of their own beside the process groups: ranks
+# that differ in it reduce the gradients of different weights together, even where every size matches.
+GRADIENT_LANE = "gradients"
+UNALIGNED_OPERATIONS = ("send", "recv")
+
+_encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
+
+
+def encode_line(number: int, kind: str, facts: Facts) -> bytes:
+    body = f"{number} {kind} {_encode_json(facts)}".encode()
+    return b"%08x %b\n" % (zlib.crc32(body), body)
+
+
+def split_line(line: bytes) -> tuple[int, bytes, bytes] | None:
+    """The number, kind and JSON text of a whole line; None for a damaged one."""
+    try:
+        if int(line[:8], 16) != zlib.crc32(line[9:]):
+            return None
+        _, number, kind, text = line.split(b" ", 3)
+        return int(number), kind, text
+    except ValueError:
+        return None
+
+
+def stable_key(*parts: object) -> int:
+    """A non-zero number that is the same on every rank for the same parts."""
+    return zlib.crc32(repr(parts).encode()) or 1

@@ -1,0 +1,159 @@
+"""Finds the processes under some paths, and groups them into runs."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from zerowatch._errors import UnreadableInput
+from zerowatch._recording import format as fmt
+from zerowatch._recording.files import Folder
+from zerowatch._recording.process import Process, read_header
+
+_DEEPEST = 5
+_CLOCK_SLACK_SECONDS = 60
+
+
+@dataclass
+class Run:
+    """One attempt of one job: at most one process for each rank."""
+
+    ranks: dict[int, Process]
+    launchers: list[Process] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+
+    @property
+    def processes(self) -> list[Process]:
+        return [self.ranks[rank] for rank in sorted(self.ranks)]
+
+    @property
+    def first(self) -> Process:
+        return self.ranks[min(self.ranks)]
+
+    @property
+    def world(self) -> int:
+        return int(max(process.header["world"] for process in self.ranks.values()))
+
+    @property
+    def missing(self) -> list[int]:
+        return [rank for rank in range(self.world) if rank not in self.ranks]
+
+    @property
+    def started(self) -> float:
+        return min(process.started for process in self.ranks.values())
+
+    @property
+    def name(self) -> str:
+        restart = _restart(self.first)
+        name = self.first.header.get("environment", {}).get("ZEROWATCH_RUN_ID") or self.first.header["launch"]
+        return f"{name} (restart {restart})" if restart != "0" else str(name)
+
+
+def _restart(process: Process) -> str:
+    return str(process.header.get("environment", {}).get("TORCHELASTIC_RESTART_COUNT", "0"))
+
+
+def is_process_folder(folder: Folder) -> bool:
+    return (folder / fmt.HEADER_FILE).exists() or (folder / fmt.NOTES_FILE).exists()
+
+
+def process_folders(folder: Folder, depth: int = 0) -> Iterator[Folder]:
+    try:
+        if is_process_folder(folder):
+            yield folder
+            return
+        children: list[Folder] = list(folder.iterdir()) if depth < _DEEPEST else []
+        children = [child for child in children if not child.name.startswith(".") and child.is_dir()]
+    except OSError:
+        return
+    for child in sorted(children, key=lambda child: child.name):
+        yield from process_folders(child, depth + 1)
+
+
+def _open(path: Path) -> Folder:
+    if not path.exists():
+        raise UnreadableInput(f"{path} does not exist")
+    if path.is_dir():
+        return path
+    if path.name in fmt.FILES and is_process_folder(path.parent):
+        return path.parent
+    raise UnreadableInput(f"{path} is not a recording")
+
+
+def _belongs(process: Process, attempt: list[Process], ranks: set[int]) -> bool:
+    if process.rank in ranks or process.header["world"] != attempt[0].header["world"]:
+        return False
+    launch = process.header["launch"]
+    if sibling := next((other for other in attempt if other.header["launch"] == launch), None):
+        return _restart(sibling) == _restart(process)
+    return any(other.is_running or process.started < other.last_seen + _CLOCK_SLACK_SECONDS for other in attempt)
+
+
+def _group(processes: Iterable[Process]) -> list[Run]:
+    everyone = {(p.host, p.header["pid"], p.started): p for p in processes}.values()  # a folder may be given twice
+    launchers = [process for process in everyone if process.header["role"] == "launcher"]
+    ranks = sorted((p for p in everyone if p.header["role"] == "rank"), key=lambda p: (p.header["run"], p.started))
+    attempts: list[list[Process]] = []
+    for _, same_key in itertools.groupby(ranks, key=lambda process: process.header["run"]):
+        attempt: list[Process] = []
+        taken: set[int] = set()
+        for process in same_key:
+            if not attempt or not _belongs(process, attempt, taken):
+                attempts.append(attempt := [])
+                taken = set()
+            attempt.append(process)
+            taken.add(process.rank)
+    runs = []
+    for attempt in attempts:
+        launches = {process.header["launch"] for process in attempt}
+        own = [launcher for launcher in launchers if launcher.header["launch"] in launches]
+        runs.append(Run({process.rank: process for process in attempt}, own))
+    return sorted(runs, key=lambda run: run.started)
+
+
+def _read(folders: Iterable[Folder], unreadable: list[str]) -> list[Process]:
+    processes = []
+    for folder in folders:
+        if header := read_header(folder):
+            processes.append(Process(folder, header))
+        else:
+            unreadable.append(str(folder))
+    return processes
+
+
+def _other_hosts(run: Run, given: Sequence[Path]) -> Run:
+    """Each host's launcher has a folder of its own. Given one of them, look beside it for the rest of the run."""
+    launch = run.first.header["launch"]
+    parents = {path.absolute().parent for path in given if path.absolute().name == launch}
+    try:
+        beside = _read((folder for parent in parents for folder in process_folders(parent, _DEEPEST - 2)), [])
+    except UnreadableInput:
+        return run
+    wider = _group([*beside, *run.processes, *run.launchers])
+    return next(candidate for candidate in wider if run.first in candidate.processes)
+
+
+def find_runs(paths: Sequence[str | os.PathLike[str]]) -> list[Run]:
+    """Oldest first. There is at least one."""
+    given = [Path(path) for path in paths]
+    unreadable: list[str] = []
+    runs = _group(_read((folder for path in given for folder in process_folders(_open(path))), unreadable))
+    if not runs:
+        where = ", ".join(map(str, given))
+        if unreadable:
+            raise UnreadableInput(f"the recording in {where} is too damaged to say which process wrote it")
+        raise UnreadableInput(f"no recording in {where}. To make one, run the job with ZEROWATCH=1.")
+    runs = [_other_hosts(run, given) if run.missing else run for run in runs]
+    for run in runs:
+        run.unreadable = unreadable
+    return runs
+
+
+def choose_run(runs: list[Run], number: int | None) -> Run:
+    """`number` counts from 1, oldest first. The default is the latest."""
+    if number is not None and not 1 <= number <= len(runs):
+        raise UnreadableInput(f"there is no run {number}: the runs here are numbered 1 to {len(runs)}")
+    return runs[-1 if number is None else number - 1]

@@ -1,0 +1,140 @@
+"""A process's whole stream of event codes, rebuilt from its chapters and their patterns, and from the ring."""
+
+from __future__ import annotations
+
+import base64
+import bisect
+import functools
+import zlib
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from zerowatch._recording import format as fmt
+from zerowatch._recording.files import Codes, Events
+from zerowatch._recording.format import Facts
+
+if TYPE_CHECKING:
+    from zerowatch._recording.process import Process
+
+_LONGEST_PATTERN_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """A step, or a part of a long one."""
+
+    number: int
+    first: int  # the position of its first event
+    end: int
+    step: int
+    outline: int | None
+    phases: list[int]  # open at its start
+    lanes: dict[str, list[int]]  # lane -> [entries before it, entries after it, running hash or 0]
+    facts: Facts = field(default_factory=dict)  # empty for a repeat whose own note is overwritten
+
+    @classmethod
+    def of(cls, note: Facts) -> Chapter:
+        first, end = note["events"]
+        return cls(note["id"], first, end, note["step"], note["outline"], note["phases"], note["lanes"], note)
+
+
+@functools.lru_cache(maxsize=4096)
+def _unpack(text: str) -> Codes:
+    return np.frombuffer(zlib.decompressobj().decompress(base64.b64decode(text), _LONGEST_PATTERN_BYTES), "<u8")
+
+
+def _repeats(model: Chapter, following: Chapter) -> list[Chapter]:
+    """The journal leaves out a chapter that repeats the one before it. Put those back, if the sums agree."""
+    count, length = following.number - model.number - 1, model.end - model.first
+    gains = {lane: after - before for lane, (before, after, _) in model.lanes.items()}
+    agrees = following.first - model.end == count * length and all(
+        following.lanes.get(lane, [0])[0] == model.lanes[lane][1] + count * gain for lane, gain in gains.items()
+    )
+    if not agrees:
+        return []
+    stride = (following.step - model.step) // (count + 1) if following.step - model.step > count else 0
+    return [
+        replace(
+            model,
+            number=model.number + turn,
+            first=model.first + turn * length,
+            end=model.end + turn * length,
+            step=model.step + turn * min(stride, 1),
+            lanes={
+                lane: [model.lanes[lane][0] + turn * gain, model.lanes[lane][1] + turn * gain, 0]
+                for lane, gain in gains.items()
+            },
+            facts={},
+        )
+        for turn in range(1, count + 1)
+    ]
+
+
+@functools.lru_cache(maxsize=4)
+def _all_chapters(process: Process) -> list[Chapter]:
+    full = next((note["number"] for note in process.pinned("share-full") if note["share"] == "history"), None)
+    chapters: list[Chapter] = []
+    for note in process.notes("chapter"):
+        chapter = Chapter.of(note)
+        if chapters and chapter.number > chapters[-1].number + 1 and (full is None or note["number"] < full):
+            chapters += _repeats(chapters[-1], chapter)
+        chapters.append(chapter)
+    return [*chapters, process.stream.tail]
+
+
+class Stream:
+    def __init__(self, process: Process, events: Events) -> None:
+        self._process = process
+        self._closed = [Chapter.of(note) for note in process.recent("chapter")]
+        last = self._closed[-1] if self._closed else None
+        first = last.end if last else 0
+        self.end = max(events.end, first)
+        self.ring_first = events.first
+        self.last_event_time = int(events.times[-1]) / 1e9 if len(events.times) else None
+        first = max(first, self.end - fmt.EVENT_SLOTS)
+        self._tail_codes = events.between(first, self.end)
+        self.tail = Chapter(
+            number=last.number + 1 if last else 0,
+            first=first,
+            end=self.end,
+            step=last.facts["next_step"] if last else 0,
+            outline=None,
+            phases=last.facts["next_phases"] if last else [],
+            lanes={lane: [after, after, 0] for lane, (_, after, _) in last.lanes.items()} if last else {},
+        )
+
+    def chapters(self, since: int = 0) -> list[Chapter]:
+        """Oldest first, from the one that holds position `since`, ending with the open one. There can be gaps."""
+        recent = [self.tail]
+        for chapter in reversed(self._closed):
+            if chapter.number + 1 == recent[0].number:
+                recent.insert(0, chapter)
+        chapters = recent if recent[0].first <= since else _all_chapters(self._process)
+        return chapters[max(0, bisect.bisect_left(chapters, since, key=lambda chapter: chapter.first) - 1) :]
+
+    def recent_chapters(self) -> list[Chapter]:
+        return [*self._closed, self.tail]
+
+    def chapter_at(self, position: int) -> Chapter:
+        return next((chapter for chapter in self.chapters(position) if position < chapter.end), self.tail)
+
+    def codes(self, chapter: Chapter) -> Codes:
+        """0 stands for an event that is lost."""
+        if chapter is self.tail:
+            return self._tail_codes
+        pieces = (
+            self._process.table("outline").get(-1 if chapter.outline is None else chapter.outline, {}).get("pieces", [])
+        )
+        patterns = self._process.table("pattern")
+        if pieces and all(pattern in patterns for pattern in pieces[::2]):
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            codes = np.concatenate(
+                [np.tile(_unpack(patterns[pattern]["codes"]), repeats) for pattern, repeats in pairs]
+            )
+            if len(codes) == chapter.end - chapter.first:
+                return codes
+        if chapter.end <= self.ring_first:
+            return np.zeros(chapter.end - chapter.first, np.uint64)
+        return self._process.ring_events().between(chapter.first, chapter.end)

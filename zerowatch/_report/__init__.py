@@ -1,0 +1,1 @@
+"""Presents a diagnosis or a recording to people."""

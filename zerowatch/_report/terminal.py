@@ -1,0 +1,101 @@
+"""A diagnosis as text, in the manner of a compiler's errors."""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+from typing import TextIO
+
+from zerowatch._diagnose.finding import Diagnosis, Finding, Site
+from zerowatch._diagnose.wording import counted, rank_list, some
+
+_WIDTH = 110
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "info": "1;34"}
+
+
+def printable(text: str) -> str:
+    """Text from a job or a log must not reach the terminal as control codes."""
+    return _UNPRINTABLE.sub(lambda match: " " if match[0].isspace() else "?", text)
+
+
+def _wrap(text: str, lead: str = "  ", hang: str = "  ") -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        _WIDTH,
+        initial_indent=lead,
+        subsequent_indent=hang,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def label(finding: Finding) -> str:
+    level = "note" if finding.provisional else finding.severity
+    return f"{level}[{finding.code}]" if finding.code else level
+
+
+def whereabouts(finding: Finding) -> str:
+    parts = [rank_list(finding.ranks)] if finding.ranks else []
+    if places := finding.devices or finding.hosts:
+        parts[0] += f" on {some(places)}"
+    parts += [f"step {finding.step}"] * (finding.step is not None)
+    parts += [f"in {finding.phase}"] * bool(finding.phase)
+    return ", ".join([*parts, *filter(None, [finding.model])])
+
+
+def site_lines(site: Site, directory: str | None) -> list[str]:
+    """The user's innermost line with what happened there, then its nearest callers."""
+    prefix = f"{directory}{os.sep}"
+    places = [f"{frame.file.removeprefix(prefix)}:{frame.line} in {frame.function}" for frame in site.frames[:3]]
+    if not places:
+        return [site.what] if ", through " in site.what else []
+    return [f"{places[0]}: {site.what}", *([f"from {', from '.join(places[1:])}"] if places[1:] else [])]
+
+
+def render_finding(finding: Finding, directory: str | None, colour: bool = False) -> str:
+    tag = label(finding)
+    if colour:
+        tag = f"\x1b[{_COLOURS[tag.partition('[')[0]]}m{tag}\x1b[0m"
+    hedge = f" ({finding.confidence})" if finding.cause and finding.confidence != "established" else ""
+    lines = [f"zerowatch: {tag}: {printable(finding.summary)}{hedge}", *_wrap(whereabouts(finding))]
+    for site in finding.sites[:3]:
+        for place, text in enumerate(site_lines(site, directory)):
+            lines += _wrap(text, "      " if place else "  --> ", "      ")
+    if finding.error:
+        lines += _wrap(finding.error, "  raised: ", "      ")
+    lines += ["", *(line for fact in finding.evidence for line in _wrap(fact))] if finding.evidence else []
+    lines += ["", *_wrap(finding.fix, "  fix: ", "       ")] if finding.fix else []
+    for remedy in finding.wont_help:
+        lines += _wrap(remedy, "  won't help: ", "       ")
+    return "\n".join(lines)
+
+
+def verdict(diagnosis: Diagnosis) -> str:
+    """The line for a run with nothing to explain."""
+    run = diagnosis.run
+    if run is None:
+        return "no failure found"
+    state = {"running": "is running", "unknown": "ended in a way that was not recorded"}.get(
+        diagnosis.outcome, diagnosis.outcome
+    )
+    return f"run {run['name']} {state} ({counted(run['world'], 'rank')}, step {run['steps']}); no fault found"
+
+
+def render(diagnosis: Diagnosis, colour: bool = False) -> str:
+    directory = (diagnosis.run or {}).get("directory")
+    blocks = [render_finding(finding, directory, colour) for finding in diagnosis.findings]
+    if all(finding.severity == "info" for finding in diagnosis.findings) and diagnosis.outcome in (
+        "completed",
+        "running",
+        "unknown",
+    ):
+        blocks.append(f"zerowatch: {printable(verdict(diagnosis))}")
+    if diagnosis.notes:
+        blocks.append("\n".join(line for note in diagnosis.notes for line in _wrap(note, "zerowatch: ", "  ")))
+    return "\n\n".join(blocks)
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

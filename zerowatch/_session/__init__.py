@@ -1,0 +1,106 @@
+"""One session per process: decides whether it is a rank, a launcher or a helper, and starts what that needs."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from zerowatch._capture.identity import launched_rank
+from zerowatch._settings import PARENT, RAISE, say
+
+if TYPE_CHECKING:
+    from zerowatch._session.launcher import LauncherSession
+    from zerowatch._session.rank import RankSession
+
+_rank: RankSession | None = None
+_launcher: LauncherSession | None = None
+_armed = False
+_gave_up = False
+
+
+def install() -> None:
+    """Asked for by name, so this process records whatever its parent is."""
+    _contained(_arm)
+    _contained(_open)
+
+
+def on_torch_import() -> None:
+    _contained(_arm)
+    is_one_liner = sys.orig_argv[1:2] == ["-c"] and launched_rank() is None
+    if PARENT not in os.environ and not is_one_liner:
+        _contained(_open)
+
+
+def on_early_failure(error: BaseException) -> None:
+    if _rank is None and PARENT not in os.environ:
+        install()
+        if _rank is not None:
+            _contained(lambda: _rank and _rank.record_fatal(error))
+
+
+def become_launcher() -> None:
+    _contained(_open_launcher)
+
+
+def _wake(reason: str) -> None:
+    """A child of a recording process stays dormant until it acts as a rank, as a Ray actor or `mp.spawn` does."""
+    if reason != "process-group" or os.environ.get(PARENT) != "rank":  # vLLM's workers form groups too
+        _contained(_open)
+
+
+def _contained(action: Callable[[], object]) -> None:
+    global _gave_up
+    if _gave_up:
+        return
+    try:
+        action()
+    except Exception as error:
+        if os.environ.get(RAISE) and not isinstance(error, OSError):
+            raise
+        _gave_up = True
+        say(f"cannot record this process ({error}); the job goes on. ZEROWATCH_DIR chooses another folder.")
+
+
+def _arm() -> None:
+    global _armed
+    if _armed:
+        return
+    _armed = True
+    from zerowatch._probes import PROBES, launchers
+    from zerowatch._probes.probe import Probe
+
+    Probe.wake = staticmethod(_wake)
+    for probe in PROBES:
+        probe.arm()
+    launchers.arm(become_launcher)
+    os.register_at_fork(after_in_child=_forget_parent)
+
+
+def _open() -> None:
+    global _rank
+    if _rank is None and _launcher is None:
+        from zerowatch._session.rank import RankSession
+
+        _rank = RankSession()
+
+
+def _open_launcher() -> None:
+    global _launcher, _rank
+    if _launcher is not None:
+        return
+    if _rank is not None:  # a program such as `trl` imports torch first, and launches later
+        _rank.abandon()
+        _rank = None
+    from zerowatch._session.launcher import LauncherSession
+
+    _launcher = LauncherSession()
+
+
+def _forget_parent() -> None:
+    """A fork inherits the parent's mapped rings, and must not write to them."""
+    global _rank, _launcher
+    if _rank is not None:
+        _rank.detach()
+    _rank = _launcher = None

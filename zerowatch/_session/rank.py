@@ -1,0 +1,109 @@
+"""A recording process, from its first fact to its last word."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import os
+import shutil
+import sys
+from typing import Any
+
+from zerowatch._capture import speaker
+from zerowatch._capture.identity import describe_process, launched_rank
+from zerowatch._capture.recorder import Recorder
+from zerowatch._probes import PROBES
+from zerowatch._probes.failures import record_exception
+from zerowatch._probes.watch import Watch
+from zerowatch._settings import LAUNCH_FOLDER, PARENT, RAISE, Settings
+
+
+def _place_in_torch() -> tuple[int, int] | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+class RankSession:
+    def __init__(self) -> None:
+        settings = Settings.from_environment()
+        self._folder, header = describe_process(settings, "rank", _place_in_torch())
+        self._recorder = Recorder(self._folder, header)
+        self._began = (self._folder / "process.json").stat().st_mtime  # by the file system's clock, as claims are
+        self._watch = Watch(self._recorder, settings)
+        self._is_open = True
+        self._fatal: int | None = None
+        self._exit_code: int | None = None
+        for probe in PROBES:
+            probe.start(self._watch)
+        os.environ[PARENT] = "script" if launched_rank() is None else "rank"
+        self._chain_hooks()
+        atexit.register(self._at_exit)
+        if (processes := sys.modules.get("multiprocessing.process")) and processes.parent_process():
+            # multiprocessing catches its child's exception itself, and a forked child runs no atexit handler.
+            sys.modules["multiprocessing.util"].Finalize(None, self._at_exit, exitpriority=0)
+
+    def _chain_hooks(self) -> None:
+        previous_hook, previous_exit = sys.excepthook, sys.exit
+
+        def excepthook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+            self.record_fatal(error)
+            previous_hook(kind, error, traceback)
+
+        @functools.wraps(previous_exit)
+        def exit(*status: Any) -> Any:
+            # Hydra and many scripts catch the exception, print it, and exit.
+            if status and status[0] not in (None, 0):
+                self._exit_code = status[0] if isinstance(status[0], int) else 1
+                if (error := sys.exc_info()[1]) is not None:
+                    self.record_fatal(error)
+            return previous_exit(*status)
+
+        sys.excepthook, sys.exit = excepthook, exit
+
+    def record_fatal(self, error: BaseException) -> None:
+        if self._is_open and self._fatal != id(error) and not isinstance(error, SystemExit):
+            self._fatal = id(error)
+            record_exception(error)
+
+    def detach(self) -> None:
+        self._is_open = False
+        for probe in PROBES:
+            probe.watch = None
+
+    def abandon(self) -> None:
+        """The process turned out to be a launcher."""
+        self.detach()
+        if not self._recorder.events:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                self._folder.parent.rmdir()
+
+    def _at_exit(self) -> None:
+        if not self._is_open:
+            return
+        try:
+            self._finish()
+        except KeyboardInterrupt:
+            pass
+        except Exception as error:
+            if os.environ.get(RAISE) and not isinstance(error, OSError):
+                raise
+
+    def _finish(self) -> None:
+        # rich and typer replace the exception hook without chaining it. Python leaves the exception here anyway.
+        error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+        if error is not None and self._fatal is None and not hasattr(sys, "ps1"):
+            self.record_fatal(error)
+        self._watch.note_versions()
+        self._recorder.keep("exit", {"code": 1 if self._fatal else self._exit_code or 0})
+        self.detach()
+        if LAUNCH_FOLDER in os.environ:
+            return
+        header, launch = self._recorder.header, self._folder.parent
+        if self._fatal or self._exit_code:
+            speaker.speak_once(launch, header["run"], "failure", self._began)
+        elif header["rank"] == 0 and self._recorder.events:
+            speaker.speak(launch, "success")

@@ -1,0 +1,57 @@
+"""The environment variables that steer the recorder."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_FOLDER = "zerowatch-runs"
+OFF = ("", "0", "false", "off", "no")
+
+# Passed from one zerowatch process to its children. Private.
+LAUNCH_FOLDER = "_ZEROWATCH_LAUNCH"  # set by a hooked launcher, which will have the last word
+PARENT = "_ZEROWATCH_PARENT"  # "rank" or "script": an ancestor records, so this process is probably its helper
+RAISE = "_ZEROWATCH_RAISE"  # tests: let a fault inside zerowatch raise
+
+
+def say(message: str) -> None:
+    """One line on the job's console. A closed console is no reason to fail."""
+    with contextlib.suppress(Exception):
+        sys.stderr.write(f"zerowatch: {message}\n")
+        sys.stderr.flush()
+
+
+def recordings_folder() -> Path:
+    return Path(os.environ.get("ZEROWATCH_DIR") or DEFAULT_FOLDER).expanduser().absolute()
+
+
+def _positive(name: str, default: float) -> float:
+    text = os.environ.get(name, "").strip()
+    with contextlib.suppress(ValueError):
+        if 0 < (value := float(text or default)) < math.inf:
+            return value
+    say(f"{name} must be a positive number, not {text!r}; using {default:g}")
+    return default
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    deep: bool
+    strict: bool
+    stall_seconds: float
+    keep_runs: int
+
+    @classmethod
+    def from_environment(cls) -> Settings:
+        return cls(
+            folder=recordings_folder(),
+            deep=os.environ.get("ZEROWATCH", "").strip().lower() == "deep",
+            strict=os.environ.get("ZEROWATCH_STRICT", "").strip().lower() not in OFF,
+            stall_seconds=_positive("ZEROWATCH_STALL", 180),
+            keep_runs=math.ceil(_positive("ZEROWATCH_KEEP", 20)),
+        )
