@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,7 +80,8 @@ def _reset_step(watch: Watch, coordinator: Any, *_: Any, **__: Any) -> Finish | 
     # A failing reset_step consumes its own evidence, so look first.
     steps_by_id = getattr(coordinator, f"{_PRIVATE}step_id_module_fetched_for")
     order = _order(coordinator) if before == "RECORD" else ()
-    lost = [module for module in order if not dict.get(steps_by_id, deepspeed_id(module))]
+    calls = Counter(map(deepspeed_id, order))
+    lost = [module for module in order if len(steps_by_id.get(deepspeed_id(module), ())) < calls[deepspeed_id(module)]]
     if lost:
         facts = {"engine": trace.engine.number, "lost": len(lost), "modules": _indexes(watch, lost)}
         watch.recorder.note("trace-unreadable", facts, pin=trace.engine.number)
@@ -138,7 +140,7 @@ def _register(watch: Watch, offload: Any, module: Any) -> Finish:
             moved = [(recorded, old) for recorded, old in pairs if deepspeed_id(recorded) != old]
             open_traces.append({
                 "engine": trace.engine.number,
-                "began": trace.began,
+                "began": trace.began or watch.last_pass,  # up to 0.15.3 a coordinator is born recording
                 "length": len(order),
                 "renumbered": len(moved),
                 "modules": _indexes(watch, [recorded for recorded, _ in moved]),

@@ -26,6 +26,7 @@ def _begin_pass(watch: Watch) -> None:
     if not site:  # the engine's own forward has already cut the stream and found the site
         watch.recorder.cut()
         site = watch.sites.here()
+    watch.last_pass = {"step": watch.recorder.step, "site": site}
     grad = sys.modules["torch"].is_grad_enabled()
     watch.recorder.emit(fmt.PASS | site << fmt.INDEX_SHIFT | grad << fmt.SIZE_SHIFT)
 

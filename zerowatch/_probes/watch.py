@@ -66,6 +66,7 @@ class Watch:
         self.open_gathers: Attached[Any] = Attached()
         self.depth = 0  # modules whose forward is running
         self.pass_site = 0
+        self.last_pass: Facts | None = None
         self.in_fetch = False  # inside DeepSpeed's hook before a module
         self.carrying: tuple[int, ...] | None = None  # the parameters of the gather being issued
         self.trainer: Facts | None = None  # set while a Trainer trains; its step count then rules

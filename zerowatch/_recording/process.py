@@ -123,7 +123,7 @@ class Process:
             0, max(expected_events, self._stream.tail.first) - events.end
         )
         is_changing = self.is_running or self.status.get("copied")
-        is_cut_short = len(read_bytes(self.folder, fmt.NOTES_FILE)) != fmt.NOTES_BYTES
+        is_cut_short = len(read_bytes(self.folder, fmt.NOTES_FILE)) < fmt.NOTES_BYTES
         problems = {
             f"{fmt.JOURNAL_FILE}: {journal.damaged} damaged line(s)": journal.damaged > bool(self.is_running),
             f"{fmt.JOURNAL_FILE}: its beginning is missing": "process" not in journal.by_kind,
@@ -191,7 +191,7 @@ class Process:
 
     @functools.cached_property
     def is_running(self) -> bool:
-        alive = is_alive(self.header)
+        alive: bool | None = self.header.get("was_running", is_alive(self.header))  # a bundle keeps that moment
         if alive is None:
             return bool(
                 time.time() - self.status.get("time", 0) < _HEARTBEAT_GRACE_SECONDS and not self.status.get("ended")

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import itertools
 import os
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from zerowatch._errors import UnreadableInput
 from zerowatch._recording import format as fmt
-from zerowatch._recording.files import Folder
+from zerowatch._recording.files import LARGEST_FILE, Folder
 from zerowatch._recording.process import Process, read_header
 
 _DEEPEST = 5
+_MOST_MEMBERS, _LARGEST_BUNDLE = 20_000, 16 << 30
 _CLOCK_SLACK_SECONDS = 60
 
 
@@ -80,7 +82,24 @@ def _open(path: Path) -> Folder:
         return path
     if path.name in fmt.FILES and is_process_folder(path.parent):
         return path.parent
+    if zipfile.is_zipfile(path):
+        return _open_bundle(path)
     raise UnreadableInput(f"{path} is not a recording")
+
+
+def _open_bundle(path: Path) -> Folder:
+    """Members are read in memory, each up to a limit, and never extracted."""
+    try:
+        bundle = zipfile.ZipFile(path)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise UnreadableInput(f"{path} is a damaged zip file: {error}") from error
+    sizes = [member.file_size for member in bundle.infolist()]
+    if len(sizes) > _MOST_MEMBERS or max(sizes, default=0) > LARGEST_FILE or sum(sizes) > _LARGEST_BUNDLE:
+        raise UnreadableInput(
+            f"{path} is too large for a bundle: the limits are {_MOST_MEMBERS:,} files, "
+            f"{LARGEST_FILE >> 20} MB for one and {_LARGEST_BUNDLE >> 30} GB for all, unpacked"
+        )
+    return zipfile.Path(bundle)
 
 
 def _belongs(process: Process, attempt: list[Process], ranks: set[int]) -> bool:

@@ -59,6 +59,7 @@ def _story(case: Case, process: Process, register: Facts, trace: Facts) -> Facts
         f"{trace['engine']}{at(names.site(names.engine(trace['engine']).get('site'))).replace(' at', ', built at')},"
     )
     modules = [names.module(index) for index in trace["modules"]]
+    moved = modules[0].name or "the root module"
     who = (
         f"engine {register['engine']} registered its own hooks on the same modules"
         if is_other_engine
@@ -74,7 +75,7 @@ def _story(case: Case, process: Process, register: Facts, trace: Facts) -> Facts
             f"{owner if is_other_engine else 'The coordinator'} began to record a trace{when}, and had "
             f"{counted(trace['length'], 'module call')} in it.",
             f"At step {register['step']}, before that trace was closed, {who}{at(site)}. That changed every id: "
-            f"{modules[0]} went from {trace['example'][0]} to {trace['example'][1]}.",
+            f"{moved} went from {trace['example'][0]} to {trace['example'][1]}.",
         ],
         "fix": fix,
         "wont_help": wont_help,

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/ready
+
+.PHONY: demo test test-founding test-all recordings lint setup
+
+demo: $(READY)
+	$(BIN)/zerowatch demo
+
+# Unit tests, replays of real recordings, and a few live jobs.
+test: $(READY)
+	$(BIN)/pytest
+
+# The founding scenarios, live, each on its own stack.
+test-founding: $(READY)
+	$(BIN)/pytest -m founding
+
+# Everything, with every scenario live on every stack where it applies.
+test-all: $(READY)
+	$(BIN)/pytest -m ""
+
+# Makes the stored recordings again. `make recordings ONLY=short_window` makes some.
+recordings: $(READY)
+	$(BIN)/pytest -m own_stack --record -k "$(ONLY)"
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(READY)
+
+# torch goes first, so that nothing else picks its build.
+$(READY): pyproject.toml tests/stacks/current.txt zerowatch/_boot.pth
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q $$(head -n 1 tests/stacks/current.txt)
+	$(BIN)/pip install -q -r tests/stacks/current.txt -e ".[dev]"
+	touch $@

@@ -1,0 +1,10 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.expectations", "tests.jobs")
+os.environ["_ZEROWATCH_RAISE"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="store each live scenario's recording in tests/recordings")

@@ -1,0 +1,45 @@
+"""Each scenario as a real job, broken and fixed, on every stack where it applies."""
+
+import re
+
+import pytest
+
+from tests import jobs
+from tests.catalogue import SCENARIOS
+from tests.expectations import check, stored
+from zerowatch._recording.run import find_runs
+from zerowatch._report.bundle import write_bundle
+
+
+def _forms():
+    for scenario in SCENARIOS.values():
+        for stack in scenario.stacks:
+            is_own = stack == scenario.stacks[0]
+            marks = [pytest.mark.founding] * (scenario.founding and is_own) + [pytest.mark.own_stack] * is_own
+            for fixed in scenario.forms:
+                yield pytest.param(scenario, stack, fixed, marks=marks, id=f"{scenario.name}{'-fixed' * fixed}-{stack}")
+
+
+@pytest.mark.live
+@pytest.mark.slow
+@pytest.mark.parametrize(("scenario", "stack", "fixed"), list(_forms()))
+def test_scenario(scenario, stack, fixed, tmp_path, request):
+    command = [*jobs.torchrun(scenario.world), "train.py", *scenario.args, *["--fixed"] * fixed]
+    with jobs.start(tmp_path, scenario.file, command, scenario.env, stack) as job:
+        code = job.wait()
+        console, report = job.console, jobs.explain(job.recording)
+        if request.config.getoption("--record") and stack == scenario.stacks[0]:
+            write_bundle(find_runs([job.recording])[-1], stored(scenario.name, fixed))
+
+    if fixed or scenario.is_healthy:
+        assert code == 0, console[-3000:]
+        assert not re.search(r"zerowatch: (warning|error)", console)
+    else:
+        assert scenario.prints in console
+        assert (code == 0) == (scenario.outcome == "completed")
+    check(scenario, fixed, report)
+    if not fixed and not scenario.is_healthy and scenario.severity == "error":
+        before, _, explanation = console.partition("zerowatch: error")
+        assert before.count("zerowatch: to read this again") == 0
+        assert explanation.count("zerowatch: to read this again") == 1
+        assert "Traceback" not in explanation

@@ -1,0 +1,24 @@
+"""The rules against recordings that the live scenarios made. `make recordings` makes them again."""
+
+import pytest
+
+from tests.catalogue import SCENARIOS
+from tests.expectations import check, stored
+from zerowatch._diagnose.investigate import investigate
+from zerowatch._diagnose.rules import all_rules
+from zerowatch._recording.run import find_runs
+from zerowatch._report.terminal import render
+
+FORMS = [(scenario, fixed) for scenario in SCENARIOS.values() for fixed in scenario.forms]
+
+
+@pytest.mark.parametrize(("scenario", "fixed"), FORMS, ids=[f"{s.name}{'-fixed' * fixed}" for s, fixed in FORMS])
+def test_replay(scenario, fixed):
+    diagnosis = investigate(find_runs([stored(scenario.name, fixed)])[-1])
+    check(scenario, fixed, diagnosis.as_json())
+    assert "None" not in render(diagnosis).replace("modifier_rank=None", "")
+
+
+def test_every_rule_has_a_broken_and_a_fixed_scenario():
+    covered = {scenario.cause for scenario in SCENARIOS.values() if scenario.fixable}
+    assert {rule.code for rule in all_rules()} - covered == set()
