@@ -7,6 +7,7 @@ finding must point to.
 from dataclasses import dataclass, field
 
 STACKS = ("2024-10", "2025-02", "2025-11", "current")
+ANY_SYMPTOM = "any"
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,10 @@ FOUNDING = [
     Scenario("buffer_left_on_meta", "misplaced-state", **DEVICE, stacks=ANY, module="blocks.0",
              parameter="blocks.0.table", founding=True),
     Scenario("rotary_off_by_one", "synced-generation-without-cache", "(1034) must match", "generate-off-by-one",
-             stacks=("2025-11", "2025-02", "2024-10"), ranks=(1,), founding=True, says=("1034", "checkpointing")),
+             stacks=("2025-11", "2025-02", "2024-10"), ranks=(1,), founding=True, says=("1034", "use_cache=True")),
+    Scenario("rotary_checkpointing", "synced-generation-without-cache", "(1034) must match", "generate-off-by-one",
+             script="rotary_off_by_one", args=("--cache-only",), stacks=("2025-02",), ranks=(1,), fixable=False,
+             says=("checkpointing in train mode", "eval()")),
     Scenario("healthy_sft", founding=True),
     Scenario("healthy_grpo", founding=True),
     Scenario("short_window_silent", "short-accumulation-window", "'engine_steps': 5", script="short_window",
@@ -86,6 +90,52 @@ FOUNDING = [
              parameter="embed.table", confidence="likely"),
     Scenario("unknown_error", None, "pop from an empty deque", stacks=ANY, module="blocks.1.down", step=2),
 ]
+
+# Which error a mismatch ends in, if any, is a race between gloo's threads.
+PARTED = {"prints": "ChildFailedError", "symptom": ANY_SYMPTOM}
+OLD_AND_NEW = ("current", "2024-10")
+RANKS = [
+    Scenario("vision_skipped", "module-divergence", **PARTED, stacks=ANY, module="vision", step=3,
+             says=("rank 1 skipped vision", "dummy")),
+    Scenario("vision_skipped_3", "module-divergence", **PARTED, script="vision_skipped", world=3, ranks=(1,),
+             module="vision", step=3, fixable=False, says=("ranks 0,2 ran it",)),
+    Scenario("vision_skipped_trainer", "module-divergence", **PARTED, world=4, ranks=(2,), module="vision", step=2),
+    Scenario("experts_differ", "module-divergence", "DONE", outcome="completed", severity="warning", step=2,
+             stacks=OLD_AND_NEW, says=("set_z3_leaf_modules(model, [Mixture])",)),
+    Scenario("wrong_head", "module-divergence", "max logit error", outcome="completed", severity="warning", step=3,
+             says=("tasks.0", "tasks.1")),
+    Scenario("persistent_heads", "module-divergence", "DONE", outcome="completed", severity="warning", step=0,
+             says=("heads.0", "heads.1")),
+    Scenario("backward_skipped", "module-divergence", **PARTED, step=2, says=("skipped a backward",)),
+    Scenario("rank0_save", "subset-of-ranks", **PARTED, stacks=OLD_AND_NEW, ranks=(0,), step=3, says=("saved",)),
+    Scenario("rank0_evaluate", "subset-of-ranks", **PARTED, script="rank0_only", args=("--evaluate",), ranks=(0,),
+             stacks=OLD_AND_NEW, step=3, says=("without gradients",)),
+    Scenario("rank0_gather", "subset-of-ranks", **PARTED, script="rank0_only", args=("--gather",), world=3,
+             ranks=(0,), fixable=False, says=("GatheredParameters",)),
+    Scenario("rank0_all_reduce", "subset-of-ranks", **PARTED, script="rank0_only", args=("--reduce",), ranks=(0,),
+             fixable=False, says=("all_reduce",)),
+    Scenario("rank0_generate_trainer", "subset-of-ranks", **PARTED, ranks=(0,), step=2, says=("generate",)),
+    Scenario("uneven_batches", "uneven-batches", **PARTED, stacks=OLD_AND_NEW, ranks=(1,), step=3),
+    Scenario("uneven_batches_4", "uneven-batches", **PARTED, script="uneven_batches", world=4, ranks=(3,), step=1,
+             fixable=False),
+    Scenario("uneven_stream_trainer", "uneven-batches", **PARTED, ranks=(1,), step=3, says=("DataLoader",)),
+    Scenario("unsynced_generate", "unsynced-generation", **PARTED, stacks=("current", "2025-02"), ranks=(1,), step=0,
+             says=("synced_gpus=True",)),
+    Scenario("unequal_shapes", "collective-shape-mismatch", **PARTED, step=0, says=("pad_across_processes",)),
+    Scenario("sigkill", "rank-killed", "SIGKILL", "sigkill", ranks=(1,), module="blocks.1.up", step=3,
+             outcome="killed", says=("resident memory",)),
+    Scenario("one_rank_aborts", "rank-killed", "SIGABRT", script="one_rank_fails", args=("--abort",), ranks=(1,),
+             outcome="killed", fixable=False, step=2),
+    Scenario("one_rank_raises", "rank-raised", "KeyError", script="one_rank_fails", world=3, ranks=(1,), step=2),
+    Scenario("one_rank_swallows", "rank-raised", **PARTED, script="one_rank_fails", args=("--swallow",), ranks=(1,),
+             fixable=False, step=2, says=("caught",)),
+    Scenario("stuck_loader", "rank-stalled", "STUCK", "collective-timeout", ranks=(1,), step=3, outcome="stalled",
+             severity="warning", confidence="likely", env={"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "4"}),
+    Scenario("stuck_until_timeout", "rank-stalled", "Timed out", "collective-timeout", script="stuck_loader",
+             ranks=(1,), step=3, fixable=False),
+    Scenario("cancelled", "job-cancelled", "SIGTERM", outcome="killed", severity="info"),
+    Scenario("healthy_slow_rank", env={"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "4"}),
+]
 # fmt: on
 
-SCENARIOS = {scenario.name: scenario for scenario in FOUNDING}
+SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS)}

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.catalogue import ANY_SYMPTOM
 from tests.jobs import BLAME, TESTS
 
 RECORDINGS = TESTS / "recordings"
@@ -19,7 +20,8 @@ def check_sound(report):
 
 def check_finding(scenario, report):
     top = report["findings"][0]
-    assert (top["cause"], top["symptom"]) == (scenario.cause, scenario.symptom)
+    assert top["cause"] == scenario.cause
+    assert scenario.symptom in (ANY_SYMPTOM, top["symptom"])
     assert (report["outcome"], top["severity"]) == (scenario.outcome, scenario.severity)
     assert top["confidence"] == scenario.confidence
     assert top["ranks"] == list(scenario.ranks or range(scenario.world))

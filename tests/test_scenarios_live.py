@@ -26,7 +26,12 @@ def _forms():
 def test_scenario(scenario, stack, fixed, tmp_path, request):
     command = [*jobs.torchrun(scenario.world), "train.py", *scenario.args, *["--fixed"] * fixed]
     with jobs.start(tmp_path, scenario.file, command, scenario.env, stack) as job:
-        code = job.wait()
+        code = None
+        if scenario.outcome == "stalled" and not fixed:
+            job.wait_for(scenario.prints)
+            job.wait_for(f"[{scenario.cause}]", seconds=float(scenario.env["ZEROWATCH_STALL"]) + 15)
+        else:
+            code = job.wait()
         console, report = job.console, jobs.explain(job.recording)
         if request.config.getoption("--record") and stack == scenario.stacks[0]:
             write_bundle(find_runs([job.recording])[-1], stored(scenario.name, fixed))

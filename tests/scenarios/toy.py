@@ -17,6 +17,7 @@ OUT = Path("out")
 V, D = 64, 32
 os.environ.setdefault("LOCAL_SIZE", os.environ.get("WORLD_SIZE", "1"))  # else old DeepSpeed runs numactl
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # for inference only; a minute of compiling
+LOUD_TRACE = {} if deepspeed.__version__.startswith("0.15") else {"log_trace_cache_warnings": True}
 
 
 def setup():
@@ -35,7 +36,7 @@ def config(gas=1, **zero):
             "stage": 3,
             "stage3_param_persistence_threshold": 0,
             "reduce_bucket_size": 100_000,
-            "log_trace_cache_warnings": True,
+            **LOUD_TRACE,
             **zero,
         },
     }

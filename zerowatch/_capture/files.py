@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import mmap
 import os
 import threading
 from collections import deque
 from pathlib import Path
+
+from zerowatch._recording import format as fmt
 
 _MB = 1 << 20
 # Each kind of record has its own share, so that a flood of one cannot crowd out the crash.
@@ -85,3 +88,11 @@ class Journal:
         if os.write(self._descriptor, line) != len(line):
             raise OSError("the disk is full")
         return True
+
+
+def begin_folder(folder: Path, header: fmt.Facts) -> Journal:
+    folder.mkdir(parents=True)
+    (folder / fmt.HEADER_FILE).write_text(json.dumps(header, indent=1))
+    journal = Journal(folder / fmt.JOURNAL_FILE)
+    journal.append("names", fmt.encode_line(0, "process", header))
+    return journal

@@ -96,6 +96,7 @@ def describe_process(settings: Settings, role: str, place: tuple[int, int] | Non
         "cwd": os.getcwd(),
         "home": os.path.expanduser("~"),  # so that a bundle can remove it
         "python": sys.version.split()[0],
+        "joined_late": place is not None,  # collectives may have been issued before the recording began
         "deep": settings.deep,
         "stall_seconds": settings.stall_seconds,
         "environment": {name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ},

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import json
 import time
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
-from zerowatch._capture.files import Journal, LineRing, map_new_file
+from zerowatch._capture.files import LineRing, begin_folder, map_new_file
 from zerowatch._capture.history import LONGEST_PIECE, History
 from zerowatch._recording import format as fmt
 from zerowatch._recording.format import Facts
@@ -19,7 +18,7 @@ _MOST_PINS = 20_000
 
 class Recorder:
     def __init__(self, folder: Path, header: Facts) -> None:
-        folder.mkdir(parents=True)
+        self._journal = begin_folder(folder, header)
         self.folder = folder
         self.header = header
         self.step = 0
@@ -30,9 +29,6 @@ class Recorder:
         self.on_note: Callable[[str, Facts], None] | None = None
         self.history = History(self.define, self._write_chapter)
         self.emit: Callable[[int], None] = self._emit_first
-        (folder / fmt.HEADER_FILE).write_text(json.dumps(header, indent=1))
-        self._journal = Journal(folder / fmt.JOURNAL_FILE)
-        self._journal.append("names", fmt.encode_line(0, "process", header))
         self._notes = LineRing(folder / fmt.NOTES_FILE, fmt.NOTES_BYTES)
         self._status = map_new_file(folder / fmt.STATUS_FILE, fmt.STATUS_BYTES)
         self._numbers = itertools.count(1)

@@ -13,6 +13,7 @@ from pathlib import Path
 from zerowatch._settings import say
 
 CLAIMS_FOLDER = ".spoken"
+SAID_PROVISIONALLY = 3
 _PATIENCE_SECONDS = 60
 
 

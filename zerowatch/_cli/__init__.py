@@ -45,6 +45,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_recording(explain)
     explain.add_argument("--json", action="store_true", help="print JSON, for programs")
 
+    status = command("status", "show what each rank of a job is doing")
+    _add_recording(status)
+    status.add_argument("--watch", action="store_true", help="keep the table up to date until the job ends")
+
     demo = command("demo", "watch a real two-rank job fail on the CPU, be explained, and run fixed")
     demo.add_argument("folder", nargs="?", default="zerowatch-demo", help="where it works (default: ./zerowatch-demo)")
     return parser

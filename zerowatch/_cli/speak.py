@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+import time
 from pathlib import Path
 
-from zerowatch._capture.speaker import claim
+from zerowatch._capture.mirror import finish_copies
+from zerowatch._capture.speaker import SAID_PROVISIONALLY, claim
 from zerowatch._diagnose.finding import Diagnosis
 from zerowatch._diagnose.investigate import investigate
 from zerowatch._errors import UnreadableInput
@@ -27,10 +29,20 @@ def _is_first_launcher(launch: Path, run: Run) -> bool:
     return claim(launch.parent, run.first.header["run"], "end", began)[0]
 
 
+def _once_settled(launch: Path) -> list[Run]:
+    """Give the other ranks a moment to meet the failure too, and to print their tracebacks."""
+    deadline = time.monotonic() + 3
+    while True:
+        runs = find_runs([launch])
+        if time.monotonic() > deadline or all(p.last("exit") or not p.is_running for p in runs[-1].processes):
+            return runs
+        time.sleep(0.2)
+
+
 def _worth_saying(diagnosis: Diagnosis, occasion: str) -> bool:
     if occasion == "success" and diagnosis.outcome not in ("completed", "running"):
         return False  # the rank that failed speaks
-    if diagnosis.outcome in ("completed", "running"):
+    if diagnosis.outcome in ("completed", "running", "stalled"):
         diagnosis.findings = [finding for finding in diagnosis.findings if finding.severity != "info"]
     return bool(diagnosis.findings)
 
@@ -40,16 +52,21 @@ def main() -> None:
     shown = os.path.relpath(launch) if launch.is_relative_to(Path.cwd()) else str(launch)
     again = f"zerowatch explain {shlex.quote(shown)}"
     try:
-        runs = find_runs([launch])
+        finish_copies(launch)
+        runs = _once_settled(launch) if occasion == "failure" else find_runs([launch])
         diagnosis = investigate(runs[-1])
     except UnreadableInput:
         return
     except Exception as error:
         say(f"could not explain this run ({type(error).__name__}: {error}). Its recording is in {shown}")
         return
+    if occasion == "launcher" and len(runs) > 1:
+        diagnosis.notes.append(f"this is the last of {len(runs)} attempts; --run N explains an earlier one")
     if not _worth_saying(diagnosis, occasion):
         return
     if occasion == "launcher" and not _is_first_launcher(launch, runs[-1]):
         say(f"another host's launcher has explained this run. To read it here: {again}")
         return
     sys.stderr.write(f"\n{render(diagnosis, wants_colour(sys.stderr))}\n\nzerowatch: to read this again: {again}\n")
+    if diagnosis.findings[0].provisional:
+        sys.exit(SAID_PROVISIONALLY)

@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 import functools
+import signal
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from zerowatch._diagnose.ending import find_endings
+from zerowatch._diagnose.alignment import Alignment, align
+from zerowatch._diagnose.ending import Ending, find_endings
 from zerowatch._diagnose.failure import Failure
+from zerowatch._diagnose.fork import Fork, find_fork
+from zerowatch._diagnose.stalls import open_stall
 from zerowatch._recording.format import Facts
 from zerowatch._recording.process import Process
 from zerowatch._recording.run import Run
+
+_AFTER_A_FORK = ("rank-disagreement", "collective-timeout", "tracing-error", "inflight-params", "param-status")
+_POLITE_SIGNALS = (
+    signal.SIGTERM,
+    signal.SIGINT,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGXCPU,
+)
 
 
 @dataclass
@@ -59,3 +74,112 @@ class Case:
 
     def ranks_with(self, kind: str, test: Callable[[Facts], object] = bool) -> list[int]:
         return [process.rank for process in self.run.processes if any(map(test, process.pinned(kind)))]
+
+    @functools.cached_property
+    def alignment(self) -> Alignment:
+        return align(self.run)
+
+    @functools.cached_property
+    def stalled(self) -> list[int]:
+        """Ranks that are alive and have made no progress for the stall threshold."""
+        return [rank for rank in self.ranks_that("running") if open_stall(self.run.ranks[rank])]
+
+    @functools.cached_property
+    def fork(self) -> Fork | None:
+        """Where the ranks parted ways, unless that only followed from one rank's end."""
+        alignment = self.alignment
+        completed = set(self.ranks_that("completed"))
+        is_stuck = any(
+            rank not in completed and (rank in self.stalled or self.endings[rank].how != "running")
+            for rank in alignment.pending
+        )
+        finished = [rank for rank in alignment.awaited if rank in completed] if is_stuck else []
+        fork = find_fork(self.run, alignment, finished)
+        for side in fork.sides if fork else ():
+            failure = self.endings[side.process.rank].failure
+            if failure and not failure.is_consequence and failure.origin["event"] <= side.position:
+                return None  # its clean-up issued collectives that the others did not expect
+        return fork
+
+    @functools.cached_property
+    def is_fork_recent(self) -> bool:
+        last_step = min(process.stream.tail.step for process in self.run.processes)
+        return self.fork is not None and self.fork.step >= last_step - 2
+
+    @functools.cached_property
+    def own_failures(self) -> list[Failure]:
+        """The fatal exceptions that neither another rank's end nor a fork accounts for."""
+        from_fork = _AFTER_A_FORK if self.is_fork_recent else ("rank-disagreement",) if self.fork else ()
+        return [
+            failure
+            for failure in self.failures
+            if not failure.is_consequence
+            and failure.symptom not in from_fork
+            and failure.note["type"] != "KeyboardInterrupt"
+        ]
+
+    @functools.cached_property
+    def killed(self) -> list[int]:
+        """Ranks that a signal ended, other than through the launcher or as the result of a stuck collective."""
+
+        def is_own_death(rank: int) -> bool:
+            ending = self.endings[rank]
+            if ending.how == "vanished":
+                return bool(self.stalled) or len(self.ranks_that("vanished")) < len(self.endings)
+            if ending.how != "signalled" or ending.by_launcher or self.is_cancelled:
+                return False
+            # gloo aborts on a mismatch, and NCCL's watchdog on a timeout.
+            has_waited = self.run.ranks[rank].status.get("idle", 0) >= 5 and (
+                rank in self.alignment.pending or not self.alignment.pending
+            )
+            return ending.code != signal.SIGABRT or not (self.is_fork_recent or has_waited)
+
+        killed = list(filter(is_own_death, self.endings))
+        # Where nobody saw how a rank went, another's own error or clean end is the better explanation.
+        if self.own_failures or self.is_fork_recent or not (self.failures or self.stalled):
+            killed = [
+                rank
+                for rank in killed
+                if self.endings[rank].how == "signalled"
+                and (self.endings[rank].code != signal.SIGTERM or not self.failures)
+            ]
+        return killed
+
+    @functools.cached_property
+    def is_cancelled(self) -> bool:
+        """Every rank was told to stop from outside, and none had failed first."""
+
+        def was_told(ending: Ending) -> bool:
+            if ending.failure:
+                return bool(ending.failure.note["type"] == "KeyboardInterrupt")
+            return ending.by_launcher or (ending.how == "signalled" and ending.code in _POLITE_SIGNALS)
+
+        told = [ending for ending in self.endings.values() if was_told(ending)]
+        others = [ending for ending in self.endings.values() if not was_told(ending)]
+        if not told or all(ending.how == "completed" for ending in told):
+            return False
+        if len(told) == len(self.endings):  # a launcher that signals all of its ranks was itself told to
+            unprompted = [ending for ending in told if not ending.by_launcher and not ending.failure]
+            return not unprompted or not any(ending.by_launcher for ending in told) or len(unprompted) > len(told) / 2
+        is_cut_off = all(
+            ending.failure and ending.failure.is_consequence and ending.failure.symptom is None for ending in others
+        )
+        return (
+            is_cut_off
+            and all(ending.by_launcher or ending.failure for ending in told)
+            and all(ending.by_launcher for ending in others)
+        )
+
+    @functools.cached_property
+    def is_fork_fatal(self) -> bool:
+        """Whether the fork is what stopped the job, as against having spoilt it silently."""
+        if self.fork is None or self.own_failures or self.killed:
+            return False
+        if self.is_cancelled:
+            return self.is_fork_recent
+        return bool(self.stalled or self.ranks_that("raised", "signalled", "exited"))
+
+    @property
+    def collective_symptom(self) -> str | None:
+        seen = (failure.symptom for failure in self.failures if failure.symptom)
+        return next(seen, "collective-timeout" if self.stalled else None)

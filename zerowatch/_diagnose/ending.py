@@ -25,6 +25,7 @@ class Ending:
     failure: Failure | None = None
     by_launcher: bool = False  # the launcher sent it a signal first
     time: float = 0
+    memory: Facts | None = None  # of its host, as the launcher found it just afterwards
 
     @property
     def signal_name(self) -> str:
@@ -83,7 +84,7 @@ def _ending(process: Process, seen: dict[str, Facts]) -> Ending:
         return Ending("vanished" if is_gone else "running", time=time)
     if code == 0 or (by_launcher and left is not None and left["code"] == 0):
         return Ending("completed", 0, time=time)
-    return Ending("exited" if code > 0 else "signalled", abs(code), None, by_launcher, time)
+    return Ending("exited" if code > 0 else "signalled", abs(code), None, by_launcher, time, (end or {}).get("memory"))
 
 
 def find_endings(run: Run) -> dict[int, Ending]:

@@ -107,6 +107,6 @@ class Failure:
 
 
 def headline(exception: Facts, longest: int = 200) -> str:
-    line = next(iter(exception["message"].strip().splitlines()), "")
+    line = " ".join(exception["message"].split())
     text = f"{exception['type']}: {line}" if line else str(exception["type"])
     return text if len(text) <= longest else f"{text[: longest - 3]}..."

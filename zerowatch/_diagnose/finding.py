@@ -52,7 +52,7 @@ class Finding:
     wont_help: list[str] = field(default_factory=list)
     model: str | None = None
     phase: str | None = None
-    error: str | None = None  # the first line of what was raised
+    error: str | None = None  # the beginning of what was raised
     hosts: list[str] = field(default_factory=list)
     devices: list[str] = field(default_factory=list)
     provisional: bool = False  # the job may yet go on

@@ -9,7 +9,7 @@ from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.failure import Failure
 from zerowatch._diagnose.finding import Diagnosis, Finding, Outcome
 from zerowatch._diagnose.rules import Rule, all_rules
-from zerowatch._diagnose.unexplained import describe_coverage, describe_failure
+from zerowatch._diagnose.unexplained import describe_coverage, describe_failure, describe_stop
 from zerowatch._diagnose.wording import rank_list
 from zerowatch._recording.run import Run
 from zerowatch._settings import RAISE
@@ -45,10 +45,22 @@ class _Inquiry:
 
     def findings(self) -> list[Finding]:
         case = self.case
-        own = [failure for failure in case.failures if not failure.is_consequence]
-        findings = _merge(self.explain(failure) for failure in own[:_MOST_FAILURES])
+        findings = _merge(self.explain(failure) for failure in case.own_failures[:_MOST_FAILURES])
         explained = {finding.cause for finding in findings}
         findings += [finding for rule in all_rules() if rule.code not in explained for finding in self.ask(rule)]
+        if not any(finding.severity == "error" or finding.provisional for finding in findings):
+            findings += describe_stop(case)
+        for finding in findings:
+            if (
+                case.run.missing
+                and finding.confidence == "established"
+                and finding.cause
+                and len(finding.ranks) < case.run.world
+            ):
+                finding.confidence = "likely"
+                finding.evidence.append(
+                    f"The fault may lie with {rank_list(case.run.missing)} too, of which there is no recording."
+                )
         findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
         if findings and findings[0].severity == "error":
             self._fold_consequences(findings[0])
@@ -73,10 +85,12 @@ def _merge(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _outcome(case: Case) -> Outcome:
-    if case.ranks_that("raised", "exited"):
-        return "crashed"
-    if case.ranks_that("signalled"):
+    if case.is_cancelled or (case.killed and not case.own_failures):
         return "killed"
+    if case.ranks_that("raised", "exited", "signalled"):
+        return "crashed"
+    if case.stalled:
+        return "stalled"
     if case.ranks_that("running"):
         return "running"
     return "unknown" if case.ranks_that("vanished") else "completed"
@@ -94,6 +108,10 @@ def investigate(run: Run) -> Diagnosis:
     findings = inquiry.findings()
     for finding in findings:
         _locate(run, finding)
+    if inquiry.case.alignment.lost_conflict:
+        inquiry.notes.append(
+            "the ranks' collectives differed at some point whose events are no longer in the recording"
+        )
     facts = {
         "name": run.name,
         "world": run.world,

@@ -4,6 +4,19 @@ Looking must not touch: a probe never imports those libraries, reads a tensor's 
 by attribute (that can start a gather), keeps a model alive or sets an attribute on one.
 """
 
-from zerowatch._probes import coordinator, engine, failures, gathers, generation, module_trace, trainer
+from zerowatch._probes import (
+    collectives,
+    coordinator,
+    data,
+    engine,
+    failures,
+    gathers,
+    generation,
+    module_trace,
+    trainer,
+)
 
-PROBES = tuple(module.probe for module in (module_trace, coordinator, engine, gathers, trainer, generation, failures))
+PROBES = tuple(
+    module.probe
+    for module in (module_trace, coordinator, engine, gathers, trainer, generation, collectives, data, failures)
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -49,7 +50,10 @@ def _tag_carried(original: Any) -> Callable[..., Any]:
         if watch is not None:
             try:
                 # Those already whole are passed in too, but are not sent.
-                watch.carrying = tuple(sorted([p.ds_id for p in args[1] if p.ds_status.name == "NOT_AVAILABLE"]))
+                sent = [p for p in args[1] if p.ds_status._name_ == "NOT_AVAILABLE"]
+                watch.carrying = tuple(sorted([p.ds_id for p in sent]))
+                if not watch.in_fetch:
+                    watch.carrying_shares = deque((p.ds_id, p.ds_tensor.ds_numel) for p in sent)
             except Exception as fault:
                 probe.fail(fault)
         return original(*args, **kwargs)

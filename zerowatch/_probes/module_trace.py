@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +42,7 @@ def _count_waiting(watch: Watch, offload: Any, seconds: float) -> None:
 
 def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
     graph_task, clock = sys.modules["torch"]._C._current_graph_task_id, time.perf_counter
+    this_thread = threading.get_ident
     forward, backward, recompute = fmt.FORWARD, fmt.BACKWARD, fmt.RECOMPUTE
 
     def build(original: Any) -> Callable[..., Any]:
@@ -61,7 +63,7 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
                     watch.recorder.emit(code | forward)
             except Exception as fault:
                 probe.fail(fault)
-            watch.in_fetch = True
+            watch.in_fetch = this_thread()
             start = clock()
             try:
                 return original(*args, **kwargs)
@@ -69,7 +71,7 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
                 hide_own_frame(error)
                 raise
             finally:
-                watch.in_fetch = False
+                watch.in_fetch = 0
                 if watch.carrying is not None:
                     watch.carrying = None
                     probe.run(_count_waiting, args[0], clock() - start)

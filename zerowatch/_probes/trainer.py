@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from zerowatch._probes.probe import Finish, Observer, Probe
@@ -38,8 +39,28 @@ def _phase(name: str) -> Observer:
     return lambda watch, /, *_, **__: watch.enter_phase(name)
 
 
+def _length(loader: Any) -> int | None:
+    with contextlib.suppress(Exception):  # a stream has none
+        return len(loader)
+    return None
+
+
+def _count_batches(original: Any) -> Callable[..., Any]:
+    """transformers 4.49 does not hand the loader to its callbacks."""
+
+    def get_train_dataloader(*args: Any, **kwargs: Any) -> Any:
+        loader = original(*args, **kwargs)
+        if probe.watch is not None:
+            probe.watch.train_batches = _length(loader)
+        return loader
+
+    return get_train_dataloader
+
+
 def _learn_phases(trainer: Any) -> None:
     for owner in type(trainer).__mro__:
+        if inspect.isfunction(vars(owner).get("get_train_dataloader")):
+            probe.replace(owner, "get_train_dataloader", _count_batches)
         for method, phase in _PHASE_OF_METHOD.items():
             function = vars(owner).get(method)
             if inspect.isfunction(function) and not inspect.iscoroutinefunction(function):
@@ -80,9 +101,6 @@ def _accelerate_sets_boundary() -> bool | None:
 
 
 def _on_train_begin(watch: Watch, handler: Any, args: Any, state: Any) -> None:
-    batches = None
-    with contextlib.suppress(Exception):  # a stream has no length
-        batches = len(handler.train_dataloader)
     trainer = watch.current_trainer and watch.current_trainer()
     if trainer is not None:
         _note_roles(watch, trainer)
@@ -90,7 +108,7 @@ def _on_train_begin(watch: Watch, handler: Any, args: Any, state: Any) -> None:
     watch.trainer = {
         "class": None if trainer is None else type(trainer).__name__,
         "site": watch.sites.here(),
-        "batches_per_epoch": batches,
+        "batches_per_epoch": _length(handler.train_dataloader) or watch.train_batches,
         "accumulation": args.gradient_accumulation_steps,
         "batch_size": args.per_device_train_batch_size,
         "max_steps": state.max_steps,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -67,9 +68,13 @@ class Watch:
         self.depth = 0  # modules whose forward is running
         self.pass_site = 0
         self.last_pass: Facts | None = None
-        self.in_fetch = False  # inside DeepSpeed's hook before a module
+        self.in_fetch = 0  # the thread that is inside DeepSpeed's hook before a module
+        self.groups: Attached[str] = Attached()
+        self.calls: dict[tuple[Any, ...], int] = {}
+        self.carrying_shares: deque[tuple[int, int]] = deque()  # each with the size of this rank's part
         self.carrying: tuple[int, ...] | None = None  # the parameters of the gather being issued
         self.trainer: Facts | None = None  # set while a Trainer trains; its step count then rules
+        self.train_batches: int | None = None
         self.current_trainer: weakref.ref[Any] | None = None
         self.generation: Facts | None = None
         self.last_exception: tuple[object, int] | None = None
@@ -79,6 +84,10 @@ class Watch:
 
     def open_phase_names(self) -> list[str]:
         return [self._phase_names[phase] for phase in self.recorder.open_phases]
+
+    def innermost_phase(self) -> str | None:
+        phases = self.recorder.open_phases
+        return self._phase_names[phases[-1]] if phases else None
 
     def enter_phase(self, name: str, engine: int | None = None, site: int | None = None) -> Finish:
         """Record that a phase begins, and return the function that ends it."""
@@ -94,7 +103,7 @@ class Watch:
         is_brief = name == "gather"  # there can be one for every weight in every step
         if not is_brief:
             recorder.cut()
-            self.last_exception = None
+            self.last_exception = self.carrying = None
         if name in PASS_PHASES:
             self.depth = 0
         recorder.open_phases.append(phase)

@@ -19,6 +19,7 @@ STATUS_FILE = "status"
 SIGTERM_FILE = "sigterm.txt"
 FATAL_FILE = "fatal.txt"
 FLIGHT_FILE = "flight.json"
+COPY_FILE = "copy"  # only in a folder that is a copy of one on local storage
 # In the order in which a copy must take them: the journal names things that the rings refer to, so it comes later.
 FILES = (HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, JOURNAL_FILE, SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE)
 

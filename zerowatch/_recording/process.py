@@ -122,7 +122,7 @@ class Process:
         lost_events = int((events.codes[1:] == 0).sum()) + max(
             0, max(expected_events, self._stream.tail.first) - events.end
         )
-        is_changing = self.is_running or self.status.get("copied")
+        is_changing = self.is_running or self.is_lagging_copy
         is_cut_short = len(read_bytes(self.folder, fmt.NOTES_FILE)) < fmt.NOTES_BYTES
         problems = {
             f"{fmt.JOURNAL_FILE}: {journal.damaged} damaged line(s)": journal.damaged > bool(self.is_running),
@@ -181,7 +181,7 @@ class Process:
         return self._tables[kind]
 
     def text(self, name: str) -> str:
-        return read_bytes(self.folder, name)[: 1 << 20].decode(errors="replace")
+        return read_bytes(self.folder, name)[: 4 << 20].decode(errors="replace")
 
     @functools.cached_property
     def status(self) -> Facts:
@@ -197,6 +197,12 @@ class Process:
                 time.time() - self.status.get("time", 0) < _HEARTBEAT_GRACE_SECONDS and not self.status.get("ended")
             )
         return alive
+
+    @functools.cached_property
+    def is_lagging_copy(self) -> bool:
+        """The process writes to local storage, and may have got further there than this copy shows."""
+        rows = read_lines(self.folder, fmt.COPY_FILE).by_kind.get("copy")
+        return "local" in self.header and not (rows and json.loads(rows[0][1])["final"])
 
     @property
     def last_seen(self) -> float:

@@ -88,7 +88,7 @@ def write_bundle(run: Run, target: Path) -> None:
             for number, process in enumerate((*run.processes, *run.launchers)):
                 header = anonymiser.header(process)
                 name = f"rank{process.rank}" if header["role"] == "rank" else f"launcher{number}"
-                for file in fmt.FILES:
+                for file in (*fmt.FILES, fmt.COPY_FILE):
                     if data := _rewrite(anonymiser, header, file, read_bytes(process.folder, file)):
                         bundle.writestr(f"{header['launch']}/{name}/{file}", data)
         partial.replace(target)
@@ -103,6 +103,6 @@ def _rewrite(anonymiser: Anonymiser, header: fmt.Facts, file: str, data: bytes) 
         return data[: -(-len(data.rstrip(b"\0")) // fmt.EVENT.size) * fmt.EVENT.size]
     if file == fmt.NOTES_FILE:
         return anonymiser.lines(data, header).ljust(len(data), b"\0")
-    if file in (fmt.JOURNAL_FILE, fmt.STATUS_FILE):
+    if file in (fmt.JOURNAL_FILE, fmt.STATUS_FILE, fmt.COPY_FILE):
         return anonymiser.lines(data, header)
     return "".join(map(anonymiser.text, data.decode(errors="replace").splitlines(keepends=True))).encode()

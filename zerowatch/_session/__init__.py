@@ -102,5 +102,5 @@ def _forget_parent() -> None:
     """A fork inherits the parent's mapped rings, and must not write to them."""
     global _rank, _launcher
     if _rank is not None:
-        _rank.detach()
+        _rank.disown()
     _rank = _launcher = None

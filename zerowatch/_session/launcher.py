@@ -5,15 +5,19 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import itertools
 import os
 import subprocess
 import sys
+import time
 from typing import Any
 
 from zerowatch._capture import speaker
+from zerowatch._capture.files import Journal, begin_folder
 from zerowatch._capture.identity import describe_process
-from zerowatch._capture.recorder import Recorder
+from zerowatch._capture.memory import Memory
 from zerowatch._imports import when_imported
+from zerowatch._recording.format import encode_line
 from zerowatch._settings import LAUNCH_FOLDER, PARENT, Settings
 
 
@@ -27,7 +31,8 @@ class LauncherSession:
     def __init__(self) -> None:
         self._speaks = LAUNCH_FOLDER not in os.environ  # of nested launchers, the outermost
         self._folder, self._header = describe_process(Settings.from_environment(), "launcher")
-        self._recorder: Recorder | None = None
+        self._journal: Journal | None = None  # it has little to say, and needs no rings
+        self._numbers = itertools.count(1)
         self._children: dict[int, int | None] = {}  # pid -> rank, until the child's end is noted
         self._pid = os.getpid()
         os.environ[LAUNCH_FOLDER] = str(self._folder.parent)
@@ -40,8 +45,8 @@ class LauncherSession:
     def _note(self, kind: str, facts: dict[str, Any]) -> None:
         if os.getpid() == self._pid:
             with contextlib.suppress(Exception):  # the ranks will report a folder that cannot be written
-                self._recorder = self._recorder or Recorder(self._folder, self._header)
-                self._recorder.keep(kind, facts)
+                self._journal = self._journal or begin_folder(self._folder, self._header)
+                self._journal.append("pins", encode_line(next(self._numbers), kind, {**facts, "time": time.time()}))
 
     def _watch_children(self) -> None:
         def after(name: str, observer: Any) -> None:
@@ -68,7 +73,15 @@ class LauncherSession:
 
     def _on_poll(self, child: Any, _: object) -> None:
         if child.returncode is not None and child.pid in self._children:
-            self._note("child-end", {"pid": child.pid, "rank": self._children.pop(child.pid), "code": child.returncode})
+            self._note(
+                "child-end",
+                {
+                    "pid": child.pid,
+                    "rank": self._children.pop(child.pid),
+                    "code": child.returncode,
+                    "memory": Memory().sample(),
+                },
+            )
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("os.kill", "os.killpg") and arguments[0] in self._children and arguments[1]:

@@ -12,10 +12,15 @@ from typing import Any
 
 from zerowatch._capture import speaker
 from zerowatch._capture.identity import describe_process, launched_rank
+from zerowatch._capture.mirror import Mirror, local_folder_for
 from zerowatch._capture.recorder import Recorder
+from zerowatch._capture.signals import SignalDumps
+from zerowatch._capture.watchdog import Watchdog
 from zerowatch._probes import PROBES
 from zerowatch._probes.failures import record_exception
 from zerowatch._probes.watch import Watch
+from zerowatch._recording.format import HEADER_FILE
+from zerowatch._session.stalls import StallVoice
 from zerowatch._settings import LAUNCH_FOLDER, PARENT, RAISE, Settings
 
 
@@ -30,9 +35,16 @@ class RankSession:
     def __init__(self) -> None:
         settings = Settings.from_environment()
         self._folder, header = describe_process(settings, "rank", _place_in_torch())
-        self._recorder = Recorder(self._folder, header)
-        self._began = (self._folder / "process.json").stat().st_mtime  # by the file system's clock, as claims are
+        local = local_folder_for(self._folder)
+        self._recorder = Recorder(local or self._folder, {**header, "local": str(local)} if local else header)
+        self._mirror = Mirror(local, self._folder) if local else None
+        if self._mirror:
+            self._mirror.start()
+        self._began = (self._folder / HEADER_FILE).stat().st_mtime  # by the file system's clock, as claims are
         self._watch = Watch(self._recorder, settings)
+        self._signals = SignalDumps(self._recorder.folder)
+        self._voice = StallVoice(self._recorder, self._folder.parent, self._publish)
+        self._watchdog = Watchdog(self._recorder, self._watch.memory, self._voice.on_stall, self._voice.on_resume)
         self._is_open = True
         self._fatal: int | None = None
         self._exit_code: int | None = None
@@ -67,15 +79,32 @@ class RankSession:
         if self._is_open and self._fatal != id(error) and not isinstance(error, SystemExit):
             self._fatal = id(error)
             record_exception(error)
+            self._publish()
 
-    def detach(self) -> None:
+    def _publish(self) -> None:
+        if self._mirror:
+            self._mirror.hurry()
+
+    def _detach(self) -> None:
         self._is_open = False
         for probe in PROBES:
             probe.watch = None
 
+    def disown(self) -> None:
+        """In a forked child, which has the files but none of the threads."""
+        self._detach()
+        self._signals.silence()
+
+    def _close(self) -> None:
+        self._detach()
+        self._voice.on_exit()
+        self._watchdog.stop()
+        if self._mirror:
+            self._mirror.close()
+
     def abandon(self) -> None:
         """The process turned out to be a launcher."""
-        self.detach()
+        self._close()
         if not self._recorder.events:
             shutil.rmtree(self._folder, ignore_errors=True)
             with contextlib.suppress(OSError):
@@ -99,7 +128,7 @@ class RankSession:
             self.record_fatal(error)
         self._watch.note_versions()
         self._recorder.keep("exit", {"code": 1 if self._fatal else self._exit_code or 0})
-        self.detach()
+        self._close()
         if LAUNCH_FOLDER in os.environ:
             return
         header, launch = self._recorder.header, self._folder.parent

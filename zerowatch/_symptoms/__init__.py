@@ -8,6 +8,22 @@ __all__ = ["SYMPTOMS", "Sighting", "Symptom", "identify", "is_peer_error"]
 
 _ALL = (
     Symptom(
+        "collective-timeout",
+        "Watchdog caught collective operation timeout",
+        "a collective waited for a rank that never came",
+        "Some rank did not issue the same collective as the others.",
+        (Sign(r"Watchdog caught collective operation timeout|Timed out waiting \d+ms|NCCL communicator was aborted"),),
+        "make every rank run the same modules and collectives, in the same order",
+    ),
+    Symptom(
+        "rank-disagreement",
+        "RuntimeError: disagreement between rank0 and rank1",
+        "ranks disagree about what to run or send",
+        "The ranks ran different modules, or issued different collectives.",
+        (Sign(r"disagreement (between rank|on list)|Detected mismatch between collectives"),),
+        "make every rank run the same modules and collectives, in the same order",
+    ),
+    Symptom(
         "empty-deque",
         "IndexError: pop from an empty deque",
         "ZeRO-3 could not close the trace that it was recording",

@@ -1,0 +1,20 @@
+"""Each rank trains its own head. Both stay gathered and are of one size, so no collective differs at all."""
+
+from torch import nn
+from toy import FIXED, RANK, D, TinyLM, V, batch, config, done, lm_loss, make_engine, setup, update
+
+
+class TwoHeads(TinyLM):
+    def __init__(self):
+        super().__init__()
+        self.heads = nn.ModuleList(nn.Linear(D, V) for _ in range(2))
+
+    def forward(self, ids, head):
+        return self.heads[head](self.blocks(self.embed(ids)))
+
+
+setup()
+engine = make_engine(TwoHeads(), config(stage3_param_persistence_threshold=100_000))
+ids = batch(0)
+update(engine, lm_loss(engine(ids, 0 if FIXED else RANK), ids))
+done()

@@ -1,0 +1,28 @@
+"""Only rank 0 does something between epochs: --evaluate, --gather or --reduce."""
+
+import sys
+
+import deepspeed
+import torch
+from toy import FIXED, RANK, TinyLM, batch, done, make_engine, setup, train
+
+
+def report():
+    if "--evaluate" in sys.argv:
+        with torch.no_grad():
+            engine(batch(9))
+    elif "--gather" in sys.argv:
+        with deepspeed.zero.GatheredParameters(model.head.weight):
+            model.head.weight.norm()
+    else:
+        torch.distributed.all_reduce(torch.ones(5))
+
+
+setup()
+model = TinyLM()
+engine = make_engine(model)
+for _ in range(2):
+    train(engine, 3)
+    if FIXED or RANK == 0:
+        report()  # blame
+done()

@@ -1,0 +1,87 @@
+"""A thread that keeps the heartbeat and the memory history, and takes every stack when progress stops."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from zerowatch._capture.memory import Memory
+from zerowatch._capture.recorder import Recorder
+from zerowatch._capture.stacks import describe_frame, outward
+from zerowatch._recording.format import Facts
+from zerowatch._settings import RAISE, say
+
+_MOST_THREADS, _MOST_FRAMES = 24, 80
+_MEMORY_CHANGE = 0.02
+
+
+def all_stacks() -> list[Facts]:
+    """The main thread first, and each from its innermost frame out."""
+    frames = sys._current_frames()
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    stacks = []
+    for ident in sorted(frames, key=lambda ident: ident != threading.main_thread().ident)[:_MOST_THREADS]:
+        name = names.get(ident, "native")
+        if not name.startswith("zerowatch"):
+            described = (describe_frame(frame, frame.f_lineno) for frame in outward(frames[ident]))
+            kept = [frame for frame in described if not frame.get("library", "").startswith("zerowatch")]
+            stacks.append({"name": name, "frames": kept[:_MOST_FRAMES]})
+    return stacks
+
+
+class Watchdog:
+    def __init__(
+        self, recorder: Recorder, memory: Memory, on_stall: Callable[[float], None], on_resume: Callable[[float], None]
+    ) -> None:
+        self._recorder, self._memory = recorder, memory
+        self._on_stall, self._on_resume = on_stall, on_resume
+        self._limit: float = recorder.header["stall_seconds"]
+        self._stopped = threading.Event()
+        self._idle = 0.0
+        self._noted: Facts = {}
+        self._thread = threading.Thread(target=self._run, name="zerowatch-watchdog", daemon=True)
+        self._beat()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join(0.5)
+        self._beat(ended=True)
+
+    def _beat(self, ended: bool = False) -> None:
+        memory = self._memory.sample()
+        status = {"time": time.time(), "idle": round(self._idle, 1), "events": self._recorder.events, "ended": ended}
+        self._recorder.write_status({**status, "memory": memory})
+        used = {name: memory[name][0] for name in ("host", "cgroup") if name in memory} | {"own": memory["resident"]}
+        if any(abs(size - self._noted.get(name, 0)) > _MEMORY_CHANGE * size for name, size in used.items()):
+            self._noted = used
+            self._recorder.note("memory", memory, pin="first")
+
+    def _run(self) -> None:
+        try:
+            self._watch()
+        except Exception as error:
+            if os.environ.get(RAISE):
+                raise
+            say(f"the watchdog is off (it raised {type(error).__name__}: {error}); the job goes on")
+
+    def _watch(self) -> None:
+        recorder, tick = self._recorder, min(1.0, self._limit / 4)
+        seen, is_stalled = None, False
+        while not self._stopped.wait(tick):
+            progress = recorder.events, recorder.progress
+            if progress != seen:
+                if is_stalled:
+                    recorder.note("resumed", {"idle": round(self._idle, 1)})
+                    self._on_resume(self._idle)
+                seen, is_stalled, self._idle = progress, False, 0.0
+            else:
+                self._idle += tick  # by ticks and not by the clock, so that a suspended job has not stalled
+            if self._idle >= self._limit and not is_stalled:
+                is_stalled = True
+                recorder.note("stall", {"idle": round(self._idle, 1), "threads": all_stacks()})
+                self._on_stall(self._idle)
+            self._beat()

@@ -1,0 +1,23 @@
+"""`zerowatch status`"""
+
+from __future__ import annotations
+
+import sys
+import time
+from argparse import Namespace
+
+from zerowatch._diagnose.case import Case
+from zerowatch._recording.run import choose_run, find_runs
+from zerowatch._report.status import render_status
+from zerowatch._settings import recordings_folder
+
+
+def main(arguments: Namespace) -> int:
+    while True:
+        case = Case(choose_run(find_runs(arguments.paths or [recordings_folder()]), arguments.run))
+        clear = "\x1b[H\x1b[2J" if arguments.watch and sys.stdout.isatty() else ""
+        print(f"{clear}{render_status(case)}", flush=True)
+        if not arguments.watch or not case.ranks_that("running"):
+            return 0
+        time.sleep(2)
+        print()
