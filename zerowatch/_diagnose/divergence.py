@@ -50,7 +50,7 @@ def fork_finding(case: Case, fork: Fork, summary: str, evidence: list[str], **de
     action = fork.odd.action or fork.rest.action
     assert action is not None
     names = action.moment.process.names
-    failure = next(iter(case.failures), None) if case.is_fork_fatal else None
+    failure = next((failure for failure in case.failures if failure.symptom), None) if case.is_fork_fatal else None
     facts = {
         "symptom": case.collective_symptom if case.is_fork_fatal else None,
         "severity": "error" if case.is_fork_fatal else "warning",

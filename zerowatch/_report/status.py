@@ -29,7 +29,8 @@ def _last_collective(process: Process) -> str:
 
 
 def _row(case: Case, process: Process) -> list[str]:
-    ending, moment, status = case.endings[process.rank], moment_at(process), process.status
+    ending, status = case.endings[process.rank], process.status
+    moment = ending.failure.moment if ending.failure else moment_at(process)
     state = (
         "stalled" if process.rank in case.stalled else ending.signal_name if ending.how == "signalled" else ending.how
     )

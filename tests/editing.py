@@ -1,0 +1,53 @@
+"""Variations on stored recordings, for situations that gloo on one machine cannot produce. These are simulations."""
+
+import json
+import zipfile
+
+from tests.expectations import stored
+from zerowatch._diagnose.investigate import investigate
+from zerowatch._recording import format as fmt
+from zerowatch._recording.run import find_runs
+
+
+def unpack(name, folder, fixed=False):
+    """The folder of each rank."""
+    zipfile.ZipFile(stored(name, fixed)).extractall(folder)
+    return sorted(folder.glob("*/rank*"))
+
+
+def diagnose(*paths):
+    return investigate(find_runs(paths)[-1])
+
+
+def rewrite(process, change):
+    """`change(kind, facts)` returns the facts to keep, or None to drop the line."""
+    for name in (fmt.JOURNAL_FILE, fmt.NOTES_FILE, fmt.STATUS_FILE):
+        if (process / name).exists():
+            data = (process / name).read_bytes()
+            rows = filter(None, map(fmt.split_line, data.rstrip(b"\0").split(b"\n")))
+            changed = ((number, kind.decode(), change(kind.decode(), json.loads(text))) for number, kind, text in rows)
+            lines = b"".join(fmt.encode_line(*row) for row in changed if row[2] is not None)
+            (process / name).write_bytes(lines.ljust(len(data), b"\0") if name == fmt.NOTES_FILE else lines)
+
+
+def hang_under_nccl(process, events, stack=()):
+    """Make it a live rank of an NCCL job whose CPU came to block after that many events."""
+
+    def change(kind, facts):
+        if kind == "process":
+            return {**facts, "was_running": True}
+        if kind == "group":
+            return {**facts, "backend": "nccl"}
+        if kind == "status":
+            return {**facts, "idle": 200}
+        reach = facts["events"][1] if kind == "chapter" else facts.get("event", 0)
+        return None if reach > events or kind in ("exit", "exception", "stall", "resumed") else facts
+
+    rewrite(process, change)
+    ring = process / fmt.EVENTS_FILE
+    ring.write_bytes(ring.read_bytes()[: (events + 1) * fmt.EVENT.size])
+    stall = {"idle": 200, "event": events, "step": 0, "time": 0, "threads": [{"name": "MainThread", "frames": stack}]}
+    with (process / fmt.JOURNAL_FILE).open("ab") as journal:
+        journal.write(fmt.encode_line(10**6, "stall", stall))
+    for launcher in process.parent.glob("launcher*"):
+        rewrite(launcher, lambda kind, facts: None if kind in ("child-end", "child-signal") else facts)
