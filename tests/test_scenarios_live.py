@@ -8,7 +8,7 @@ from tests import jobs
 from tests.catalogue import SCENARIOS
 from tests.expectations import check, stored
 from zerowatch._recording.run import find_runs
-from zerowatch._report.bundle import write_bundle
+from zerowatch._report.bundle import Anonymiser, write_bundle
 
 
 def _forms():
@@ -34,7 +34,11 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
             code = job.wait()
         console, report = job.console, jobs.explain(job.recording)
         if request.config.getoption("--record") and stack == scenario.stacks[0]:
-            write_bundle(find_runs([job.recording])[-1], stored(scenario.name, fixed))
+            run, target = find_runs([job.recording])[-1], stored(scenario.name, fixed)
+            write_bundle(run, target)
+            if not fixed:
+                scrub = Anonymiser(run).text
+                target.with_suffix(".log").write_text("".join(map(scrub, console.splitlines(keepends=True))))
 
     if fixed or scenario.is_healthy:
         assert code == 0, console[-3000:]

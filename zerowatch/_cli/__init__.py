@@ -42,12 +42,15 @@ def _parser() -> argparse.ArgumentParser:
         "say why a job failed",
         "Exits 0 with no error finding, 1 with one, and 2 if it cannot read its input.",
     )
-    _add_recording(explain)
+    _add_recording(explain, "recordings, or logs: files, .gz, folders, or - for standard input")
     explain.add_argument("--json", action="store_true", help="print JSON, for programs")
 
     status = command("status", "show what each rank of a job is doing")
     _add_recording(status)
     status.add_argument("--watch", action="store_true", help="keep the table up to date until the job ends")
+
+    rules = command("rules", "list the known symptoms and causes, or describe one")
+    rules.add_argument("code", nargs="?", metavar="CODE")
 
     demo = command("demo", "watch a real two-rank job fail on the CPU, be explained, and run fixed")
     demo.add_argument("folder", nargs="?", default="zerowatch-demo", help="where it works (default: ./zerowatch-demo)")

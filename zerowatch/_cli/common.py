@@ -8,13 +8,20 @@ from collections.abc import Sequence
 
 from zerowatch._diagnose.finding import Diagnosis
 from zerowatch._diagnose.investigate import investigate
-from zerowatch._recording.run import choose_run, find_runs
+from zerowatch._errors import UnreadableInput
+from zerowatch._recording.run import Run, choose_run, find_runs
 from zerowatch._report.terminal import render, wants_colour
 from zerowatch._settings import recordings_folder
 
 
+def runs_in(paths: Sequence[str]) -> list[Run]:
+    if not paths and not recordings_folder().exists():
+        raise UnreadableInput(f"there is no {recordings_folder()}. Name a path, or run the job with ZEROWATCH=1 first.")
+    return find_runs(paths or [recordings_folder()])
+
+
 def diagnose_recording(paths: Sequence[str], number: int | None) -> Diagnosis:
-    runs = find_runs(paths or [recordings_folder()])
+    runs = runs_in(paths)
     run = choose_run(runs, number)
     diagnosis = investigate(run)
     if len(runs) > 1:

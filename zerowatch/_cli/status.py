@@ -6,15 +6,15 @@ import sys
 import time
 from argparse import Namespace
 
+from zerowatch._cli.common import runs_in
 from zerowatch._diagnose.case import Case
-from zerowatch._recording.run import choose_run, find_runs
+from zerowatch._recording.run import choose_run
 from zerowatch._report.status import render_status
-from zerowatch._settings import recordings_folder
 
 
 def main(arguments: Namespace) -> int:
     while True:
-        case = Case(choose_run(find_runs(arguments.paths or [recordings_folder()]), arguments.run))
+        case = Case(choose_run(runs_in(arguments.paths), arguments.run))
         clear = "\x1b[H\x1b[2J" if arguments.watch and sys.stdout.isatty() else ""
         print(f"{clear}{render_status(case)}", flush=True)
         if not arguments.watch or not case.ranks_that("running"):

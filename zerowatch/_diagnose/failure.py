@@ -56,11 +56,15 @@ class Failure:
         return any(is_peer_error(entry["message"]) for entry in (self.note, *self.note["earlier"][-1:]))
 
     @functools.cached_property
-    def symptom(self) -> str | None:
+    def sighting(self) -> Sighting:
         context = " ".join(
             f'File "{frame["file"]}", line {frame["line"]}, in {frame["function"]}' for frame in self.frames
         )
-        symptom = identify(Sighting.of(f"{self.note['type']}: {self.message}", context))
+        return Sighting.of(f"{self.note['type']}: {self.message}", context)
+
+    @functools.cached_property
+    def symptom(self) -> str | None:
+        symptom = identify(self.sighting)
         return symptom.code if symptom else None
 
     @functools.cached_property

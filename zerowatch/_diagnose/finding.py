@@ -50,6 +50,7 @@ class Finding:
     evidence: list[str] = field(default_factory=list)
     fix: str = ""
     wont_help: list[str] = field(default_factory=list)
+    candidates: list[dict[str, str | None]] = field(default_factory=list)  # known causes, where none is proved
     model: str | None = None
     phase: str | None = None
     error: str | None = None  # the beginning of what was raised
@@ -59,7 +60,8 @@ class Finding:
 
     @property
     def code(self) -> str | None:
-        return self.cause or self.symptom
+        """What its headline is about. A cause that is only one of the candidates does not get the headline."""
+        return self.symptom if self.candidates and self.confidence != "established" else self.cause or self.symptom
 
 
 @dataclass

@@ -7,6 +7,7 @@ import os
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.failure import Failure, headline
 from zerowatch._diagnose.finding import Finding, Site
+from zerowatch._diagnose.leads import best_fix, rank_leads
 from zerowatch._diagnose.replay import moment_at
 from zerowatch._diagnose.stalls import standstill
 from zerowatch._diagnose.wording import rank_list, some
@@ -37,9 +38,15 @@ def describe_failure(failure: Failure) -> Finding:
             fix="start from the line above; the cause is not known",
         )
     symptom = SYMPTOMS[failure.symptom]
-    evidence += [symptom.meaning, "The recording does not show which of its known causes this is."]
+    ranked = rank_leads(symptom, failure.sighting, failure.process.versions)
+    evidence += [symptom.meaning, "The recording proves none of its known causes."]
     return failure.finding(
-        symptom.summary, confidence="possible", evidence=evidence, fix=symptom.fix, wont_help=list(symptom.wont_help)
+        symptom.summary,
+        confidence="possible",
+        evidence=evidence,
+        candidates=[entry.as_json() for entry in ranked],
+        fix=best_fix(ranked),
+        wont_help=list(symptom.wont_help),
     )
 
 

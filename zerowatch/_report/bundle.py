@@ -16,6 +16,7 @@ from zerowatch._recording.run import Run
 
 _ENVIRONMENT = r"(?<![\w.>])/[^\s\"':]*?/(?=(?:site|dist)-packages/)"
 _STANDARD_LIBRARY = r"(?<![\w.>])/[^\s\"':]*?/lib/python3\.\d+/"
+_PROGRAMS = r"/[^\s\"':]*?/bin/"
 _HOME = r"(?:/home|/Users)/[^/\s\"':]+"
 _ADDRESS = r"\b(?!127\.)\d{1,3}(?:\.\d{1,3}){3}\b"
 # Only these are rewritten: elsewhere a word that matches a user or a host ("model", "train") is the name of code.
@@ -40,6 +41,7 @@ class Anonymiser:
         for folder in sorted(filter(lambda folder: len(folder) > 1, self._folders), key=len, reverse=True):
             text = re.sub(rf"(?<![\w.]){re.escape(folder)}(?![\w-])", self._folders[folder], text)
         text = re.sub(_ADDRESS, "0.0.0.0", re.sub(_HOME, "~", text))
+        text = re.sub(rf"(?<![\w.]){_PROGRAMS}", "/env/bin/", text)
         if "/env/" in text and " " not in text:
             return text
         words = "|".join(map(re.escape, sorted(self._words, key=len, reverse=True)))

@@ -38,7 +38,7 @@ def label(finding: Finding) -> str:
 
 def whereabouts(finding: Finding) -> str:
     parts = [rank_list(finding.ranks)] if finding.ranks else []
-    if places := finding.devices or finding.hosts:
+    if parts and (places := finding.devices or finding.hosts):
         parts[0] += f" on {some(places)}"
     parts += [f"step {finding.step}"] * (finding.step is not None)
     parts += [f"in {finding.phase}"] * bool(finding.phase)
@@ -54,11 +54,20 @@ def site_lines(site: Site, directory: str | None) -> list[str]:
     return [f"{places[0]}: {site.what}", *([f"from {', from '.join(places[1:])}"] if places[1:] else [])]
 
 
+def candidate_line(candidate: dict[str, str | None], is_first: bool) -> str:
+    """The first one's fix is the finding's own."""
+    return f"{candidate['confidence']}: {candidate['summary']}" + ("" if is_first else f" (then: {candidate['fix']})")
+
+
 def render_finding(finding: Finding, directory: str | None, colour: bool = False) -> str:
     tag = label(finding)
     if colour:
         tag = f"\x1b[{_COLOURS[tag.partition('[')[0]]}m{tag}\x1b[0m"
-    hedge = f" ({finding.confidence})" if finding.cause and finding.confidence != "established" else ""
+    hedge = (
+        f" ({finding.confidence})"
+        if finding.cause and not finding.candidates and finding.confidence != "established"
+        else ""
+    )
     lines = [f"zerowatch: {tag}: {printable(finding.summary)}{hedge}", *_wrap(whereabouts(finding))]
     for site in finding.sites[:3]:
         for place, text in enumerate(site_lines(site, directory)):
@@ -66,6 +75,9 @@ def render_finding(finding: Finding, directory: str | None, colour: bool = False
     if finding.error:
         lines += _wrap(finding.error, "  raised: ", "      ")
     lines += ["", *(line for fact in finding.evidence for line in _wrap(fact))] if finding.evidence else []
+    lines += [""] * bool(finding.candidates)
+    for candidate in finding.candidates:
+        lines += _wrap(candidate_line(candidate, is_first=candidate is finding.candidates[0]), "  ", "      ")
     lines += ["", *_wrap(finding.fix, "  fix: ", "       ")] if finding.fix else []
     for remedy in finding.wont_help:
         lines += _wrap(remedy, "  won't help: ", "       ")
@@ -76,7 +88,7 @@ def verdict(diagnosis: Diagnosis) -> str:
     """The line for a run with nothing to explain."""
     run = diagnosis.run
     if run is None:
-        return "no failure found"
+        return "this log has no exception and no error text that zerowatch knows"
     state = {"running": "is running", "unknown": "ended in a way that was not recorded"}.get(
         diagnosis.outcome, diagnosis.outcome
     )

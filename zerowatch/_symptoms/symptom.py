@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 _SPACE = re.compile(r"\s+")
+_NOT_LITERAL = re.compile(r"\[(?:\\.|[^\]\\])*\]|\((?:\\.|[^()\\])*\)|\{\d*,\d*\}|\\[dwsSb]|(?<!\\)[.*+]|\\?.\?")
 
 
 def squeeze(text: str) -> str:
@@ -22,8 +24,10 @@ def compiled(pattern: str) -> re.Pattern[str]:
 
 @dataclass(frozen=True)
 class Sighting:
+    """An error and the frames around it, both squeezed."""
+
     message: str
-    context: str  # the frames that led to it
+    context: str
 
     @classmethod
     def of(cls, message: str, context: str) -> Sighting:
@@ -37,16 +41,41 @@ class Sighting:
 class Sign:
     """One way in which a symptom shows."""
 
-    message: str
-    near: str | None = None  # must also be in the frames or the message, to tell it from a look-alike
+    text: str  # alternatives go inside parentheses, so that some literal part is always there
+    near: str | None = None  # must be in the frames or the message too, to tell it from a look-alike
     unless: str | None = None
+    elsewhere: str | None = None  # will do instead of `near`, anywhere in a log, if the paste has lost the frames
+    test: Callable[[re.Match[str]], bool] | None = None
+    printed: bool = False  # a line of output, and not the message of an exception
 
-    def matches(self, sighting: Sighting) -> bool:
-        return (
-            bool(compiled(self.message).search(sighting.message))
-            and (self.near is None or sighting.shows(self.near))
-            and (self.unless is None or not sighting.shows(self.unless))
+    @property
+    def anchor(self) -> str:
+        """The longest text that every match contains."""
+        pieces = _NOT_LITERAL.sub(
+            "\0", self.text.replace(" ", "").replace(r"\(", "\1").replace(r"\)", "\2").replace(r"\[", "\3")
         )
+        return max(pieces.replace("\\", "").translate({1: "(", 2: ")", 3: "["}).split("\0"), key=len)
+
+    def find(self, text: str) -> list[re.Match[str]]:
+        if self.anchor not in text:
+            return []
+        return [match for match in compiled(self.text).finditer(text) if self.test is None or self.test(match)]
+
+    def fits(self, sighting: Sighting) -> bool:
+        return (self.near is None or sighting.shows(self.near)) and not (self.unless and sighting.shows(self.unless))
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A known cause of a symptom."""
+
+    text: str
+    fix: str
+    cause: str | None = None  # the rule that can prove it from a recording
+    hint: str | None = None  # makes it likely, if in the frames, the message, or the clues decoded from the log
+    against: str | None = None
+    fixed_in: Mapping[str, str] = field(default_factory=dict)  # any one of these releases rules it out
+    since: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,5 +85,5 @@ class Symptom:
     summary: str
     meaning: str
     signs: tuple[Sign, ...]
-    fix: str
+    leads: tuple[Lead, ...]  # the most often reported first
     wont_help: tuple[str, ...] = ()

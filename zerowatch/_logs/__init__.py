@@ -1,0 +1,1 @@
+"""Turns console text into incidents: exceptions and known lines, with their frames and ranks."""
