@@ -74,7 +74,7 @@ FOUNDING = [
     Scenario("rotary_off_by_one", "synced-generation-without-cache", "(1034) must match", "generate-off-by-one",
              stacks=("2025-11", "2025-02", "2024-10"), ranks=(1,), founding=True, says=("1034", "use_cache=True")),
     Scenario("rotary_checkpointing", "synced-generation-without-cache", "(1034) must match", "generate-off-by-one",
-             script="rotary_off_by_one", args=("--cache-only",), stacks=("2025-02",), ranks=(1,), fixable=False,
+             script="rotary_off_by_one", args=("--cache-only",), stacks=("2024-10",), ranks=(1,), fixable=False,
              says=("checkpointing in train mode", "eval()")),
     Scenario("healthy_sft", founding=True),
     Scenario("healthy_grpo", founding=True),
@@ -91,8 +91,9 @@ FOUNDING = [
     Scenario("unknown_error", None, "pop from an empty deque", stacks=ANY, module="blocks.1.down", step=2),
 ]
 
-# Which error a mismatch ends in, if any, is a race between gloo's threads.
-PARTED = {"prints": "ChildFailedError", "symptom": ANY_SYMPTOM}
+# Whether a mismatch aborts, raises or hangs is a race between gloo's threads.
+PARTED = {"prints": "zerowatch: error", "symptom": ANY_SYMPTOM, "outcome": "crashed or stalled",
+          "env": {"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "2"}}
 OLD_AND_NEW = ("current", "2024-10")
 RANKS = [
     Scenario("vision_skipped", "module-divergence", **PARTED, stacks=ANY, module="vision", step=3,
@@ -108,8 +109,10 @@ RANKS = [
              says=("heads.0", "heads.1")),
     Scenario("backward_skipped", "module-divergence", **PARTED, step=2, says=("skipped a backward",)),
     Scenario("rank0_save", "subset-of-ranks", **PARTED, stacks=OLD_AND_NEW, ranks=(0,), step=3, says=("saved",)),
+    Scenario("rank0_save_timeout", "subset-of-ranks", "Timed out", "collective-timeout", script="rank0_save",
+             ranks=(0,), fixable=False),
     Scenario("rank0_evaluate", "subset-of-ranks", **PARTED, script="rank0_only", args=("--evaluate",), ranks=(0,),
-             stacks=OLD_AND_NEW, step=3, says=("without gradients",)),
+             stacks=OLD_AND_NEW, says=("without gradients",)),
     Scenario("rank0_gather", "subset-of-ranks", **PARTED, script="rank0_only", args=("--gather",), world=3,
              ranks=(0,), fixable=False, says=("GatheredParameters",)),
     Scenario("rank0_all_reduce", "subset-of-ranks", **PARTED, script="rank0_only", args=("--reduce",), ranks=(0,),

@@ -22,7 +22,8 @@ def check_finding(scenario, report):
     top = report["findings"][0]
     assert top["cause"] == scenario.cause
     assert scenario.symptom in (ANY_SYMPTOM, top["symptom"])
-    assert (report["outcome"], top["severity"]) == (scenario.outcome, scenario.severity)
+    assert report["outcome"] in scenario.outcome.split(" or ")
+    assert top["severity"] == scenario.severity
     assert top["confidence"] == scenario.confidence
     assert top["ranks"] == list(scenario.ranks or range(scenario.world))
     assert top["fix"]

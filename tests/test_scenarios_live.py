@@ -30,6 +30,8 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
         if scenario.outcome == "stalled" and not fixed:
             job.wait_for(scenario.prints)
             job.wait_for(f"[{scenario.cause}]", seconds=float(scenario.env["ZEROWATCH_STALL"]) + 15)
+        elif "stalled" in scenario.outcome and not fixed:
+            job.wait_for(f"error[{scenario.cause}]", seconds=120)
         else:
             code = job.wait()
         console, report = job.console, jobs.explain(job.recording)
@@ -47,7 +49,7 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
         assert scenario.prints in console
         assert (code == 0) == (scenario.outcome == "completed")
     check(scenario, fixed, report)
-    if not fixed and not scenario.is_healthy and scenario.severity == "error":
+    if not fixed and not scenario.is_healthy and scenario.severity == "error" and code is not None:
         before, _, explanation = console.partition("zerowatch: error")
         assert before.count("zerowatch: to read this again") == 0
         assert explanation.count("zerowatch: to read this again") == 1

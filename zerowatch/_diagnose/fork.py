@@ -69,12 +69,11 @@ def _sides(run: Run, entries: dict[int, Entry], finished: list[int]) -> list[Sid
     return sorted(sides, key=lambda side: -len(side.ranks))
 
 
-def _from_common_start(a: Side, b: Side) -> tuple[list[Chapter], list[Chapter]] | None:
+def _from_common_start(a: Side, b: Side, steps_back: int) -> tuple[list[Chapter], list[Chapter]] | None:
     def start(chapter: Chapter) -> object:
         return chapter.step, {lane: counts[0] for lane, counts in chapter.lanes.items() if lane in shared and counts[0]}
 
-    # One step back: DeepSpeed compares the ranks' traces only when the next pass begins.
-    ours, theirs = (lead_up(side.process, side.position, steps_back=1) for side in (a, b))
+    ours, theirs = (lead_up(side.process, side.position, steps_back) for side in (a, b))
     shared = ours[-1].lanes.keys() & theirs[-1].lanes.keys()
     for (i, mine), (j, other) in itertools.product(enumerate(ours), enumerate(theirs)):
         if start(mine) == start(other):
@@ -82,9 +81,9 @@ def _from_common_start(a: Side, b: Side) -> tuple[list[Chapter], list[Chapter]] 
     return None
 
 
-def _part(a: Side, b: Side) -> tuple[int, Side, Side]:
+def _part(a: Side, b: Side, steps_back: int) -> tuple[int, Side, Side]:
     """How many actions two sides share, and the two with their first differing actions filled in."""
-    if common := _from_common_start(a, b):
+    if common := _from_common_start(a, b, steps_back):
         streams = (actions(side.process, chapters) for side, chapters in zip((a, b), common, strict=True))
         for shared, (ours, theirs) in enumerate(itertools.zip_longest(*streams)):
             if ours is None or theirs is None or (ours.token, ours.context) != (theirs.token, theirs.context):
@@ -205,5 +204,14 @@ def find_fork(run: Run, alignment: Alignment, finished: list[int]) -> Fork | Non
     sides = _sides(run, entries, [rank for rank in finished if rank not in entries])
     if len(sides) < 2:
         return None
-    _, major, minor = min((_part(sides[0], side) for side in sides[1:_MOST_SIDES]), key=lambda parted: parted[0])
-    return _classify(major, minor, sides)
+
+    def classify(steps_back: int) -> Fork:
+        partings = (_part(sides[0], side, steps_back) for side in sides[1:_MOST_SIDES])
+        _, major, minor = min(partings, key=lambda parting: parting[0])
+        return _classify(major, minor, sides)
+
+    fork = classify(steps_back=1)  # DeepSpeed compares the ranks' traces only when the next pass begins
+    # A rank that skips a batch can stay in step with the others' collectives, and only shows it by ending early.
+    if fork.kind == "data" and (earlier := classify(steps_back=1000)).kind in ("backward", "exception"):
+        return earlier
+    return fork

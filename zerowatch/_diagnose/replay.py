@@ -123,13 +123,16 @@ def lead_up(process: Process, position: int, steps_back: int = 0) -> list[Chapte
     """The unbroken chapters up to the one that holds `position`, from the start of its step or of an earlier one."""
     stream = process.stream
     last = stream.chapter_at(position)
+    recent = stream.chapters(stream.recent_chapters()[0].first)
+    is_enough = recent[0].first == 0 or (recent[0].number <= last.number and recent[0].step < last.step - steps_back)
     chapters = [last]
-    while chapters[0].first and position - chapters[0].first < _LONGEST_REPLAY:
-        earlier = next((c for c in stream.chapters(chapters[0].first - 1) if c.number == chapters[0].number - 1), None)
-        if earlier is None or earlier.step < last.step - steps_back:
-            break
-        chapters.insert(0, earlier)
-    return chapters
+    for earlier in reversed(recent if is_enough else stream.chapters()):
+        if earlier.number < last.number:
+            is_wanted = earlier.step >= last.step - steps_back and position - earlier.end < _LONGEST_REPLAY
+            if earlier.number + 1 != chapters[-1].number or not is_wanted:
+                break
+            chapters.append(earlier)
+    return chapters[::-1]
 
 
 def replay(process: Process, chapters: list[Chapter]) -> Iterator[tuple[Moment, int]]:
