@@ -2,6 +2,8 @@
 
 from zerowatch._symptoms.symptom import Lead, Sign, Symptom
 
+_OTHER_SUMMARIES = "inflight params|tracing error|fetch queue|in registry"  # errors that print the same dict
+
 SYMPTOMS = (
     Symptom(
         "empty-deque",
@@ -46,6 +48,7 @@ SYMPTOMS = (
         (
             Sign("Cannot free a ZeRO-3 parameter while it is still active"),
             Sign(r"AssertionError: \{'id':[^{}]{1,200}'status': 'AVAILABLE'[^{}]{0,400}'active_sub_modules': \{\d"),
+            Sign("'status': 'AVAILABLE', 'numel'", near="in free_param", unless=_OTHER_SUMMARIES),
             Sign(r"assert not param\.ds_active_sub_modules", printed=True),
         ),
         (
@@ -101,7 +104,10 @@ SYMPTOMS = (
         "AssertionError: {'id': 419, 'status': 'INFLIGHT', ...} in fetch_sub_module",
         "a module's weight was not whole after it had been fetched",
         "After fetching, the coordinator found the weight still NOT_AVAILABLE or INFLIGHT.",
-        (Sign(r"AssertionError: \{'id':[^{}]{1,200}'status': '(NOT_AVAILABLE|INFLIGHT)'"),),
+        (
+            Sign(r"AssertionError: \{'id':[^{}]{1,200}'status': '(NOT_AVAILABLE|INFLIGHT)'"),
+            Sign(r"assert param\.ds_status == ZeroParamStatus\.AVAILABLE, param\.ds_summary", printed=True),
+        ),
         (
             Lead(
                 "the model is a deep copy of a partitioned one, or has a weight with no elements",
@@ -132,7 +138,7 @@ SYMPTOMS = (
                 "module-divergence",
                 hint="visual|vision",
             ),
-            Lead("a tracing bug in early releases", "upgrade DeepSpeed", fixed_in={"deepspeed": "0.7.0"}),
+            Lead("a tracing bug in DeepSpeed 0.6.1", "upgrade DeepSpeed", fixed_in={"deepspeed": "0.6.2"}),
         ),
         ("looking into loss overflow",),
     ),
@@ -141,13 +147,13 @@ SYMPTOMS = (
         "RuntimeError: still have inflight params",
         "a pass ended with prefetched weights that nothing had used",
         "The coordinator prefetched weights for a module, and that module did not run.",
-        (Sign(r"still have inflight params \["),),
+        (Sign("still have inflight params"),),
         (
             Lead(
                 "a branch that depends on the data skipped a prefetched module",
                 "set stage3_prefetch_bucket_size to 0",
                 hint="reset_step",
-                fixed_in={"deepspeed": "0.15.2"},
+                fixed_in={"deepspeed": "0.15.3"},
             ),
             Lead("training and evaluation shared one registry", "upgrade DeepSpeed", fixed_in={"deepspeed": "0.10.0"}),
         ),
@@ -163,7 +169,7 @@ SYMPTOMS = (
             Sign("has no attribute 'ds_grads_remaining'"),
             Sign(
                 "'NoneType' object has no attribute 'next_functions'",
-                near="deepspeed|count_used_parameters|_get_grad_fn_or_grad_acc",
+                near="deepspeed/|count_used_parameters|_get_grad_fn_or_grad_acc",
                 elsewhere="deepspeed",
             ),
         ),

@@ -2,7 +2,7 @@
 
 from zerowatch._symptoms.symptom import Lead, Sign, Symptom
 
-_OPS = "deepspeed|op_builder|cpu_adam|fused_adam|DeepSpeed"
+_OPS = "deepspeed/ops|op_builder|(cpu|fused)_(adam|lion|lamb|adagrad)|async_io|transformer_inference"
 
 SYMPTOMS = (
     Symptom(
@@ -41,9 +41,13 @@ SYMPTOMS = (
         "DeepSpeed builds its optimizers on first use. The later `'DeepSpeedCPUAdam' object has no attribute "
         "'ds_opt_adam'` is only the destructor of the half-built object.",
         (
-            Sign(r"Installed CUDA version [\d.]+ does not match the version torch was compiled with"),
+            # The same words begin the notice that DeepSpeed accepts the difference.
+            Sign(r"does not match the version torch was compiled with [\d.]+, unable to"),
+            Sign(r"Exception:[^:]{0,30}:? Installed CUDA version [\d.]+ does not match"),
             Sign("ninja: build stopped", near=_OPS, elsewhere=_OPS, printed=True),
-            Sign("Error building extension '", near=f"{_OPS}|async_io|'utils'|transformer_inference"),
+            Sign("Error building extension '", near=f"{_OPS}|extension 'utils'"),
+            Sign("Ninja is required to load C", near=_OPS),
+            Sign(r"Unable to JIT load the \w+ op due to"),
             Sign("has no attribute 'create_adam'"),
             Sign(r"_adam\.so: (cannot open shared object|undefined symbol)"),
             Sign("CUDA_HOME does not exist, unable to compile"),
@@ -70,7 +74,7 @@ SYMPTOMS = (
         "A ZeRO checkpoint is one shard for each rank, and holds pickled objects as well as tensors.",
         (
             Sign("The checkpoint being loaded used a DP world size of"),
-            Sign("Weights only load failed", near="LossScaler|ZeroStageEnum|deepspeed"),
+            Sign("Weights only load failed", near="LossScaler|ZeroStageEnum|deepspeed/runtime|zero_to_fp32"),
             Sign(r"Unsupported global: GLOBAL deepspeed\."),
         ),
         (
@@ -112,7 +116,7 @@ SYMPTOMS = (
         (
             Lead(
                 "DeepSpeed 0.16.0 or later is paired with an older transformers or accelerate",
-                "upgrade transformers to 4.48.0 or later (accelerate, for a loop of your own), or use DeepSpeed 0.15.4",
+                "upgrade transformers to 4.47.1 or later (accelerate, for a loop of your own), or use DeepSpeed 0.15.4",
                 hint="no_sync",
             ),
         ),
@@ -141,14 +145,12 @@ SYMPTOMS = (
         "DeepSpeed drops a parameter group that is empty, and torch from 2.10 checks the lengths.",
         (
             Sign(
-                r"zip\(\) argument 2 is (longer|shorter) "
-                r"than argument 1",
-                near="lr_scheduler|_update_lr|param_groups",
+                r"zip\(\) argument 2 is (longer|shorter) than argument 1",
+                near="lr_schedule|_update_lr|param_groups",
             ),
             Sign(
                 "IndexError: list index out of range",
-                near=r"stage3\.py.{0,40}_optimizer_step|"
-                r"optimizer\.param_groups\[param_group_id",
+                near=r"stage3\.py.{0,40}_optimizer_step|optimizer\.param_groups\[param_group_id",
             ),
         ),
         (

@@ -7,13 +7,12 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-_SPACE = re.compile(r"\s+")
 _NOT_LITERAL = re.compile(r"\[(?:\\.|[^\]\\])*\]|\((?:\\.|[^()\\])*\)|\{\d*,\d*\}|\\[dwsSb]|(?<!\\)[.*+]|\\?.\?")
 
 
 def squeeze(text: str) -> str:
     """Without white space, a line that a terminal wrapped or a paste flattened reads the same as the original."""
-    return _SPACE.sub("", text)
+    return "".join(text.split())
 
 
 @functools.cache
@@ -49,6 +48,11 @@ class Sign:
     printed: bool = False  # a line of output, and not the message of an exception
 
     @property
+    def is_assertion(self) -> bool:
+        """The source line of an `assert`, which comes before its exception and may be all that tells it apart."""
+        return self.text.startswith("assert ")
+
+    @functools.cached_property
     def anchor(self) -> str:
         """The longest text that every match contains."""
         pieces = _NOT_LITERAL.sub(
@@ -62,7 +66,10 @@ class Sign:
         return [match for match in compiled(self.text).finditer(text) if self.test is None or self.test(match)]
 
     def fits(self, sighting: Sighting) -> bool:
-        return (self.near is None or sighting.shows(self.near)) and not (self.unless and sighting.shows(self.unless))
+        return (self.near is None or sighting.shows(self.near)) and not self.is_ruled_out(sighting)
+
+    def is_ruled_out(self, sighting: Sighting) -> bool:
+        return self.unless is not None and sighting.shows(self.unless)
 
 
 @dataclass(frozen=True)

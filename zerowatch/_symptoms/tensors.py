@@ -44,7 +44,7 @@ SYMPTOMS = (
         "ZeRO-3 met weights of different dtypes",
         "Weights that are gathered or multiplied together do not share a dtype.",
         (
-            Sign("output tensor must have the same type as input tensor", unless="fsdp|_gpu_gather"),
+            Sign("output tensor must have the same type as input tensor", unless="fsdp/|_gpu_gather"),
             Sign("mat1 and mat2 (to|must) have the same dtype", near=r"zero/linear\.py"),
             Sign(r"assert len\(set\(t\.dtype for t in tensors\)\) == 1", printed=True),
         ),
@@ -101,8 +101,7 @@ SYMPTOMS = (
         "gather_for_metrics needs tensors of one shape on all ranks, or lists. This has nothing to do with ZeRO.",
         (
             Sign(
-                r"'(int|float|bool|numpy\.\w+)' object is "
-                r"not iterable",
+                r"'(int|float|bool|numpy\.\w+)' object is not iterable",
                 near="gather_object|gather_for_metrics|in output_objects",
             ),
             Sign("Cannot apply desired operation due to shape mismatches"),
@@ -148,10 +147,7 @@ SYMPTOMS = (
         "ZeRO stages 1 and 2 reduce each gradient as it arrives, and cannot take a second.",
         (
             Sign("Gradient computed twice for this partition"),
-            Sign(
-                r"The parameter [\w.]{1,200} has already "
-                r"been reduced"
-            ),
+            Sign(r"The parameter [\w.]{1,200} has already been reduced"),
         ),
         (
             Lead(

@@ -2,8 +2,9 @@
 
 from zerowatch._symptoms.symptom import Lead, Sign, Symptom
 
-_FSDP = "fsdp|FullyShardedDataParallel"
-_GATHER = "all_?gather|fetch_sub_module"
+_FSDP = "fsdp/|fsdp_utils|FullyShardedDataParallel"
+_GATHER = "all_?gather(?!_bucket|_partitions)|fetch_sub_module"  # not the settings in a printed configuration
+_OTHER_GATHER = f"{_FSDP}|_gpu_gather|distributed_concat|all_gather_object|all_gather_dp_groups|vllm/distributed"
 
 SYMPTOMS = (
     Symptom(
@@ -14,13 +15,14 @@ SYMPTOMS = (
         (
             Sign("'weight' must be 2-D", unless=_FSDP),
             Sign("weight should have at least three dimensions", unless=_FSDP),
-            Sign(r"size mismatch, got [^\n]{0,80}(vec \(0\)|,0(?!\d))", unless=_FSDP),
+            Sign(r"size mismatch, got .{0,60}vec \(0\)", unless=_FSDP),
+            Sign(r"size mismatch, got \d+, \d+x\d+, 0", unless=_FSDP),
+            Sign(r"normalized_shape, but got weight of shape \[0\]", unless=_FSDP),
             Sign("mat2 must be a matrix, got 1-D tensor", near="deepspeed|liger", unless=_FSDP),
         ),
         (
             Lead(
-                "a second model (reference, reward, teacher, text encoder) was partitioned as it was "
-                "loaded, and never "
+                "a second model (reference, reward, teacher, text encoder) was partitioned as it was loaded, and never "
                 "given an engine",
                 "give it an engine, or load it before the ZeRO-3 configuration exists",
                 "model-without-engine",
@@ -48,6 +50,7 @@ SYMPTOMS = (
                 r"copying a param with shape torch\.Size\(\[1\]\) from checkpoint, the shape in current model is "
                 r"torch\.Size\(\[\d+,"
             ),
+            Sign(r"Trying to set a tensor of shape torch\.Size\(\[0\]\)"),
         ),
         (
             Lead(
@@ -66,7 +69,12 @@ SYMPTOMS = (
         "size mismatch: the shape in current model is torch.Size([0])",
         "a sound checkpoint was loaded into partitioned weights",
         "load_state_dict compares shapes, and the model's weights are empty placeholders.",
-        (Sign(r"from checkpoint, the shape in current model is torch\.Size\(\[0\]\)"),),
+        (
+            Sign(r"from checkpoint, the shape in current model is torch\.Size\(\[0\]\)"),
+            # In 2021 a placeholder had one element.
+            Sign(r", \d+\]\) from checkpoint, the shape in current model is torch\.Size\(\[1\]\)"),
+            Sign(r"\(which has shape torch\.Size\(\[0\]\)\), this look"),
+        ),
         (
             Lead(
                 "load_state_dict was called on a partitioned module",
@@ -85,7 +93,7 @@ SYMPTOMS = (
             Sign("index 0 is out of bounds for dimension 0 with size 0", near="_init(ialize)?_weights|padding_idx"),
             Sign(
                 "Fan in and fan out can not be computed",
-                near="_init(ialize)?_weights|deepspeed|lecun_normal|variance_scaling",
+                near=r"modeling_\w+\.py|deepspeed/|lecun_normal|variance_scaling",
                 elsewhere="deepspeed|[Zz]e[Rr][Oo]-?3",
             ),
         ),
@@ -141,7 +149,7 @@ SYMPTOMS = (
         "the device ran out of memory while weights were being gathered",
         "A gather needs room for the whole of each weight on every rank, however many ranks there are.",
         tuple(
-            Sign(text, near=_GATHER, unless=f"{_FSDP}|_gpu_gather|distributed_concat")
+            Sign(text, near=_GATHER, unless=_OTHER_GATHER)
             for text in (r"(CUDA|HIP|XPU|NPU) out of memory\.", "CUDA error: out of memory", "can't allocate memory")
         ),
         (

@@ -1,0 +1,116 @@
+"""Tells the real failures among a log's incidents from the noise that follows them."""
+
+from __future__ import annotations
+
+import re
+
+from zerowatch._logs.incidents import Incident
+from zerowatch._logs.log import Log
+from zerowatch._symptoms import is_peer_error
+
+INTERRUPTIONS = ("KeyboardInterrupt", "SignalException")
+WRAPPERS = (
+    *INTERRUPTIONS,
+    "ChildFailedError",
+    "ProcessRaisedException",
+    "ProcessExitedException",
+    "RayTaskError",
+    "ActorDiedError",
+    "RayActorError",
+    "RendezvousConnectionError",
+    "RendezvousClosedError",
+)
+ROUTINE = ("trace-cache-invalidated", "loss-scale-overflow")  # jobs print these and go on
+AFTEREFFECTS = ("sigkill", "collective-timeout")  # any other failure can end in these
+_STEPS_TO_SURVIVE = 3
+_TWIN_LENGTH = 36
+
+
+def identity(incident: Incident) -> str:
+    """The same for one failure on every rank."""
+    return incident.code or re.sub(r"[\d ]", "", incident.text.removeprefix("`"))[: len(incident.kind or "") + 40]
+
+
+def is_about_a_peer(incident: Incident) -> bool:
+    return is_peer_error(incident.sighting.message[:400])
+
+
+def is_wrapper(incident: Incident) -> bool:
+    if incident.kind == "CalledProcessError":
+        return incident.sighting.shows("accelerate/commands|torchrun|launch")
+    return incident.kind in WRAPPERS
+
+
+def is_noise(incident: Incident) -> bool:
+    if incident.is_ignored or incident.symptom:
+        return incident.is_ignored
+    return incident.kind is None or is_wrapper(incident) or is_about_a_peer(incident)
+
+
+def settle_doubts(log: Log) -> None:
+    """An error that lost its frames is judged by a copy that has them, or failing that by the rest of the log."""
+    twins: dict[str, Incident] = {}
+    for incident in log.incidents:
+        key = incident.sighting.message[:_TWIN_LENGTH]
+        if incident.kind and incident.frames and not (key in twins and twins[key].symptom):
+            twins[key] = incident
+    for incident in log.incidents:
+        if incident.symptom:
+            continue
+        twin = twins.get(incident.sighting.message[:_TWIN_LENGTH])
+        for symptom, sign in incident.doubtful:
+            if sign.is_ruled_out(incident.sighting):
+                continue
+            if twin.symptom is symptom if twin else sign.elsewhere in log.seen and not incident.frames:
+                incident.symptom = symptom
+                break
+
+
+def _was_survived(log: Log, incident: Incident) -> bool:
+    if incident.moment.steps_after >= _STEPS_TO_SURVIVE:
+        return True
+    # Metrics go to standard output, which a pipe holds back until after a fatal traceback.
+    may_be_fatal = incident.symptom or any(log.reports.exits.values())
+    return incident.moment.metrics_after >= _STEPS_TO_SURVIVE and not may_be_fatal
+
+
+def _candidates(log: Log) -> list[Incident]:
+    errors = [
+        incident
+        for incident in log.incidents
+        if not is_noise(incident)
+        and not (incident.kind is None and incident.code in ROUTINE)
+        and not _was_survived(log, incident)
+    ]
+    handled = {id(incident.handled) for incident in errors}
+    has_known_root = any(incident.symptom and incident.code not in AFTEREFFECTS for incident in errors)
+
+    def stands_alone(incident: Incident) -> bool:
+        is_in_a_chain = id(incident) in handled or (incident.handled and incident.handled.symptom)
+        is_stray = has_known_root and not incident.frames  # a bare "SomeError:" is often only a warning
+        return not is_in_a_chain and not is_stray
+
+    return [incident for incident in errors if incident.symptom or stands_alone(incident)]
+
+
+def _detail(incident: Incident) -> tuple[bool, bool]:
+    return bool(incident.kind), bool(incident.frames)
+
+
+def real_failures(log: Log) -> list[Incident]:
+    """One incident for each distinct failure, the root first."""
+    distinct: dict[str, Incident] = {}
+    for incident in _candidates(log):
+        first = distinct.setdefault(identity(incident), incident)
+        if _detail(incident) > _detail(first) and incident.code not in AFTEREFFECTS:
+            distinct[identity(incident)] = incident
+    failures = list(distinct.values())
+    if len(log.files) > 1:  # lines of different files have no order
+        failures.sort(key=lambda incident: (incident.code in AFTEREFFECTS, incident.code == "collective-timeout"))
+    if not failures:
+        return []
+    root, *later = failures
+    later = [incident for incident in later if incident.code not in AFTEREFFECTS]
+    if root.code == "collective-timeout":  # an unknown error after it is only the wreckage
+        later = [incident for incident in later if incident.symptom]
+    return [root, *later]
