@@ -30,6 +30,7 @@ class Scenario:
     severity: str = "error"
     fixable: bool = True
     founding: bool = False
+    warns: bool = False  # an early warning comes before any traceback
     env: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -56,8 +57,10 @@ FOUNDING = [
     Scenario("grpo_lora_deque", **DEQUE, stacks=("2025-11",), step=1, founding=True,
              says=("deepspeed 0.18.2 to 0.19.2", "trl 0.25.1 to 1.5.0", "ds3_gather_for_generation=False")),
     Scenario("unwrap_twice_deque", **DEQUE, stacks=("2024-10",), founding=True, says=("inside the unwrap",)),
-    Scenario("two_engines_deque", **DEQUE, stacks=("current", "2025-11"), founding=True, says=("destroy()",)),
+    Scenario("two_engines_deque", **DEQUE, stacks=("current", "2025-11"), founding=True, warns=True,
+             says=("destroy()",)),
     Scenario("short_window", "short-accumulation-window", **ACTIVE, stacks=("2025-02",), step=3, founding=True,
+             warns=True,
              module="model.embed_tokens", parameter="model.embed_tokens.weight",
              says=("5 batches", "1 of 2", "accelerate 1.4.0 to 1.8.0")),
     Scenario("gather_mid_window", "gather-before-release", **ACTIVE, script="short_window", fixable=False,
@@ -124,7 +127,7 @@ RANKS = [
     Scenario("uneven_stream_trainer", "uneven-batches", **PARTED, ranks=(1,), step=3, says=("DataLoader",)),
     Scenario("unsynced_generate", "unsynced-generation", **PARTED, stacks=("current", "2025-02"), ranks=(1,), step=0,
              says=("synced_gpus=True",)),
-    Scenario("unequal_shapes", "collective-shape-mismatch", **PARTED, step=0, says=("pad_across_processes",)),
+    Scenario("unequal_shapes", "collective-shape-mismatch", **PARTED, step=1, says=("pad_across_processes",)),
     Scenario("sigkill", "rank-killed", "SIGKILL", "sigkill", ranks=(1,), module="blocks.1.up", step=3,
              outcome="killed", says=("resident memory",)),
     Scenario("one_rank_aborts", "rank-killed", "SIGABRT", script="one_rank_fails", args=("--abort",), ranks=(1,),
@@ -139,6 +142,47 @@ RANKS = [
     Scenario("cancelled", "job-cancelled", "SIGTERM", outcome="killed", severity="info"),
     Scenario("healthy_slow_rank", env={"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "4"}),
 ]
+
+SILENT = {"outcome": "completed", "severity": "warning"}
+EMPTY = {"prints": "must be 2-D", "symptom": "partitioned-weight"}
+DEEP = {"ZEROWATCH": "deep"}
+CAUSES = [
+    Scenario("oom_skip", "forward-interrupted", **ACTIVE, stacks=ANY, module="blocks.0", parameter="blocks.0.v",
+             says=("allocate", "empty_partition_cache")),
+    Scenario("weight_outside", "weight-used-ungathered", **EMPTY, stacks=ANY, parameter="embed.weight"),
+    Scenario("error_inside_gather", None, "shapes cannot be multiplied", fixable=False),
+    Scenario("hooks_never_restored", "weight-used-ungathered", **EMPTY, stacks=("current", "2025-02"),
+             says=("hooks were removed", "max_new_tokens")),
+    Scenario("reward_without_engine", "model-without-engine", **EMPTY, stacks=("current", "2025-11"),
+             module="model.embed_tokens", says=("train.py:",)),
+    Scenario("deepcopy_ema", "copy-of-partitioned", "tensor a (0)", stacks=ANY, warns=True),
+    Scenario("late_module", "model-changed-after-init", "ds_active_sub_modules", module="blocks.adapter", warns=True),
+    Scenario("frozen_recompute", "released-during-recompute", "CheckpointError", "recompute-empty-param",
+             stacks=("current", "2025-11"), module="final_norm"),
+    Scenario("empty_state_dict", "saved-partitioned", "14 of 14", **SILENT, stacks=ANY, ranks=(0,), warns=True,
+             says=("model.pt",)),
+    *(Scenario(f"empty_{way}", "saved-partitioned", "FINISHED", **SILENT, script="empty_pretrained", ranks=(0,),
+               args=(f"--{way}",), warns=True, fixable=way == "adapter") for way in ("safetensors", "adapter")),
+    Scenario("empty_pretrained", "saved-partitioned", "saved-partitioned", ANY_SYMPTOM, ranks=(0,), warns=True,
+             outcome="completed", severity="warning", fixable=False),
+    Scenario("lost_write", "lost-write", "after zeroing 4.", **SILENT, stacks=ANY, parameter="head.weight", env=DEEP,
+             warns=True),
+    Scenario("dtype_drift", None, "same dtype", module="blocks.0", env=DEEP, says=("dtypes first disagreed",)),
+    Scenario("attribute_on_meta_deep", "misplaced-state", **DEVICE, script="attribute_left_on_meta", module="embed",
+             env=DEEP, fixable=False, says=("devices first disagreed in embed",)),
+    Scenario("gather_too_large", "gather-out-of-memory", "allocate memory", "oom-on-gather", says=("256.",)),
+    Scenario("trace_thrash", "trace-thrash", "Invalidate trace cache", "trace-cache-invalidated", outcome="completed",
+             severity="info", says=("not prefetched", "blocks.")),
+    Scenario("config_typo", "zero3-not-active", "stage 0", **SILENT, stacks=ANY, warns=True,
+             says=("zero_optimisation",)),
+    Scenario("ranks_alone", "zero3-not-active", "FINISHED", **SILENT, script="not_deepspeed", warns=True,
+             says=("alone",)),
+    Scenario("fell_back_to_ddp", "zero3-not-active", "FINISHED", **SILENT, script="not_deepspeed", args=("--cpu",),
+             warns=True, fixable=False, says=("DDP",)),
+    *(Scenario(f"healthy_{kind}", script="healthy_trainers", args=(f"--kind={kind}",), stacks=("current", "2025-11"))
+      for kind in ("dpo", "kto", "reward", "lora", "resume", "offload")),
+    Scenario("healthy_grpo_deep", script="healthy_grpo", env=DEEP),
+]
 # fmt: on
 
-SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS)}
+SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS, *CAUSES)}

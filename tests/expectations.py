@@ -14,7 +14,7 @@ def stored(name, fixed=False):
 
 def check_sound(report):
     assert report["outcome"] == "completed"
-    assert [f for f in report["findings"] if f["severity"] != "info"] == []
+    assert report["findings"] == []
     assert not [note for note in report["notes"] if "probe" in note or "not whole" in note]
 
 

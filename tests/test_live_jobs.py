@@ -16,7 +16,7 @@ def test_a_hanging_job_speaks_and_can_be_questioned(tmp_path):
     env = {**QUICK_STALL, "TORCH_FR_BUFFER_SIZE": "200"}
     with jobs.start(tmp_path, "stuck_loader.py", [*jobs.torchrun(), "train.py"], env) as job:
         job.wait_for("STUCK")
-        job.wait_for("to read this again", seconds=3 + 15)
+        job.wait_for("withdrawn if the job goes on", seconds=3 + 15)
         table = jobs.zerowatch("status", job.recording).stdout
         report = jobs.explain(job.recording)
         dumps = [json.loads(path.read_text()) for path in sorted(job.recording.glob("*/rank*/flight.json"))]
@@ -35,7 +35,7 @@ def test_a_hanging_job_speaks_and_can_be_questioned(tmp_path):
 @pytest.mark.slow
 def test_a_slow_rank_gets_a_note_that_is_withdrawn(tmp_path):
     job = jobs.run(tmp_path, "healthy_slow_rank.py", [*jobs.torchrun(), "train.py"], QUICK_STALL)
-    assert job.console.count("zerowatch: note[rank-stalled]") == job.console.count("the note above is withdrawn") == 1
+    assert job.console.partition("note[rank-stalled]: rank 1")[2].count("the note above is withdrawn") == 1
     assert jobs.explain(job.recording)["findings"] == []
     assert "Waited for most: rank 1" in jobs.zerowatch("status", job.recording).stdout
 

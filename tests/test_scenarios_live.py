@@ -48,6 +48,9 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
     else:
         assert scenario.prints in console
         assert (code == 0) == (scenario.outcome == "completed")
+        if scenario.warns:
+            early = console.partition("Traceback")[0].partition("to read this again")[0]
+            assert len(re.findall(rf"zerowatch: warning\[{scenario.cause}\].*\n  rank \d+, step", early)) == 1
     check(scenario, fixed, report)
     if not fixed and not scenario.is_healthy and scenario.severity == "error" and code is not None:
         before, _, explanation = console.partition("zerowatch: error")

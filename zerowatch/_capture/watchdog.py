@@ -40,6 +40,8 @@ class Watchdog:
         self._on_stall, self._on_resume = on_stall, on_resume
         self._limit: float = recorder.header["stall_seconds"]
         self._stopped = threading.Event()
+        self._seen = (0, 0)
+        self._is_stalled = False
         self._idle = 0.0
         self._noted: Facts = {}
         self._thread = threading.Thread(target=self._run, name="zerowatch-watchdog", daemon=True)
@@ -49,6 +51,7 @@ class Watchdog:
     def stop(self) -> None:
         self._stopped.set()
         self._thread.join(0.5)
+        self._notice_progress()
         self._beat(ended=True)
 
     def _beat(self, ended: bool = False) -> None:
@@ -68,20 +71,23 @@ class Watchdog:
                 raise
             say(f"the watchdog is off (it raised {type(error).__name__}: {error}); the job goes on")
 
+    def _notice_progress(self) -> bool:
+        progress = self._recorder.events, self._recorder.progress
+        if progress == self._seen:
+            return False
+        if self._is_stalled:
+            self._recorder.note("resumed", {"idle": round(self._idle, 1)})
+            self._on_resume(self._idle)
+        self._seen, self._is_stalled, self._idle = progress, False, 0.0
+        return True
+
     def _watch(self) -> None:
-        recorder, tick = self._recorder, min(1.0, self._limit / 4)
-        seen, is_stalled = None, False
+        tick = min(1.0, self._limit / 4)
         while not self._stopped.wait(tick):
-            progress = recorder.events, recorder.progress
-            if progress != seen:
-                if is_stalled:
-                    recorder.note("resumed", {"idle": round(self._idle, 1)})
-                    self._on_resume(self._idle)
-                seen, is_stalled, self._idle = progress, False, 0.0
-            else:
+            if not self._notice_progress():
                 self._idle += tick  # by ticks and not by the clock, so that a suspended job has not stalled
-            if self._idle >= self._limit and not is_stalled:
-                is_stalled = True
-                recorder.note("stall", {"idle": round(self._idle, 1), "threads": all_stacks()})
+            if self._idle >= self._limit and not self._is_stalled:
+                self._is_stalled = True
+                self._recorder.note("stall", {"idle": round(self._idle, 1), "threads": all_stacks()})
                 self._on_stall(self._idle)
             self._beat()

@@ -71,12 +71,22 @@ class Failure:
     def moment(self) -> Moment:
         return moment_at(self.process, self.origin["event"], steps_back=1)
 
+    def swallowed(self, since: int) -> list[Facts]:
+        """The other exceptions that passed a probe after position `since`, and before this one."""
+        notes = self.process.notes("exception")
+        return [
+            note
+            for note in notes
+            if since <= note["event"] and note["number"] < self.origin["number"] and note["through"]
+        ]
+
     def frames_in(self, *functions: str) -> list[Facts]:
         return [frame for frame in self.frames if frame["function"] in functions]
 
-    def tensors(self) -> Iterator[tuple[Facts, Facts]]:
+    def tensors(self, as_first_seen: bool = False) -> Iterator[tuple[Facts, Facts]]:
         """(frame, tensor), from the innermost frame out."""
-        return ((frame, tensor) for frame in reversed(self.frames) for tensor in frame.get("tensors", ()))
+        frames = self.origin["frames"] if as_first_seen else self.frames
+        return ((frame, tensor) for frame in reversed(frames) for tensor in frame.get("tensors", ()))
 
     @property
     def module(self) -> str | None:

@@ -113,19 +113,35 @@ def _swallowed(side: Side, other: Side) -> Facts | None:
     return ours if ours and (theirs is None or theirs["message"] != ours["message"]) else None
 
 
-def _ran_out(side: Side, other: Side) -> bool:
-    """Whether `side` left the data behind, as against making an extra call in the middle of it."""
+def _has_fewer_batches(side: Side, other: Side) -> bool:
+    """Whether a DataLoader ended on `side` just before the fork, and on `other` not, or only after more batches."""
+
+    def ends(of: Side) -> set[int]:
+        moment = of.action and of.action.moment
+        notes = of.process.recent("data-end") if moment else []
+        return {
+            n["batches"] or 0
+            for n in notes
+            if moment and n["step"] >= moment.step - 1 and n["event"] <= moment.position
+        }
+
+    ours, theirs = ends(side) - ends(other), ends(other) - ends(side)
+    return bool(ours) and (not theirs or min(ours) < min(theirs)) and not _is_under_own_rank_test(side, other)
+
+
+def _is_under_own_rank_test(side: Side, other: Side) -> bool:
+    return bool(
+        side.action and side.action.blocks("rank-test") - (other.action.blocks("rank-test") if other.action else set())
+    )
+
+
+def _left_the_loop(side: Side, other: Side) -> bool:
+    """Whether `side` left the training behind, as against making an extra call in the middle of it."""
     if side.action is None or other.action is None:
         return side.action is None
-    if side.action.blocks("rank-test") - other.action.blocks("rank-test"):
-        return False
-    step = side.action.moment.step
-    ours, theirs = (
-        [n["batches"] for n in s.process.recent("data-end") if step - 1 <= n["step"] <= step] for s in (side, other)
-    )
-    left_training = other.action.moment.phase("train") and not side.action.moment.phase("train")
+    left_trainer = other.action.moment.phase("train") and not side.action.moment.phase("train")
     left_loop = other.action.blocks("loop") - side.action.blocks("loop")
-    return bool(set(ours) - set(theirs) or left_training or left_loop)
+    return bool(left_trainer or left_loop) and not _is_under_own_rank_test(side, other)
 
 
 def _is_extra(side: Side, other: Side) -> bool:
@@ -167,13 +183,23 @@ def _classify(major: Side, minor: Side, sides: list[Side]) -> Fork:
             and (has_left or (side.action and side.action.generations > other.action.generations))
         ):
             return Fork("generation", side, other, sides)
+    is_between_passes = not any(side.action and side.action.continues_pass for side in (major, minor))
+    for side, other in both_ways:
+        if (
+            is_between_passes
+            and other.action
+            and other.action.grad is not False
+            and not other.action.moment.errands
+            and _has_fewer_batches(side, other)
+        ):
+            return Fork("data", side, other, sides)
     for side, other in both_ways:
         if other.action and other.action.begins_training_pass and not (side.action and side.action.continues_pass):
             if side.action and side.action.in_backward:
                 return Fork("backward", other, side, sides)
             if side.action and side.action.moment.phase("step"):
                 return Fork("data", side, other, sides, is_certain=False)
-            if not (side.action and side.action.begins_training_pass) and _ran_out(side, other):
+            if not (side.action and side.action.begins_training_pass) and _left_the_loop(side, other):
                 return Fork("data", side, other, sides)
     extras = [(side, other) for side, other in both_ways if _is_extra(side, other)]
     if extras:
@@ -193,9 +219,7 @@ def _classify(major: Side, minor: Side, sides: list[Side]) -> Fork:
 
 def _blame(side: Side, other: Side) -> tuple[bool, bool]:
     """Of two sides that are each doing something extra, the one under a test of the rank made the lone call."""
-    assert side.action is not None
-    tests = side.action.blocks("rank-test") - (other.action.blocks("rank-test") if other.action else set())
-    return bool(tests), not side.action.is_own_collective
+    return _is_under_own_rank_test(side, other), not (side.action and side.action.is_own_collective)
 
 
 def find_fork(run: Run, alignment: Alignment, finished: list[int]) -> Fork | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.failure import Failure
 from zerowatch._diagnose.finding import Diagnosis, Finding, Outcome
+from zerowatch._diagnose.placement import add_first_disagreement
 from zerowatch._diagnose.rules import Rule, all_rules
 from zerowatch._diagnose.unexplained import describe_coverage, describe_failure, describe_stop
 from zerowatch._diagnose.wording import rank_list
@@ -41,13 +42,20 @@ class _Inquiry:
 
     def explain(self, failure: Failure) -> Finding:
         answers = (finding for rule in all_rules() for finding in self.ask(rule, failure))
-        return next(answers, None) or describe_failure(failure)
+        finding = next(answers, None) or describe_failure(failure)
+        add_first_disagreement(failure, finding)
+        return finding
 
     def findings(self) -> list[Finding]:
         case = self.case
         findings = _merge(self.explain(failure) for failure in case.own_failures[:_MOST_FAILURES])
         explained = {finding.cause for finding in findings}
         findings += [finding for rule in all_rules() if rule.code not in explained for finding in self.ask(rule)]
+        stopped_for = {note["cause"] for process in case.run.processes for note in process.pinned("strict-stop")}
+        for finding in findings:
+            if finding.cause in stopped_for and finding.severity != "error":
+                finding.severity = "error"
+                finding.evidence.append("ZEROWATCH_STRICT stopped the job here.")
         if not any(finding.severity == "error" or finding.provisional for finding in findings):
             findings += describe_stop(case)
         for finding in findings:

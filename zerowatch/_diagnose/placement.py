@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from zerowatch._diagnose.failure import Failure
+from zerowatch._diagnose.finding import Finding
 from zerowatch._recording.format import Facts
 
 
@@ -53,3 +54,25 @@ def find_placement(failure: Failure) -> Placement | None:
     home = max(devices, key=lambda device: (device != "meta", devices[device]["parameters"], devices[device]["count"]))
     named = set(re.findall(r"\b(?:cpu|meta|(?:cuda|xpu|npu|mps|hpu|xla)(?::\d+)?)", failure.message))
     return Placement(failure, home, devices, named or {t["device"] for _, t in failure.tensors()} | set(devices))
+
+
+def add_first_disagreement(failure: Failure, finding: Finding) -> None:
+    """Deep mode saw where devices or dtypes first differed, which can be well before the module that raised."""
+    what = (
+        "devices"
+        if failure.symptom == "cross-device"
+        else "dtypes"
+        if re.search("dtype|(scalar|same) type", failure.message)
+        else None
+    )
+    since = max(failure.moment.pass_position, 0)
+    notes = (note for note in failure.process.notes("disagreement") if note["what"] == what and note["event"] >= since)
+    if (note := next(notes, None)) is None:
+        return
+    module = failure.names.module(note["module"])
+    shown = ", ".join(f"{tensor['name']} {tensor[what[:-1]]}" for tensor in note["tensors"]) if what else ""
+    finding.evidence.insert(0, f"The {what} first disagreed in {module.name or note['class']}: {shown}.")
+    if module.name:
+        if finding.cause == "misplaced-state" and finding.modules[0] == module.name:
+            finding.confidence = "established"
+        finding.modules = list(dict.fromkeys([module.name, *finding.modules]))

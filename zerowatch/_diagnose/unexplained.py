@@ -10,7 +10,7 @@ from zerowatch._diagnose.finding import Finding, Site
 from zerowatch._diagnose.leads import best_fix, rank_leads
 from zerowatch._diagnose.replay import moment_at
 from zerowatch._diagnose.stalls import standstill
-from zerowatch._diagnose.wording import rank_list, some
+from zerowatch._diagnose.wording import at, rank_list, some
 from zerowatch._recording.run import Run
 from zerowatch._symptoms import SYMPTOMS
 
@@ -30,6 +30,13 @@ def describe_failure(failure: Failure) -> Finding:
         shown = (f"{t['name']} {t['shape']} {t['dtype']} on {t['device']}" for t in on_line[:4])
         evidence.append(f"Tensors on the failing line: {'; '.join(shown)}.")
     evidence += [f"It was raised while handling {headline(earlier)}" for earlier in failure.note["earlier"][-1:]]
+    recent = [note for note in failure.swallowed(0) if note["step"] >= failure.origin["step"] - 1][-1:]
+    evidence += [
+        f"Shortly before, at step {note['step']}{at(note['site'])}, another exception was raised and caught: "
+        f"{headline(note)}"
+        for note in recent
+        if all(note["message"] != earlier["message"] for earlier in failure.note["earlier"])
+    ]
     if failure.symptom is None:
         evidence.append("It matches no failure that zerowatch knows.")
         return failure.finding(

@@ -5,18 +5,34 @@ by attribute (that can start a gather), keeps a model alive or sets an attribute
 """
 
 from zerowatch._probes import (
+    changes,
     collectives,
     coordinator,
     data,
+    deep,
     engine,
     failures,
     gathers,
     generation,
     module_trace,
     trainer,
+    weights,
 )
 
 PROBES = tuple(
     module.probe
-    for module in (module_trace, coordinator, engine, gathers, trainer, generation, collectives, data, failures)
+    for module in (
+        module_trace,
+        coordinator,
+        engine,
+        gathers,
+        trainer,
+        generation,
+        collectives,
+        data,
+        weights,
+        changes,
+        deep,
+        failures,
+    )
 )

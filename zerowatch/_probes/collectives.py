@@ -90,7 +90,7 @@ def _outside_hooks(
         site, grad = watch.sites.here(), torch.is_grad_enabled()
     if operation != "all_gather" or not watch.carrying:
         return None, site, grad
-    if site and not any(call.startswith("deepspeed ") for call in watch.sites.described[site]["through"]):
+    if site and not any(call.startswith("deepspeed ") for call in watch.site(site)["through"]):
         return None, site, grad
     if watch.carrying_shares and watch.carrying_shares[0][1] * group.size() == size:  # they go one at a time
         return (watch.carrying_shares.popleft()[0],), site, grad

@@ -91,7 +91,10 @@ def _reset_step(watch: Watch, coordinator: Any, *_: Any, **__: Any) -> Finish | 
         if error is None and mode != trace.engine.trace_modes.get(trace.name):
             site = watch.pass_site or watch.sites.here()
             if mode == "RECORD":
-                trace.began, trace.registrations = {"step": watch.recorder.step, "site": site}, 0
+                trace.began, trace.registrations = (
+                    {"step": watch.recorder.step, "site": site, "phases": watch.open_phase_names()},
+                    0,
+                )
             _note_mode(watch, trace, mode, {"by": "reset_step", "site": site, "length": len(_order(coordinator))})
 
     return finish
@@ -111,6 +114,7 @@ def _invalidate(watch: Watch, coordinator: Any, *_: Any, **__: Any) -> None:
         "site": watch.sites.here(),
         "length": len(order),
         "expected": watch.models.index_of(order[position]) if position < len(order) else None,
+        "began": trace.began,
         "registrations": trace.registrations,
         "grad": sys.modules["torch"].is_grad_enabled(),
         "phases": watch.open_phase_names(),

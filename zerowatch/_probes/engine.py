@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from zerowatch._capture.privacy import scrub_config
+from zerowatch._probes.changes import known_parameters, look_for_strangers
 from zerowatch._probes.coordinator import adopt_offload, sample_hooks
 from zerowatch._probes.probe import Finish, Observer, Probe
 from zerowatch._probes.tensors import describe_tensor, is_tensor
@@ -22,6 +23,7 @@ def _adopt(watch: Watch, engine: Any, site: int = 0) -> EngineState:
     offload = getattr(optimizer, "parameter_offload", optimizer)
     if hasattr(offload, "forward_hooks"):
         state = adopt_offload(watch, offload)
+        state.parameters = known_parameters(engine.module)
     else:
         state = EngineState(next(watch.engine_numbers), watch.models.adopt(engine.module).number)
     watch.engines.put(engine, state)
@@ -66,6 +68,10 @@ def _forward(watch: Watch, engine: Any, /, *args: Any, **kwargs: Any) -> Finish:
     state = _adopt(watch, engine)
     if watch.trainer is None and engine.global_steps > watch.recorder.step:  # a checkpoint was loaded
         watch.recorder.set_step(engine.global_steps)
+    state.passes += 1
+    # Also at passes 1, 2, 4, 8...: `Sequential.insert` and its like tell nobody.
+    if watch.has_new_assignment or state.passes & (state.passes - 1) == 0:
+        look_for_strangers(state, engine.module)
     inputs = [(name, value) for name, value in (*enumerate(args), *kwargs.items()) if is_tensor(value)]
     placement = [(name, value.device, value.dtype) for name, value in inputs]
     site = watch.sites.here()

@@ -7,6 +7,7 @@ import traceback
 
 from zerowatch._capture.privacy import scrub_message
 from zerowatch._capture.stacks import describe_frame, describe_site, outward
+from zerowatch._probes.changes import look_for_strangers
 from zerowatch._probes.probe import Probe
 from zerowatch._probes.scene import Scene
 from zerowatch._probes.watch import Watch, device_memory
@@ -74,6 +75,7 @@ def _record(watch: Watch, error: BaseException, through: str | None) -> None:
         "earlier": _earlier(error, private_texts),
         "model": scene.describe_model(),
         "held": watch.models.holdings(),
+        "gathered": watch.models.gathered_bytes(),
         "phases": watch.recorder.open_phases,
         "in_module_call": any(frame["function"] == "_call_impl" for frame in frames),
         "generation": watch.generation,
@@ -81,6 +83,9 @@ def _record(watch: Watch, error: BaseException, through: str | None) -> None:
         "memory": [watch.memory.resident(), device_memory()],
     }
     watch.note_versions()
+    if "ds_" in message or "_in_forward" in message:
+        for engine, state in watch.engines.items():
+            look_for_strangers(state, engine.module)
     if through:
         number = watch.recorder.note("exception", facts, pin=(facts["type"], repr(site["frames"])))
     else:

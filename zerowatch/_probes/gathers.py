@@ -37,10 +37,12 @@ def _enter(watch: Watch, context: Any) -> Finish | None:
     return finish
 
 
-def _exit(watch: Watch, context: Any, *_: Any) -> Finish | None:
+def _exit(watch: Watch, context: Any, _: Any = None, error: BaseException | None = None, *__: Any) -> Finish | None:
     leave: Finish | None = watch.open_gathers.get(context)
     if leave is not None:
         sample_hooks(watch)
+        if error is not None:  # look now: in a moment the weights are partitioned again, and would seem to be at fault
+            Probe.on_exception(error, "GatheredParameters")
     return leave
 
 

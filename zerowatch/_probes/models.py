@@ -91,6 +91,23 @@ class Models:
         others = {str(row): device for row, device in enumerate(devices) if device != usual}
         self._recorder.define("models", "placement", {"id": model.first, "device": usual, "others": others})
 
+    def gathered_bytes(self) -> dict[str, int]:
+        """The size of the weights that are whole on this rank, by the reason."""
+        totals = {"persistent": 0, "in use": 0, "kept or prefetched": 0}
+        modules = (module for model in list(self.by_root.values()) for _, module in model.living())
+        for parameter in {id(p): p for module in modules for _, p in own_parameters(module)}.values():
+            zero = vars(parameter)
+            if "ds_status" in zero and zero["ds_status"].name != "NOT_AVAILABLE":
+                reason = (
+                    "persistent"
+                    if zero["ds_persist"]
+                    else "in use"
+                    if zero["ds_active_sub_modules"]
+                    else "kept or prefetched"
+                )
+                totals[reason] += zero["ds_numel"] * parameter.element_size()
+        return totals
+
     def holdings(self, limit: int = 40) -> list[Facts]:
         """The parameters that DeepSpeed counts as in use, each with the ids and our indexes of its holders."""
         held: dict[int, Facts] = {}

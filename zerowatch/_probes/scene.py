@@ -119,7 +119,9 @@ class Scene:
         for top, whole in values.items():
             for name, value in _contents(top, whole):
                 if is_tensor(value) and len(tensors) < _MOST_VALUES:
-                    place = {"name": name, "argument": top in arguments, "on_line": top in on_line}
+                    place: Facts = {"name": name, "argument": top in arguments, "on_line": top in on_line}
+                    if id(value) in self._watch.copies and type(value).__name__ == "Parameter" and not value.numel():
+                        place["copied_at"] = self._watch.copies[id(value)]
                     tensors.append({**place, "state": self._state_names.get(id(value)), **describe_tensor(value)})
                 elif type(value) is bool and len(flags) < _MOST_VALUES:
                     flags[name] = value

@@ -18,6 +18,12 @@ def is_module(value: Any) -> bool:
     return issubclass(type(value), getattr(sys.modules.get("torch.nn"), "Module", ())) and "_modules" in vars(value)
 
 
+def is_placeholder(tensor: Any) -> bool:
+    """Whether it is the empty stand-in of a partitioned weight."""
+    zero = vars(tensor)
+    return "ds_status" in zero and zero["ds_status"].name == "NOT_AVAILABLE" and zero["ds_numel"] > 0
+
+
 def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 import sys
 import weakref
 from collections.abc import Callable
@@ -100,11 +101,19 @@ def _accelerate_sets_boundary() -> bool | None:
     return wrapper and "sync_gradients" in inspect.signature(wrapper.backward).parameters
 
 
+def _configured_stage(args: Any) -> int | None:
+    config = getattr(getattr(args, "hf_deepspeed_config", None), "config", None) or {}
+    stage = config.get("zero_optimization", {}).get(
+        "stage", getattr(getattr(args, "deepspeed_plugin", None), "zero_stage", None)
+    )
+    text = str(os.environ.get("ACCELERATE_DEEPSPEED_ZERO_STAGE") if stage is None else stage)
+    return int(text) if text.isdecimal() else None
+
+
 def _on_train_begin(watch: Watch, handler: Any, args: Any, state: Any) -> None:
-    trainer = watch.current_trainer and watch.current_trainer()
+    trainer = watch.current_trainer() if watch.current_trainer else None
     if trainer is not None:
         _note_roles(watch, trainer)
-    plugin = getattr(args, "deepspeed_plugin", None)
     watch.trainer = {
         "class": None if trainer is None else type(trainer).__name__,
         "site": watch.sites.here(),
@@ -115,7 +124,10 @@ def _on_train_begin(watch: Watch, handler: Any, args: Any, state: Any) -> None:
         "epochs": state.num_train_epochs,
         "world": args.world_size,
         "checkpointing": bool(getattr(args, "gradient_checkpointing", False)),
-        "configured_stage": getattr(plugin, "zero_stage", None),
+        "configured_stage": _configured_stage(args),
+        "wrapper": None if trainer is None else type(trainer.model_wrapped).__name__,
+        # Before 4.46, Trainer carried a short window over into the next epoch, as DeepSpeed does.
+        "steps_at_epoch_end": hasattr(sys.modules["transformers.trainer"].Trainer, "get_batch_samples"),
         "has_engine": bool(watch.engines.items()),
         "accelerate_sets_boundary": _accelerate_sets_boundary(),
     }

@@ -50,6 +50,8 @@ class EngineState:
     hooks: int | None = None
     backwards: int = 0  # since the last optimizer step. The engine's own counter changes meaning between versions.
     steps: int = 0
+    passes: int = 0
+    parameters: frozenset[int] = frozenset()  # DeepSpeed's ids, when a ZeRO-3 engine was built
     inputs: object = None
     trace_modes: dict[str, str] = field(default_factory=dict)
 
@@ -78,9 +80,18 @@ class Watch:
         self.current_trainer: weakref.ref[Any] | None = None
         self.generation: Facts | None = None
         self.last_exception: tuple[object, int] | None = None
+        self.builder: object = None  # the stack that last built a partitioned weight
+        self.copies: dict[int, int] = {}  # id of a placeholder's deep copy -> site
+        self.assignments: dict[int, int] = {}  # id of what was attached to a watched model -> site
+        self.has_new_assignment = False
+        self.checksums: Attached[Any] = Attached()
+        self.disagreed: object = None
         self.engine_numbers = itertools.count()
         self._phases: dict[tuple[object, ...], int] = {}
         self._phase_names: dict[int, str] = {}
+
+    def site(self, number: int) -> Facts:
+        return self.sites.described.get(number, {"frames": [], "through": []})
 
     def open_phase_names(self) -> list[str]:
         return [self._phase_names[phase] for phase in self.recorder.open_phases]

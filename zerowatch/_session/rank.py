@@ -20,6 +20,7 @@ from zerowatch._probes import PROBES
 from zerowatch._probes.failures import record_exception
 from zerowatch._probes.watch import Watch
 from zerowatch._recording.format import HEADER_FILE
+from zerowatch._session.early import EarlyWarnings
 from zerowatch._session.stalls import StallVoice
 from zerowatch._settings import LAUNCH_FOLDER, PARENT, RAISE, Settings
 
@@ -45,6 +46,8 @@ class RankSession:
         self._signals = SignalDumps(self._recorder.folder)
         self._voice = StallVoice(self._recorder, self._folder.parent, self._publish)
         self._watchdog = Watchdog(self._recorder, self._watch.memory, self._voice.on_stall, self._voice.on_resume)
+        self._warnings = EarlyWarnings(self._watch, self._folder.parent, self._began)
+        self._recorder.on_note = self._warnings.on_note
         self._is_open = True
         self._fatal: int | None = None
         self._exit_code: int | None = None
@@ -97,7 +100,7 @@ class RankSession:
 
     def _close(self) -> None:
         self._detach()
-        self._voice.on_exit()
+        self._recorder.progress += not self._fatal  # a clean end is progress too, and withdraws a note about a stall
         self._watchdog.stop()
         if self._mirror:
             self._mirror.close()
@@ -126,6 +129,8 @@ class RankSession:
         error = sys.exc_info()[1] or getattr(sys, "last_value", None)
         if error is not None and self._fatal is None and not hasattr(sys, "ps1"):
             self.record_fatal(error)
+        if self._warnings.has_stopped_job:
+            self._exit_code = 1
         self._watch.note_versions()
         self._recorder.keep("exit", {"code": 1 if self._fatal else self._exit_code or 0})
         self._close()

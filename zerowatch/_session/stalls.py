@@ -35,9 +35,6 @@ class StallVoice:
         self._pauses = sorted([*self._pauses, idle])[-_MOST_WITHDRAWN:]
         self._withdraw()
 
-    def on_exit(self) -> None:
-        self._resumed.set()
-
     def _withdraw(self) -> None:
         if self._has_spoken:
             self._has_spoken = False

@@ -24,7 +24,7 @@ from zerowatch._diagnose.finding import Finding, Site
 from zerowatch._diagnose.holding import find_holding
 from zerowatch._diagnose.rules import Rule
 from zerowatch._diagnose.wording import counted, either, upgrade
-from zerowatch._faults import is_short_window
+from zerowatch._faults import is_short_window, short_window_step
 from zerowatch._recording.format import Facts
 from zerowatch._recording.process import Process
 
@@ -89,6 +89,24 @@ def survey(case: Case) -> Iterator[Finding]:
             fix=_fix(case, trainer, window["accumulation"]),
             wont_help=WONT_HELP[:1],
         )
+        return
+    for shared in case.shared("trainer", short_window_step)[:1]:
+        trainer, step = shared.note, short_window_step(shared.note) or 0
+        if shared.process.stream.tail.step < step and not case.ranks_that("completed"):
+            yield Finding(
+                f"the epoch's last accumulation window is short, so DeepSpeed will miss step {step}",
+                severity="warning",
+                ranks=shared.ranks,
+                step=step,
+                sites=[Site.of("the training run", shared.process.names.site(trainer["site"]))],
+                evidence=[
+                    f"An epoch has {trainer['batches_per_epoch']} batches, accumulated "
+                    f"{trainer['accumulation']} at a time.",
+                    "Trainer will count the rest as a step, and this accelerate does not tell DeepSpeed.",
+                ],
+                fix=_fix(case, trainer, trainer["accumulation"]),
+                wont_help=WONT_HELP[:1],
+            )
 
 
 RULE = Rule("short-accumulation-window", __doc__, ("active-sub-modules",), explain, survey, precedence=3)

@@ -1,0 +1,85 @@
+"""The device ran out of memory while weights were being gathered.
+
+ZeRO-3 fits a model by holding only a slice of it. A gather needs the whole of each weight on every rank, so more
+GPUs do not help. TRL gathers the entire model for generation by default. A module's own fetch can also be the last
+straw, on top of activations and of weights that are kept for reuse.
+
+**Fix.** For generation, `ds3_gather_for_generation=False`, which is slower. For a gather of your own, take one layer
+at a time. For a fetch, lower `stage3_max_live_parameters`, `stage3_prefetch_bucket_size` or the batch size.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+
+from zerowatch._diagnose.case import Case
+from zerowatch._diagnose.failure import Failure
+from zerowatch._diagnose.finding import Finding
+from zerowatch._diagnose.rules import Rule
+from zerowatch._diagnose.wording import amount, counted, some
+from zerowatch._recording.names import Tensor, expand
+
+
+def _bytes(weight: Tensor) -> int:
+    bits = re.search(r"\d+", weight.dtype)
+    return math.prod(weight.shape or []) * int(bits[0] if bits else 8) // 8
+
+
+def _wanted(failure: Failure) -> tuple[list[Tensor], bool]:
+    """The weights being gathered, largest first, and whether by a GatheredParameters."""
+    names, gather = failure.names, failure.process.last("gather")
+    if failure.frames_in("__enter__") and failure.moment.phase("gather") and gather:
+        weights = [tensor for number in expand(gather["parameters"]) for tensor in names.parameter(number)[:1]]
+        return sorted(weights, key=_bytes, reverse=True), True
+    return [], False
+
+
+def explain(case: Case, failure: Failure) -> Finding | None:
+    is_out_of_memory = failure.symptom == "oom-on-gather" or re.search(
+        "out of memory|can't allocate memory", failure.message
+    )
+    in_gather = any(
+        f.get("library", "").startswith("deepspeed.runtime.zero") and "gather" in f["function"] for f in failure.frames
+    )
+    if not is_out_of_memory or not in_gather:
+        return None
+    weights, is_explicit = _wanted(failure)
+    held = [f"{amount(size)} {reason}" for reason, size in failure.origin["gathered"].items() if size]
+    holders = [str(failure.names.module(index)) for entry in failure.origin["held"] for _, index in entry["by"]]
+    fetching = failure.names.module(failure.moment.last_module)
+    asked = f"ZeRO-3 was fetching the weights of {fetching}, and those that it prefetches."
+    fix = "lower stage3_max_live_parameters, stage3_prefetch_bucket_size or the batch size, or offload parameters"
+    if is_explicit:
+        total = (
+            f", {amount(sum(map(_bytes, weights)))} on every rank; the largest is {weights[0].name}" if weights else ""
+        )
+        asked = (
+            f"GatheredParameters asked for {counted(len(weights), 'weight') if weights else 'weights'} at once{total}."
+        )
+        is_for_generation = any("unwrap_model_for_generation" in call for call in failure.note["site"]["through"])
+        fix = (
+            "set ds3_gather_for_generation=False (generation gets slower)"
+            if is_for_generation
+            else "gather fewer weights at a time, such as one layer's"
+        )
+    resident, device = failure.origin["memory"]
+    return failure.finding(
+        "memory ran out while weights were being gathered",
+        symptom="oom-on-gather",
+        modules=[weight.module for weight in weights[:3]] if is_explicit else [fetching.name],
+        parameters=[weight.name for weight in weights[:8]],
+        sites=[failure.site("the gather")],
+        evidence=[
+            asked,
+            "Already whole on this rank: "
+            f"{some(held) or 'nothing'}{f'; the users are {some(list(dict.fromkeys(holders)))}' if holders else ''}.",
+            f"The process held {amount(resident)} of host "
+            f"memory{f' and {amount(device)} on its device' if device else ''}.",
+        ],
+        fix=fix,
+        wont_help=["more GPUs: each needs the whole weight"] * is_explicit,
+    )
+
+
+RULE = Rule("gather-out-of-memory", __doc__, ("oom-on-gather",), explain)

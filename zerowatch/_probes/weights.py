@@ -1,0 +1,133 @@
+"""What happens to partitioned weights outside an engine: where they are made, copied and saved."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from zerowatch._capture.stacks import describe_frame, describe_site, outward
+from zerowatch._probes.probe import Probe
+from zerowatch._probes.tensors import (
+    is_module,
+    is_placeholder,
+    is_tensor,
+    join,
+    own_parameters,
+    own_state,
+    walk_modules,
+)
+from zerowatch._probes.watch import Watch
+
+probe = Probe("weights")
+_MOST_COPIES = 20_000
+
+
+def _partition(watch: Watch, init: Any, *_: Any, **__: Any) -> None:
+    """One note for each line that builds a model, not for each of the constructors beneath it."""
+    frames = list(outward(sys._getframe()))
+    constructors = [place for place, frame in enumerate(frames) if frame.f_code.co_name == "__init__"]
+    outside = frames[constructors[-1] + 1 :] if constructors else frames
+    builder = [(id(frame.f_code), frame.f_lasti) for frame in outside]
+    watch.recorder.progress += 1
+    if builder != watch.builder:
+        watch.builder = builder
+        site = describe_site(describe_frame(frame, frame.f_lineno) for frame in outside)
+        first = next(vars(owner)["param_id"] for owner in type(init).__mro__ if "param_id" in vars(owner))
+        watch.recorder.note("partitioned", {"first": first, "where": site}, pin=first)
+
+
+def _note_copy(watch: Watch, original: Any, copy: Any) -> None:
+    site = watch.sites.here()
+    if len(watch.copies) < _MOST_COPIES:
+        watch.copies[id(copy)] = site  # by id alone: a weak reference would make torch refuse to swap the tensor
+    watch.recorder.note("copy", {"site": site, "parameter": original.ds_id}, pin=repr(watch.site(site)["frames"]))
+
+
+def _observe_copy(original: Any) -> Callable[..., Any]:
+    def deep_copy(parameter: Any, memo: Any) -> Any:
+        copy = original(parameter, memo)
+        if is_placeholder(parameter):
+            probe.run(_note_copy, parameter, copy)
+        return copy
+
+    return deep_copy
+
+
+def _saved_tensors(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    if is_tensor(value):
+        yield name, value
+    elif is_module(value):
+        for prefix, module in walk_modules(value):
+            yield from ((join(prefix, own), parameter) for own, parameter in own_parameters(module))
+    elif issubclass(type(value), dict) and depth < 3:
+        for key, item in itertools.islice(dict.items(value), 100_000):
+            if type(key) is str:
+                yield from _saved_tensors(item, key, depth + 1)
+
+
+def _note_save(watch: Watch, contents: Any, how: str, path: Any = None) -> None:
+    if watch.builder is None and not watch.offloads.items():
+        return
+    tensors = list(_saved_tensors(contents))
+    empty = [(name, tensor) for name, tensor in tensors if tensor.dim() == 1 and not tensor.numel()]
+    if not empty:
+        return
+    # A state dict's tensors have lost DeepSpeed's marks, so they are known by the ends of their names.
+    modules = (module for model in list(watch.models.by_root.values()) for _, module in model.living())
+    endings = {name for module in modules for name, _, tensor in own_state(module) if is_placeholder(tensor)} or {
+        "weight",
+        "bias",
+    }
+    names = [name for name, tensor in empty if is_placeholder(tensor) or name.rpartition(".")[2] in endings]
+    site = watch.sites.here()
+    calls = watch.site(site)["through"]
+    if names and not any(call.startswith("deepspeed ") for call in calls):  # its own checkpoints hold the shards too
+        file = os.path.basename(path) if isinstance(path, str | os.PathLike) else None
+        facts = {
+            "site": site,
+            "how": how,
+            "path": file,
+            "empty": len(names),
+            "tensors": len(tensors),
+            "names": names[:8],
+        }
+        watch.recorder.note("empty-save", facts, pin=repr(watch.site(site)["frames"]))
+
+
+def _torch_save(watch: Watch, contents: Any, *_: Any, **__: Any) -> None:
+    _note_save(watch, contents, "torch.save", sys._getframe(2).f_locals.get("f"))
+
+
+def _safetensors_save(watch: Watch, tensors: Any, filename: Any = None, *_: Any, **__: Any) -> None:
+    _note_save(watch, tensors, "safetensors", filename)
+
+
+def _save_pretrained(watch: Watch, model: Any, /, *args: Any, **kwargs: Any) -> None:
+    # It takes empty weights for copies of each other and drops them, so the file's writer may never see them.
+    given = kwargs.get("state_dict", next((argument for argument in args[1:] if isinstance(argument, dict)), None))
+    _note_save(
+        watch, model if given is None else given, "save_pretrained", args[0] if args else kwargs.get("save_directory")
+    )
+
+
+@probe.on_import("deepspeed.runtime.zero.partition_parameters")
+def _attach(module: Any) -> None:
+    probe.wrap(module.Init, "_convert_to_deepspeed_param", _partition, wakes="deepspeed")
+    probe.replace(sys.modules["torch"].nn.Parameter, "__deepcopy__", _observe_copy)
+    # These are looked up at each call, so `from torch import save` cannot bypass them.
+    for writer in ("_save", "_legacy_save"):
+        probe.wrap(sys.modules["torch.serialization"], writer, _torch_save)
+
+
+@probe.on_import("safetensors.torch")
+def _attach_safetensors(module: Any) -> None:
+    for writer in ("save_file", "save"):
+        probe.wrap(module, writer, _safetensors_save)
+
+
+@probe.on_import("transformers.modeling_utils")
+def _attach_transformers(module: Any) -> None:
+    probe.wrap(module.PreTrainedModel, "save_pretrained", _save_pretrained)

@@ -1,0 +1,94 @@
+"""Early warnings: said at the moment when the recorded state dooms the job or spoils its result."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from zerowatch import _faults
+from zerowatch._capture import speaker
+from zerowatch._probes.watch import Watch
+from zerowatch._recording.format import Facts
+from zerowatch._settings import say
+
+
+def _foresee(kind: str, note: Facts, world: int) -> tuple[str, str, str] | None:
+    """The cause's code, what is wrong, and the fix."""
+    if kind in ("engine", "trainer") and (why := _faults.why_not_zero3(kind, note, world)):
+        return (
+            "zero3-not-active",
+            f"ZeRO-3 was asked for, but {why}",
+            "check the configuration and the launcher with zerowatch check",
+        )
+    if kind == "trainer" and (step := _faults.short_window_step(note)):
+        return (
+            "short-accumulation-window",
+            f"an epoch has {note['batches_per_epoch']} batches, so its last accumulation window is short: "
+            "Trainer will count "
+            f"step {step}, DeepSpeed will not take it, and a gather of the weights after it will fail",
+            f"upgrade accelerate to 1.8.0 or later, or make the batches per epoch a multiple of {note['accumulation']}",
+        )
+    if kind == "register" and _faults.broken_traces(note):
+        return (
+            "renumbered-while-recording",
+            "this hook registration renumbered modules in a half-recorded trace; a coming pass will raise `pop "
+            "from an empty deque`",
+            "under TRL, use DeepSpeed 0.19.2 or TRL 1.5.0; with two engines on one model, destroy() the "
+            "first beforehand",
+        )
+    if kind == "empty-save":
+        return (
+            "saved-partitioned",
+            f"{note['how']} is writing {note['empty']} of {note['tensors']} tensors empty, because they "
+            "are partitioned",
+            "save with trainer.save_model() or engine.save_16bit_model(), on every rank",
+        )
+    if kind == "copy":
+        return (
+            "copy-of-partitioned",
+            "this deep copy holds empty weights",
+            "copy inside GatheredParameters, or build the second model anew",
+        )
+    if kind == "late-parameters":
+        return (
+            "model-changed-after-init",
+            f"{note['parameters'][0]} joined the model after its engine was built, so ZeRO-3 and the optimizer "
+            "do not know it",
+            "change the model before the engine is built",
+        )
+    if kind == "write" and _faults.is_lost_write(note):
+        return (
+            "lost-write",
+            "a weight was changed under GatheredParameters, and the change is thrown away",
+            "pass modifier_rank=0",
+        )
+    return None
+
+
+class EarlyWarnings:
+    def __init__(self, watch: Watch, launch: Path, began: float) -> None:
+        self._watch, self._launch, self._began = watch, launch, began
+        self._said: set[str] = set()
+        self.has_stopped_job = False
+
+    def on_note(self, kind: str, note: Facts) -> None:
+        recorder = self._watch.recorder
+        foreseen = _foresee(kind, note, recorder.header["world"])
+        if foreseen is None or foreseen[0] in self._said:
+            return
+        code, what, fix = foreseen
+        self._said.add(code)
+        is_first = True
+        with contextlib.suppress(OSError):
+            is_first = speaker.claim(self._launch.parent, recorder.header["run"], code, self._began)[0]
+        is_strict = self._watch.settings.strict
+        if is_first:
+            frames = self._watch.site(note["site"])["frames"][:1]
+            line = "".join(f", at {os.path.basename(frame['file'])}:{frame['line']}" for frame in frames)
+            ending = "\n  ZEROWATCH_STRICT is set, so the job stops here." * is_strict
+            say(f"warning[{code}]: {what}\n  rank {self._watch.rank}, step {note['step']}{line}\n  fix: {fix}{ending}")
+        if is_strict:
+            self.has_stopped_job = True
+            recorder.keep("strict-stop", {"cause": code})
+            raise SystemExit(1)  # not an Exception, which the job might catch and skip
