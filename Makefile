@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test test-founding test-all recordings lint setup
+.PHONY: demo test test-founding test-all recordings docs lint setup
 
 demo: $(READY)
 	$(BIN)/zerowatch demo
@@ -23,6 +23,10 @@ test-all: $(READY)
 # Makes the stored recordings again. `make recordings ONLY=short_window` makes some.
 recordings: $(READY)
 	$(BIN)/pytest -m own_stack --record -k "$(ONLY)"
+
+# Writes the generated pages under docs/ again.
+docs: $(READY)
+	$(BIN)/python -m tests.test_docs
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -158,7 +158,7 @@ CAUSES = [
     Scenario("deepcopy_ema", "copy-of-partitioned", "tensor a (0)", stacks=ANY, warns=True),
     Scenario("late_module", "model-changed-after-init", "ds_active_sub_modules", module="blocks.adapter", warns=True),
     Scenario("frozen_recompute", "released-during-recompute", "CheckpointError", "recompute-empty-param",
-             stacks=("current", "2025-11"), module="final_norm"),
+             stacks=("current", "2025-11"), module="head"),
     Scenario("empty_state_dict", "saved-partitioned", "14 of 14", **SILENT, stacks=ANY, ranks=(0,), warns=True,
              says=("model.pt",)),
     *(Scenario(f"empty_{way}", "saved-partitioned", "FINISHED", **SILENT, script="empty_pretrained", ranks=(0,),

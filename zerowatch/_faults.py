@@ -42,12 +42,14 @@ def is_lost_write(write: Facts) -> bool:
 def stray_stage_3(config: Facts, path: str = "") -> str | None:
     """Where a configuration says "stage 3" under a key that DeepSpeed does not read."""
     for key, value in config.items():
-        here = f"{path}.{key}" if path else key
+        here = f"{path}.{key}" if path else str(key)
         if isinstance(value, dict):
             if found := stray_stage_3(value, here):
                 return found
         elif (
-            value in (3, "3") and here != "zero_optimization.stage" and re.search(r"stag|^zero$|zero.?opt", key.lower())
+            value in (3, "3")
+            and here != "zero_optimization.stage"
+            and re.search(r"stag|^zero$|zero.?opt", str(key).lower())
         ):
             is_about_zero = not path or re.search("zero|deepspeed|optimi[sz]ation", here.lower())
             if is_about_zero and "pipe" not in here:

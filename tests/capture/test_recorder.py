@@ -7,16 +7,16 @@ from zerowatch._recording import format as fmt
 
 def test_every_event_can_be_rebuilt_after_both_rings_have_wrapped(tmp_path):
     recorder, written = recorder_in(tmp_path), []
-    for step in range(12_000):
+    for step in range(20_000):
         for index in range(1, 31 if step != 7 else 12):
             written.append(module_event(index))
             recorder.emit(written[-1])
         recorder.set_step(step + 1)
     process = read_back(tmp_path)
     assert process.stream.ring_first > 0
-    assert len(process.notes("chapter")) < 12_000
+    assert len(process.notes("chapter")) < 20_000
     assert all_codes(process) == written
-    assert [chapter.step for chapter in process.stream.chapters()] == list(range(12_001))
+    assert [chapter.step for chapter in process.stream.chapters()] == list(range(20_001))
     assert process.damage == []
 
 
@@ -59,6 +59,7 @@ def test_threads_lose_nothing(tmp_path):
         thread.start()
     for thread in threads:
         thread.join()
+    recorder.set_step(1)
     process = read_back(tmp_path)
     assert sorted(all_codes(process)) == [module_event(index) for index in (1, 2, 3) for _ in range(20_000)]
     assert len(process.notes("tick")) == 600

@@ -15,5 +15,6 @@ model, _ = accelerator.prepare(model, torch.optim.AdamW(model.parameters()))
 ids = torch.randint(3, 64, (2, 4))
 with contextlib.suppress(ValueError), unwrap_model_for_generation(model, accelerator) as unwrapped:  # blame
     unwrapped.generate(ids, max_new_tokens=2 if toy.FIXED else 0)
-accelerator.backward(model(ids, labels=ids).loss)
+with torch.no_grad():
+    unwrapped(ids)
 toy.finished(model)

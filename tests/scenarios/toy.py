@@ -1,5 +1,6 @@
 """Tiny models, data and set-up shared by the scripts. Nothing here is at fault."""
 
+import gc
 import os
 import sys
 from datetime import timedelta
@@ -21,6 +22,7 @@ LOUD_TRACE = {} if deepspeed.__version__.startswith("0.15") else {"log_trace_cac
 
 
 def setup():
+    gc.freeze()  # DeepSpeed runs a dozen full collections while it starts
     deepspeed.init_distributed("gloo", timeout=TIMEOUT)
     OUT.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
@@ -140,6 +142,7 @@ def accelerate_setup():
     """Without this, accelerate does not pick DeepSpeed on a CPU-only machine."""
     from accelerate import PartialState
 
+    gc.freeze()
     os.environ["ACCELERATE_USE_DEEPSPEED"] = "true"
     PartialState(backend="gloo", timeout=TIMEOUT)
 

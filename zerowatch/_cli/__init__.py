@@ -49,6 +49,25 @@ def _parser() -> argparse.ArgumentParser:
     _add_recording(status)
     status.add_argument("--watch", action="store_true", help="keep the table up to date until the job ends")
 
+    check = command(
+        "check", "check a job's configuration and versions before it runs", "Exit codes and JSON are those of explain."
+    )
+    check.add_argument(
+        "configs", nargs="*", metavar="CONFIG", help="DeepSpeed JSON, accelerate YAML or TRL YAML, of one job"
+    )
+    check.add_argument(
+        "--ranks", type=int, metavar="N", help="the number of ranks (default: accelerate's num_processes)"
+    )
+    check.add_argument("--dataset-size", type=int, metavar="ROWS", help="the number of training examples")
+    check.add_argument(
+        "--assume",
+        action="append",
+        default=[],
+        metavar="LIBRARY==VERSION",
+        help="use this version, not the installed one",
+    )
+    check.add_argument("--json", action="store_true", help="print JSON, for programs")
+
     rules = command("rules", "list the known symptoms and causes, or describe one")
     rules.add_argument("code", nargs="?", metavar="CODE")
 

@@ -32,6 +32,8 @@ def diagnose_recording(paths: Sequence[str], number: int | None) -> Diagnosis:
     return diagnosis
 
 
-def show(diagnosis: Diagnosis, as_json: bool) -> int:
-    print(json.dumps(diagnosis.as_json(), indent=2) if as_json else render(diagnosis, wants_colour(sys.stdout)))
+def show(diagnosis: Diagnosis, as_json: bool, all_clear: str | None = None) -> int:
+    print(
+        json.dumps(diagnosis.as_json(), indent=2) if as_json else render(diagnosis, wants_colour(sys.stdout), all_clear)
+    )
     return int(diagnosis.has_error)

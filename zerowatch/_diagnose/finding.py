@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from zerowatch._recording.format import Facts
 
@@ -62,6 +62,10 @@ class Finding:
     def code(self) -> str | None:
         """What its headline is about. A cause that is only one of the candidates does not get the headline."""
         return self.symptom if self.candidates and self.confidence != "established" else self.cause or self.symptom
+
+
+def by_severity(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
 
 
 @dataclass

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.failure import Failure
-from zerowatch._diagnose.finding import Diagnosis, Finding, Outcome
+from zerowatch._diagnose.finding import Diagnosis, Finding, Outcome, by_severity
 from zerowatch._diagnose.placement import add_first_disagreement
 from zerowatch._diagnose.rules import Rule, all_rules
 from zerowatch._diagnose.unexplained import describe_coverage, describe_failure, describe_stop
@@ -15,7 +15,6 @@ from zerowatch._diagnose.wording import rank_list
 from zerowatch._recording.run import Run
 from zerowatch._settings import RAISE
 
-_SEVERITIES = ("error", "warning", "info")
 _MOST_FAILURES = 8
 
 
@@ -69,7 +68,7 @@ class _Inquiry:
                 finding.evidence.append(
                     f"The fault may lie with {rank_list(case.run.missing)} too, of which there is no recording."
                 )
-        findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
+        findings = by_severity(findings)
         if findings and findings[0].severity == "error":
             self._fold_consequences(findings[0])
         return findings

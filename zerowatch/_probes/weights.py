@@ -97,8 +97,8 @@ def _note_save(watch: Watch, contents: Any, how: str, path: Any = None) -> None:
         watch.recorder.note("empty-save", facts, pin=repr(watch.site(site)["frames"]))
 
 
-def _torch_save(watch: Watch, contents: Any, *_: Any, **__: Any) -> None:
-    _note_save(watch, contents, "torch.save", sys._getframe(2).f_locals.get("f"))
+def _torch_save(watch: Watch, obj: Any, f: Any = None, *_: Any, **__: Any) -> None:
+    _note_save(watch, obj, "torch.save", f)
 
 
 def _safetensors_save(watch: Watch, tensors: Any, filename: Any = None, *_: Any, **__: Any) -> None:
@@ -117,9 +117,12 @@ def _save_pretrained(watch: Watch, model: Any, /, *args: Any, **kwargs: Any) -> 
 def _attach(module: Any) -> None:
     probe.wrap(module.Init, "_convert_to_deepspeed_param", _partition, wakes="deepspeed")
     probe.replace(sys.modules["torch"].nn.Parameter, "__deepcopy__", _observe_copy)
-    # These are looked up at each call, so `from torch import save` cannot bypass them.
-    for writer in ("_save", "_legacy_save"):
-        probe.wrap(sys.modules["torch.serialization"], writer, _torch_save)
+
+
+@probe.on_import("torch")
+def _attach_torch(torch: Any) -> None:
+    probe.wrap(torch.serialization, "save", _torch_save)
+    torch.save = torch.serialization.save
 
 
 @probe.on_import("safetensors.torch")

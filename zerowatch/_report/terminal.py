@@ -48,7 +48,10 @@ def whereabouts(finding: Finding) -> str:
 def site_lines(site: Site, directory: str | None) -> list[str]:
     """The user's innermost line with what happened there, then its nearest callers."""
     prefix = f"{directory}{os.sep}"
-    places = [f"{frame.file.removeprefix(prefix)}:{frame.line} in {frame.function}" for frame in site.frames[:3]]
+    places = [
+        f"{frame.file.removeprefix(prefix)}:{frame.line}{f' in {frame.function}' * bool(frame.function)}"
+        for frame in site.frames[:3]
+    ]
     if not places:
         return [site.what] if ", through " in site.what else []
     return [f"{places[0]}: {site.what}", *([f"from {', from '.join(places[1:])}"] if places[1:] else [])]
@@ -95,7 +98,7 @@ def verdict(diagnosis: Diagnosis) -> str:
     return f"run {run['name']} {state} ({counted(run['world'], 'rank')}, step {run['steps']}); no fault found"
 
 
-def render(diagnosis: Diagnosis, colour: bool = False) -> str:
+def render(diagnosis: Diagnosis, colour: bool = False, all_clear: str | None = None) -> str:
     directory = (diagnosis.run or {}).get("directory")
     blocks = [render_finding(finding, directory, colour) for finding in diagnosis.findings]
     if all(finding.severity == "info" for finding in diagnosis.findings) and diagnosis.outcome in (
@@ -103,7 +106,7 @@ def render(diagnosis: Diagnosis, colour: bool = False) -> str:
         "running",
         "unknown",
     ):
-        blocks.append(f"zerowatch: {printable(verdict(diagnosis))}")
+        blocks.append(f"zerowatch: {printable(all_clear or verdict(diagnosis))}")
     if diagnosis.notes:
         blocks.append("\n".join(line for note in diagnosis.notes for line in _wrap(note, "zerowatch: ", "  ")))
     return "\n\n".join(blocks)

@@ -1,0 +1,188 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests import jobs
+from tests.expectations import stored
+from zerowatch._check import check
+from zerowatch._check.environment import probe_problems
+from zerowatch._errors import UnreadableInput
+from zerowatch._recording.run import find_runs
+
+ZERO3 = {
+    "zero_optimization": {"stage": 3, "stage3_gather_16bit_weights_on_model_save": True},
+    "train_batch_size": "auto",
+}
+ACCELERATE = (
+    "distributed_type: DEEPSPEED\nnum_processes: 8\ndeepspeed_config:\n  zero_stage: 3\n  "
+    "zero3_save_16bit_model: true\n"
+)
+# The settings of huggingface/trl#2851 that matter, with its slip of a missing space.
+GRPO = """\
+dataset_id_or_path:xx
+max_steps: 450
+per_device_train_batch_size: 1
+gradient_accumulation_steps: 8
+gradient_checkpointing: true
+gradient_checkpointing_kwargs:
+  use_reentrant: false
+max_completion_length: 1024
+num_generations: 8
+use_vllm: true
+"""
+
+
+def pins(stack):
+    lines = (jobs.TESTS / "stacks" / f"{stack}.txt").read_text().split()
+    return dict(line.split("==") for line in lines if "==" in line)
+
+
+@pytest.fixture
+def run_check(tmp_path):
+    def run(files, stack=None, ranks=None, rows=None, **versions):
+        for name, content in files.items():
+            text = json.dumps(content, indent=1) if isinstance(content, dict) else content
+            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return check(
+            [str(tmp_path / name) for name in files], ranks, rows, {**(pins(stack) if stack else {}), **versions}
+        ).findings
+
+    return run
+
+
+def codes(findings):
+    return [finding.code or finding.summary for finding in findings]
+
+
+def test_the_configuration_of_trl_2851_draws_the_rotary_warning_on_its_versions(run_check):
+    files = {"zero3.yaml": ACCELERATE, "grpo.yaml": GRPO}
+    slip, rotary = run_check(files, "2024-10")
+    assert (slip.severity, slip.sites[0].frames[0].line) == ("error", 1)
+    assert (rotary.cause, rotary.severity, rotary.sites[0].frames[0].line) == (
+        "synced-generation-without-cache",
+        "warning",
+        5,
+    )
+    assert "upgrade trl 0.14.0 to 0.22.0" in rotary.fix
+    assert codes(run_check(files, "current")) == [slip.summary]
+
+
+LORA_GRPO = "per_device_train_batch_size: 2\nnum_generations: 2\nuse_peft: true\n"
+OWN_OPTIMIZER = ZERO3 | {"optimizer": {"type": "AdamW"}}
+SFT = "per_device_train_batch_size: 2\ngradient_accumulation_steps: 2\nmax_steps: 6\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "bad", "good", "code"),
+    [
+        (
+            {"ds.json": OWN_OPTIMIZER, "t.yaml": LORA_GRPO},
+            {"stack": "2025-11"},
+            {"stack": "2025-11", "deepspeed": "0.19.2"},
+            "renumbered-while-recording",
+        ),
+        (
+            {"ds.json": ZERO3, "t.yaml": SFT},
+            {"stack": "2025-02", "ranks": 2, "rows": 20},
+            {"stack": "2025-02", "ranks": 2, "rows": 16},
+            "short-accumulation-window",
+        ),
+        (
+            {"ds.json": ZERO3, "t.yaml": SFT},
+            {"stack": "2025-02", "ranks": 2, "rows": 20},
+            {"stack": "2025-11", "ranks": 2, "rows": 20},
+            "short-accumulation-window",
+        ),
+        (
+            {"ds.json": ZERO3, "t.yaml": SFT},
+            {"stack": "2024-10", "deepspeed": "0.16.0"},
+            {"stack": "2024-10"},
+            "no-sync-incompatible",
+        ),
+        (
+            {"ds.json": ZERO3, "t.yaml": "num_generations: 2\n"},
+            {"stack": "2025-02", "deepspeed": "0.16.4"},
+            {"stack": "2025-02"},
+            "hook-version-skew",
+        ),
+        (
+            {
+                "ds.json": {
+                    "train_batch_size": 32,
+                    "train_micro_batch_size_per_gpu": 2,
+                    "gradient_accumulation_steps": 4,
+                }
+            },
+            {"ranks": 3},
+            {"ranks": 4},
+            "batch-config-mismatch",
+        ),
+    ],
+)
+def test_a_problem_is_reported_only_where_it_will_be_hit(run_check, files, bad, good, code):
+    assert codes(run_check(files, **bad)) == [code]
+    assert run_check(files, **good) == []
+
+
+@pytest.mark.parametrize(
+    ("files", "text", "line"),
+    [
+        (
+            {"ds.json": {"steps_per_print": 1, "zero_optimisation": {"stage": 3}}},
+            "does not read zero_optimisation.stage",
+            4,
+        ),
+        ({"ds.json": {"zero_optimization": {"stage": 3, "overlap_com": True}}}, "has no key overlap_com", 4),
+        ({"ds.json": ZERO3 | {"gradient_cliping": 1}}, "gradient_clipping is", 7),
+        ({"ds.json": {"bf16": {"enabled": True}, "fp16": {"enabled": True}}}, "both enabled", 6),
+        ({"ds.json": ZERO3 | {"gradient_accumulation_steps": "2"}, "t.yaml": SFT}, "is '2' for DeepSpeed", 7),
+        ({"a.yaml": ACCELERATE.replace("DEEPSPEED", "MULTI_GPU")}, "does not run DeepSpeed", 1),
+        ({"a.yaml": ACCELERATE.replace("zero_stage", "zero_stag")}, "zero_stage is", 4),
+    ],
+)
+def test_a_mistake_gets_its_line(run_check, files, text, line):
+    (finding,) = run_check(files)
+    assert text in finding.summary
+    assert finding.sites[0].frames[0].line == line
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_people_save_it(run_check, encoding):
+    text = '{\r\n  // comment\r\n  zero_optimization: {"stage": 3,},\r\n  "train_batch_size": 7,\r\n}\r\n'
+    (finding,) = run_check({"ds.json": text.encode(encoding)}, ranks=2)
+    assert (finding.symptom, finding.sites[0].frames[0].line) == ("batch-config-mismatch", 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("ds.json", '{\n"a": 1,\n"a": 2\n}', r"ds.json:3: the key 'a' appears twice"),
+        ("ds.json", '{\n"a": {"b": 1\n', r"ds.json:\d: "),
+        ("t.yaml", "a: 1\n b: [\n", r"t.yaml:2: "),
+        ("t.yaml", "", "found nothing"),
+        ("t.yaml", "colour: red\n", "none of its keys"),
+    ],
+)
+def test_a_broken_file_gets_its_line_and_reason(run_check, name, text, message):
+    with pytest.raises(UnreadableInput, match=message):
+        run_check({name: text})
+
+
+def test_the_command_follows_references_and_imports_no_training_library(tmp_path):
+    (tmp_path / "ds.json").write_text('{"train_batch_size": 7}')
+    (tmp_path / "t.yaml").write_text("deepspeed: ds.json\nper_device_train_batch_size: 2\n")
+    code = (
+        "import sys, zerowatch._cli as c; code = c.main(); sys.exit(9 if {'torch', 'deepspeed'} & "
+        "set(sys.modules) else code)"
+    )
+    done = subprocess.run([sys.executable, "-c", code, "check", tmp_path / "t.yaml", "--json"], capture_output=True)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["findings"][0]["symptom"]) == (1, "batch-config-mismatch")
+    assert "ZEROWATCH=1 works in this environment" in report["notes"]
+
+
+def test_the_probes_that_it_promises_are_those_that_attach():
+    attached = {note["name"]: note["problem"] for note in find_runs([stored("healthy_grpo")])[0].first.pinned("probe")}
+    assert probe_problems() == attached

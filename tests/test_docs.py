@@ -1,0 +1,38 @@
+"""The generated pages are current, and no link is dead. Run as a script, it writes the pages."""
+
+import re
+
+import pytest
+
+from tests.jobs import ROOT
+from zerowatch._diagnose.rules import all_rules
+from zerowatch._report.pages import all_pages
+from zerowatch._symptoms import SYMPTOMS
+
+DOCS = ROOT / "docs"
+GENERATED = sorted([*DOCS.glob("symptoms/*.md"), *DOCS.glob("causes/*.md"), *DOCS.glob("rules.md")])
+
+
+def test_generated_pages_are_current():
+    on_disk = {path.relative_to(DOCS).as_posix(): path.read_text() for path in GENERATED}
+    assert on_disk == all_pages(), "run `make docs`"
+
+
+def test_rules_and_symptoms_refer_to_each_other():
+    causes = {rule.code for rule in all_rules()}
+    assert {lead.cause for symptom in SYMPTOMS.values() for lead in symptom.leads} - {None} <= causes
+    assert {code for rule in all_rules() for code in rule.symptoms} <= SYMPTOMS.keys()
+
+
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *DOCS.glob("*.md")], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+if __name__ == "__main__":
+    for path in GENERATED:
+        path.unlink()
+    for name, text in all_pages().items():
+        (DOCS / name).parent.mkdir(exist_ok=True)
+        (DOCS / name).write_text(text)

@@ -1,0 +1,84 @@
+"""The job that some configuration files describe together."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zerowatch._check.configs import Config, Configs, Kind
+from zerowatch._diagnose.wording import is_before
+
+_GENERATION_KEYS = (
+    "num_generations",
+    "max_completion_length",
+    "use_vllm",
+    "reward_funcs",
+    "ds3_gather_for_generation",
+    "response_length",
+    "missing_eos_penalty",
+)
+
+
+def whole(value: Any) -> int | None:
+    """None for "auto", and for whatever else is not a count."""
+    if isinstance(value, str) and value.strip().isdecimal():
+        return int(value)
+    return int(value) if type(value) in (int, float) and 0 <= value < 1e15 and value == int(value) else None
+
+
+class Job:
+    def __init__(
+        self, configs: Configs, versions: dict[str, str], ranks: int | None, rows: int | None, is_deepspeed_local: bool
+    ) -> None:
+        def of(kind: Kind) -> Config:
+            return configs.by_kind.get(kind) or Config("", kind, {}, "")
+
+        self.deepspeed, self.accelerate, self.trainer = of("deepspeed"), of("accelerate"), of("trainer")
+        self.notes = list(configs.notes)
+        self.versions, self.rows, self.is_deepspeed_local = versions, rows, is_deepspeed_local
+        self.ranks = ranks or whole(self.trainer.get("num_processes", self.accelerate.get("num_processes")))
+
+    def is_before(self, library: str, release: str) -> bool:
+        return is_before(self.versions, library, release)
+
+    def is_from(self, library: str, release: str) -> bool:
+        return library in self.versions and not self.is_before(library, release)
+
+    @property
+    def stage(self) -> int | None:
+        """None without DeepSpeed."""
+        stages = (self.deepspeed.get("zero_optimization.stage"), self.accelerate.get("deepspeed_config.zero_stage"))
+        return next(
+            (whole(stage) for stage in stages if whole(stage) is not None), 0 if self.deepspeed.values else None
+        )
+
+    @property
+    def accumulation(self) -> int:
+        key = "gradient_accumulation_steps"
+        values = (self.trainer.get(key), self.deepspeed.get(key), self.accelerate.get(f"deepspeed_config.{key}"))
+        return next(filter(None, map(whole, values)), 1)
+
+    @property
+    def micro_batch(self) -> int | None:
+        given = whole(self.trainer.get("per_device_train_batch_size")) or whole(
+            self.deepspeed.get("train_micro_batch_size_per_gpu")
+        )
+        return given or (8 if self.trainer.values else None)  # Trainer's default
+
+    @property
+    def generates(self) -> bool:
+        return any(key in self.trainer.values for key in _GENERATION_KEYS)
+
+    @property
+    def uses_peft(self) -> bool:
+        return self.trainer.get("use_peft") is True
+
+    @property
+    def checkpoints_activations(self) -> bool:
+        given = self.trainer.get("gradient_checkpointing", self.trainer.get("activation_checkpointing"))
+        return given is True or (given is None and bool(self.trainer.values) and self.is_from("trl", "0.22.0"))
+
+    @property
+    def offloads(self) -> bool:
+        devices = [self.deepspeed.get(f"zero_optimization.offload_{what}.device") for what in ("optimizer", "param")]
+        devices += [self.accelerate.get(f"deepspeed_config.offload_{what}_device") for what in ("optimizer", "param")]
+        return any(device in ("cpu", "nvme") for device in devices)

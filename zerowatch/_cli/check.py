@@ -1,0 +1,36 @@
+"""`zerowatch check`"""
+
+from __future__ import annotations
+
+import re
+from argparse import Namespace
+
+from zerowatch._check import check
+from zerowatch._check.environment import LIBRARIES
+from zerowatch._cli.common import show
+from zerowatch._errors import UnreadableInput
+
+
+def _assumed(pins: list[str]) -> dict[str, str]:
+    versions = {}
+    for pin in (pin for group in pins for pin in group.split(",")):
+        found = re.fullmatch(r"(\w+)==?(\d+(?:\.\d+)+\S*)", pin.strip().lower())
+        if not found or found[1] not in LIBRARIES:
+            raise UnreadableInput(
+                f"--assume takes LIBRARY==VERSION, not {pin!r}; the libraries are {', '.join(LIBRARIES)}"
+            )
+        versions[found[1]] = found[2]
+    return versions
+
+
+def main(arguments: Namespace) -> int:
+    for flag, value in (("--ranks", arguments.ranks), ("--dataset-size", arguments.dataset_size)):
+        if value is not None and value < 1:
+            raise UnreadableInput(f"{flag} must be 1 or more")
+    diagnosis = check(arguments.configs, arguments.ranks, arguments.dataset_size, _assumed(arguments.assume))
+    all_clear = (
+        f"no problem found in {', '.join(arguments.configs)}"
+        if arguments.configs
+        else "no configuration given, so only the environment was checked"
+    )
+    return show(diagnosis, arguments.json, all_clear)
