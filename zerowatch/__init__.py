@@ -6,11 +6,14 @@ The names in `__all__` are the whole Python interface. Every module with a leadi
 # With ZEROWATCH set this file runs in every Python process, so it imports nothing, not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from os import PathLike
+
+    from zerowatch._analysis.run import Run
     from zerowatch._callback import ZeroWatchCallback
 del TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["ZeroWatchCallback", "install"]
+__all__ = ["ZeroWatchCallback", "install", "load"]
 
 
 def install() -> None:
@@ -18,6 +21,19 @@ def install() -> None:
     from zerowatch import _session
 
     _session.install()
+
+
+def load(*paths: "str | PathLike[str]", run: int | None = None) -> "Run":
+    """Open a recording: a folder, several hosts' folders, or a bundle. This needs no torch.
+
+    The default is `$ZEROWATCH_DIR`, or `./zerowatch-runs`. Of several runs it takes the latest, or number `run`,
+    counting from 1. It raises ValueError if there is no recording that it can read.
+    """
+    from zerowatch._analysis.run import Run
+    from zerowatch._recording.run import find_runs, select_run
+    from zerowatch._settings import recordings_folder
+
+    return Run(*select_run(find_runs(paths or [recordings_folder()]), run, "run=N"))
 
 
 def __getattr__(name: str) -> object:

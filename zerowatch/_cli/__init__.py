@@ -49,6 +49,32 @@ def _parser() -> argparse.ArgumentParser:
     _add_recording(status)
     status.add_argument("--watch", action="store_true", help="keep the table up to date until the job ends")
 
+    diff = command(
+        "diff",
+        "compare a step's module trace with another step's, rank's or run's",
+        "Exits 0 if they are the same, and 1 if not.",
+    )
+    _add_recording(diff, "a recording, and optionally a second to compare it with")
+    diff.add_argument("--step", type=int, help="default: that of the finding, or the last")
+    diff.add_argument("--rank", type=int, help="default: the rank at fault")
+    diff.add_argument("--other-step", type=int, metavar="STEP", help="the step to compare with")
+    diff.add_argument("--other-rank", type=int, metavar="RANK", help="the rank to compare with")
+
+    for name, purpose, default in (
+        ("report", "write a report: self-contained HTML, or with -o report.md a bug report", "report.html"),
+        ("notebook", "write a post-mortem notebook for a run", "post-mortem.ipynb"),
+        ("export", "write a timeline for Perfetto", "trace.json"),
+        ("bundle", "pack a run into one file, without user names, hosts and home paths", "run.zip"),
+    ):
+        writer = command(name, purpose)
+        _add_recording(writer)
+        writer.add_argument("-o", "--output", default=default, metavar="FILE", help=f"default: {default}")
+
+    upload = command("upload", "send a run's report and bundle to Weights & Biases, as an Artifact")
+    _add_recording(upload)
+    upload.add_argument("--project", help="default: that of the job's own W&B run, or wandb's own default")
+    upload.add_argument("--entity", help="default: likewise")
+
     check = command(
         "check", "check a job's configuration and versions before it runs", "Exit codes and JSON are those of explain."
     )

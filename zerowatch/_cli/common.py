@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from zerowatch._diagnose.finding import Diagnosis
 from zerowatch._diagnose.investigate import investigate
+from zerowatch._diagnose.wording import amount
 from zerowatch._errors import UnreadableInput
-from zerowatch._recording.run import Run, choose_run, find_runs
-from zerowatch._report.terminal import render, wants_colour
-from zerowatch._settings import recordings_folder
+from zerowatch._recording.run import Run, find_runs, select_run
+from zerowatch._report.terminal import printable, render, wants_colour
+from zerowatch._settings import recordings_folder, say
 
 
 def runs_in(paths: Sequence[str]) -> list[Run]:
@@ -21,14 +26,9 @@ def runs_in(paths: Sequence[str]) -> list[Run]:
 
 
 def diagnose_recording(paths: Sequence[str], number: int | None) -> Diagnosis:
-    runs = runs_in(paths)
-    run = choose_run(runs, number)
+    run, notes = select_run(runs_in(paths), number)
     diagnosis = investigate(run)
-    if len(runs) > 1:
-        which = "the latest" if run is runs[-1] else f"number {number}"
-        diagnosis.notes.append(
-            f"this is {run.name}, {which} of {len(runs)} runs here; --run N chooses another, 1 being the oldest"
-        )
+    diagnosis.notes += notes
     return diagnosis
 
 
@@ -37,3 +37,27 @@ def show(diagnosis: Diagnosis, as_json: bool, all_clear: str | None = None) -> i
         json.dumps(diagnosis.as_json(), indent=2) if as_json else render(diagnosis, wants_colour(sys.stdout), all_clear)
     )
     return int(diagnosis.has_error)
+
+
+def chosen_run(arguments: Namespace) -> Run:
+    run, notes = select_run(runs_in(arguments.paths), arguments.run)
+    for note in notes:
+        say(printable(note))
+    return run
+
+
+@contextlib.contextmanager
+def writing(target: str) -> Iterator[Path]:
+    """A path to write to, which takes the target's place only once it is whole."""
+    path = Path(target)
+    if path.is_dir() or not path.parent.is_dir():
+        raise UnreadableInput(
+            f"cannot write {target}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}"
+        )
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    print(f"wrote {target} ({amount(path.stat().st_size)})")

@@ -8,13 +8,13 @@ from argparse import Namespace
 
 from zerowatch._cli.common import runs_in
 from zerowatch._diagnose.case import Case
-from zerowatch._recording.run import choose_run
+from zerowatch._recording.run import select_run
 from zerowatch._report.status import render_status
 
 
 def main(arguments: Namespace) -> int:
     while True:
-        case = Case(choose_run(runs_in(arguments.paths), arguments.run))
+        case = Case(select_run(runs_in(arguments.paths), arguments.run)[0])
         clear = "\x1b[H\x1b[2J" if arguments.watch and sys.stdout.isatty() else ""
         print(f"{clear}{render_status(case)}", flush=True)
         if not arguments.watch or not case.ranks_that("running"):

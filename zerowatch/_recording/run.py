@@ -157,7 +157,7 @@ def _other_hosts(run: Run, given: Sequence[Path]) -> Run:
 
 def find_runs(paths: Sequence[str | os.PathLike[str]]) -> list[Run]:
     """Oldest first. There is at least one."""
-    given = [Path(path) for path in paths]
+    given = [Path(path).expanduser() for path in paths]
     unreadable: list[str] = []
     runs = _group(_read((folder for path in given for folder in process_folders(_open(path))), unreadable))
     if not runs:
@@ -171,8 +171,12 @@ def find_runs(paths: Sequence[str | os.PathLike[str]]) -> list[Run]:
     return runs
 
 
-def choose_run(runs: list[Run], number: int | None) -> Run:
-    """`number` counts from 1, oldest first. The default is the latest."""
+def select_run(runs: list[Run], number: int | None, option: str = "--run N") -> tuple[Run, list[str]]:
+    """`number` counts from 1, oldest first; the default is the latest. With it comes a note if there was a choice."""
     if number is not None and not 1 <= number <= len(runs):
         raise UnreadableInput(f"there is no run {number}: the runs here are numbered 1 to {len(runs)}")
-    return runs[-1 if number is None else number - 1]
+    run = runs[-1 if number is None else number - 1]
+    which = "the latest" if run is runs[-1] else f"number {number}"
+    return run, [
+        f"this is {run.name}, {which} of {len(runs)} runs here; {option} chooses another, 1 being the oldest"
+    ] * (len(runs) > 1)

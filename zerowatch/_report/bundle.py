@@ -72,7 +72,9 @@ class Anonymiser:
         for line in data.rstrip(b"\0").split(b"\n"):
             if parts := fmt.split_line(line.lstrip(b"\0")):
                 number, kind, text = parts
-                if kind == b"process" or any(b'"%b"' % key.encode() in text for key in _FREE_TEXT_KEYS):
+                if kind == b"wandb":  # it names the user's account; the line stays, so that no note seems lost
+                    line = fmt.encode_line(number, "removed", {})
+                elif kind == b"process" or any(b'"%b"' % key.encode() in text for key in _FREE_TEXT_KEYS):
                     line = fmt.encode_line(
                         number, kind.decode(), header if kind == b"process" else self.facts(json.loads(text))
                     )
@@ -84,18 +86,13 @@ class Anonymiser:
 
 def write_bundle(run: Run, target: Path) -> None:
     anonymiser = Anonymiser(run)
-    partial = target.with_name(f"{target.name}.partial")
-    try:
-        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=9 if run.world < 16 else 1) as bundle:
-            for number, process in enumerate((*run.processes, *run.launchers)):
-                header = anonymiser.header(process)
-                name = f"rank{process.rank}" if header["role"] == "rank" else f"launcher{number}"
-                for file in (*fmt.FILES, fmt.COPY_FILE):
-                    if data := _rewrite(anonymiser, header, file, read_bytes(process.folder, file)):
-                        bundle.writestr(f"{header['launch']}/{name}/{file}", data)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=9 if run.world < 16 else 1) as bundle:
+        for number, process in enumerate((*run.processes, *run.launchers)):
+            header = anonymiser.header(process)
+            name = f"rank{process.rank}" if header["role"] == "rank" else f"launcher{number}"
+            for file in (*fmt.FILES, fmt.COPY_FILE):
+                if data := _rewrite(anonymiser, header, file, read_bytes(process.folder, file)):
+                    bundle.writestr(f"{header['launch']}/{name}/{file}", data)
 
 
 def _rewrite(anonymiser: Anonymiser, header: fmt.Facts, file: str, data: bytes) -> bytes:

@@ -1,0 +1,1 @@
+"""A recording as DataFrames and answers, for notebooks."""
