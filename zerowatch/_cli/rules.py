@@ -10,6 +10,8 @@ from pathlib import PurePosixPath
 from zerowatch._errors import UnreadableInput
 from zerowatch._report.pages import all_pages, listing
 
+_MARKDOWN = re.compile(r"\[(?P<link_text>`[^`]+`)\]\([^)]+\)|^# `` | ``$|\*\*|^```.*\n", re.MULTILINE)
+
 
 def main(arguments: Namespace) -> int:
     if arguments.code is None:
@@ -23,13 +25,5 @@ def main(arguments: Namespace) -> int:
             f"no symptom or cause is called {code!r}. "
             + (f"Did you mean {close[0]}?" if close else "zerowatch rules lists them.")
         )
-    print(
-        re.sub(
-            r"\[(`[^`]+`)\]\([^)]+\)|^# `` | ``$|\*\*|^```.*\n",
-            lambda match: match[1] or "",
-            pages[code],
-            flags=re.MULTILINE,
-        ),
-        end="",
-    )
+    print(_MARKDOWN.sub(lambda markup: markup["link_text"] or "", pages[code]), end="")
     return 0

@@ -23,6 +23,10 @@ _MOST_FINDINGS = 3
 _LONGEST_COMMAND = 63  # a longer one would be wrapped, and pasting it would run only its first line
 
 
+def _shortened(incident: Incident) -> str:
+    return incident.text if len(incident.text) <= 200 else f"{incident.text[:197]}..."
+
+
 def _ranks(log: Log, incident: Incident) -> list[int]:
     if incident.code == "sigkill":
         return sorted(rank for rank, code in log.reports.exits.items() if rank is not None and code == -signal.SIGKILL)
@@ -34,7 +38,7 @@ def _sites(incident: Incident) -> list[Site]:
     if incident.kind is None and incident.code in (*triage.AFTEREFFECTS, *triage.ROUTINE, "rank-disagreement"):
         return []  # native code printed it, so any frames above it belong to something else
     own = [Frame(*frame) for frame in dict.fromkeys(reversed(incident.frames)) if not _LIBRARY.search(frame[0])]
-    return [Site("your last line before the error", own[:12])] if own else []
+    return [Site("the failing call", own[:12])] if own else []
 
 
 def _describe_unknown(finding: Finding, incident: Incident) -> None:
@@ -66,16 +70,16 @@ def _finding(log: Log, incident: Incident) -> Finding:
         step=incident.moment.step,
         parameters=clues.parameters,
         sites=_sites(incident),
-        error=incident.text[:200] if incident.kind else None,
+        error=_shortened(incident) if incident.kind else None,
         evidence=clues.sentences,
     )
     if incident.kind and incident.frames and _LIBRARY.search(incident.frames[-1][0]):
         file, line, function = incident.frames[-1]
         finding.evidence.insert(
-            0, f"The last frame is {function or 'a library line'} ({os.path.basename(file)}:{line})."
+            0, f"The last frame shown is {function or 'a library line'} ({os.path.basename(file)}:{line})."
         )
     if incident.handled:
-        finding.evidence.append(f"It was raised while handling {incident.handled.text[:200]}")
+        finding.evidence.append(f"It was raised while handling {_shortened(incident.handled)}")
     if incident.symptom is None:
         _describe_unknown(finding, incident)
     else:
@@ -97,11 +101,18 @@ def _aftermath(log: Log, root: Finding) -> list[str]:
 
 
 def _routine_messages(log: Log) -> list[Finding]:
-    latest = {incident.code: incident for incident in log.incidents if incident.code in triage.ROUTINE}
+    latest = {incident.code: incident for incident in log.incidents if triage.is_routine(incident)}
     findings = [_finding(log, latest[code]) for code in sorted(latest, key=str)]
     for finding in findings:
         finding.severity = "info" if finding.symptom == "trace-cache-invalidated" else "warning"
     return findings
+
+
+def _survived(log: Log, incident: Incident) -> Finding:
+    finding = _finding(log, incident)
+    finding.severity = "warning"
+    finding.evidence.append("Training went on after it: it was caught, or the job was started again.")
+    return finding
 
 
 def _unseen_failure(log: Log) -> tuple[Outcome, list[Finding]] | None:
@@ -120,7 +131,7 @@ def _unseen_failure(log: Log) -> tuple[Outcome, list[Finding]] | None:
         f"a process {how}, and its own error is not in this log",
         confidence="possible",
         ranks=[] if rank is None else [rank],
-        error=lost.text[:200] if lost else None,
+        error=_shortened(lost) if lost else None,
         evidence=["This log has only the launcher's report, or other ranks losing their connection."],
         fix="give explain the whole log, or every rank's and host's: the real error is further up, or elsewhere",
     )
@@ -164,9 +175,11 @@ def investigate_log(log: Log) -> Diagnosis:
         outcome: Outcome = "killed" if findings[0].symptom == "sigkill" else "crashed"
     else:
         outcome, findings = _without_a_failure(log)
-        errors = (item for item in log.incidents if not triage.is_noise(item) and item.code not in triage.ROUTINE)
-        if survived := next(errors, None):
-            notes.append(f"training went on after {survived.text[:200]}")
+        survived = triage.survived_errors(log)
+        if known := next((incident for incident in survived if incident.symptom), None):
+            findings.insert(0, _survived(log, known))
+        elif survived:
+            notes.append(f"training went on after {_shortened(survived[0])}")
         elif log.has_traceback and not any(incident.kind for incident in log.incidents):
             notes.append("a traceback begins in this log, but its last line, the error, is missing")
     return Diagnosis(outcome, findings, [*notes, _next_step(log)])

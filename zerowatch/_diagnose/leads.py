@@ -33,7 +33,8 @@ def _fix(lead: Lead, versions: Mapping[str, str]) -> str:
         next(iter(upgrade(versions, name, release)), f"use {name} {release} or later")
         for name, release in lead.fixed_in.items()
     ]
-    return either([*upgrades, *([] if upgrades and lead.fix == "upgrade DeepSpeed" else [lead.fix])])
+    is_said_already = upgrades and lead.fix == "upgrade DeepSpeed"
+    return either(upgrades if is_said_already else [*upgrades, lead.fix])
 
 
 def rank_leads(symptom: Symptom, sighting: Sighting, versions: Mapping[str, str]) -> list[Ranked]:
@@ -46,6 +47,5 @@ def rank_leads(symptom: Symptom, sighting: Sighting, versions: Mapping[str, str]
 def best_fix(ranked: list[Ranked]) -> str:
     if not ranked:
         return "none of the known causes fits these versions and frames"
-    return (
-        ranked[0].fix if ranked[0].is_hinted or len(ranked) == 1 else f"for the first of those causes, {ranked[0].fix}"
-    )
+    first = ranked[0]
+    return first.fix if first.is_hinted or len(ranked) == 1 else f"if it is the first of those causes, {first.fix}"

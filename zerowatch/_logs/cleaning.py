@@ -180,7 +180,8 @@ def _unbox(lines: list[Line]) -> list[Line]:
 
 
 def clean(data: bytes) -> list[Line]:
-    texts = _strip_margin([text.rstrip("\r") for text in _decode(data).split("\n")])
+    distinct = itertools.groupby(_decode(data).split("\n"))  # a repeat of a line adds nothing, and can come by millions
+    texts = _strip_margin([text.rstrip("\r") for text, _ in distinct])
     lines = _unwrap([Line(text) for text in texts])
     lines = _strip_prefixes([part for line in lines for part in _unflatten(line)])
     lines = _unwrap(lines)  # again, since a scheduler can add its prefixes to what a terminal has wrapped

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -24,6 +25,8 @@ _NOTEBOOK_MARGIN = re.compile(r"^ +\d+ +\Z", re.MULTILINE)  # the line that rais
 _LONGEST_TRACEBACK, _LONGEST_MESSAGE = 40_000, 20_000
 _NEARBY = 1500
 _MOST_OF_A_KIND = 2000  # in one voice, which can hold the untagged lines of that many ranks
+_MOST_ALIKE = 4  # repeats of one text, from one rank
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 _Item = TypeVar("_Item")
 
 
@@ -61,34 +64,41 @@ class _Finder:
 
     def _find_headers(self) -> dict[int, str]:
         raw = self.text.raw
-        ends = first_and_last([landmark.end() for landmark in _HEADER_LANDMARK.finditer(raw)], _MOST_OF_A_KIND)
-        headers = (_HEADER.search(raw, max(0, end - 160), end) for end in ends)
-        return {header.start(): header[1] for header in headers if header}
+        kinds = {}
+        for landmark in _HEADER_LANDMARK.finditer(raw):
+            end = landmark.end()
+            earliest = max(0, end - 160)
+            word = max(earliest, raw.rfind(" ", earliest, end), raw.rfind("\n", earliest, end))
+            if header := _HEADER.search(raw, word, end):
+                kinds[header.start()] = header[1]
+        return kinds
+
+    def _thinned(self, positions: list[int]) -> list[int]:
+        """The first and last few of each text, so that a flood neither takes long nor hides another error."""
+        if len(positions) <= _MOST_ALIKE:
+            return positions
+        alike = defaultdict(list)
+        for position in positions:
+            rank = self._rank_at(position) if self.text.voice.rank is None else None
+            alike[rank, self.text.raw[position : position + 100].translate(_NO_DIGITS)[:60]].append(position)
+        kept = sorted(position for group in alike.values() for position in first_and_last(group, _MOST_ALIKE))
+        return first_and_last(kept, _MOST_OF_A_KIND)
 
     def find(self) -> list[Incident]:
-        earlier = None
-        for header in self.headers:
-            incident = self._incident_at(header)
-            if earlier is not None and _CHAINED.search(squeeze(self.text.raw[earlier : min(header, earlier + 4000)])):
-                incident.handled = self.incidents[earlier]
-            earlier = header
+        for header in self._thinned(self.headers):
+            incident, earlier = self._incident_at(header), before(self.headers, header, -1)
+            if earlier >= 0 and _CHAINED.search(squeeze(self.text.raw[earlier : min(header, earlier + 4000)])):
+                incident.handled = self._incident_at(earlier)
         for symptom in SYMPTOMS.values():
             for sign in symptom.signs:
-                for match in first_and_last(sign.find(self.text.squeezed), _MOST_OF_A_KIND):
-                    self._label(self.text.to_raw(match.start()), symptom, sign)
+                positions = [self.text.to_raw(match.start()) for match in sign.find(self.text.squeezed)]
+                kept = set(self._thinned(positions))
+                for position in positions:
+                    owner = self._header_for(position, sign)
+                    is_wanted = position in kept or owner in self.incidents
+                    if is_wanted and not self._is_quoted_source(position, sign):
+                        _label(self._incident_at(position if owner is None else owner), symptom, sign)
         return [self.incidents[position] for position in sorted(self.incidents)]
-
-    def _label(self, position: int, symptom: Symptom, sign: Sign) -> None:
-        header = self._header_for(position, sign)
-        if self._is_quoted_source(position, sign):
-            return
-        incident = self._incident_at(position if header is None else header)
-        if incident.symptom is not None:
-            return
-        if sign.fits(incident.sighting):
-            incident.symptom = symptom
-        elif (symptom, sign) not in incident.doubtful:
-            incident.doubtful.append((symptom, sign))
 
     def _header_for(self, position: int, sign: Sign) -> int | None:
         """The exception that the sign at this position belongs to."""
@@ -148,6 +158,13 @@ class _Finder:
             or "__del__" in raw[max(start, position - 300) : position],
         )
         return self.incidents[position]
+
+
+def _label(incident: Incident, symptom: Symptom, sign: Sign) -> None:
+    if incident.symptom is None and sign.fits(incident.sighting):
+        incident.symptom = symptom
+    elif incident.symptom is None and (symptom, sign) not in incident.doubtful:
+        incident.doubtful.append((symptom, sign))
 
 
 def _first_line(message: str) -> str:

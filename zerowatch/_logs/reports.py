@@ -32,8 +32,8 @@ _VERSIONS = tuple(
 )
 _MAY_HAVE_VERSION = re.compile(r"\d\.\d{1,3}\.\d")
 _COMMAND = re.compile(
-    r"(?:^\+*|[$#]) ?((?:torchrun|deepspeed|accelerate launch|trl|llamafactory-cli|python3?)(?: [\w./:=,+@-]+)+)"
-    r" *(?:$|2?>|\|)"
+    r"(?:^\+*|[$#]) ?((?:torchrun|deepspeed|accelerate launch|trl|llamafactory-cli|python3?)(?: [\w./:=,+@-]+)+?)"
+    r"(?: *$| +[12&]?>| *\|)"
 )
 _COMMAND_LANDMARK = re.compile(r" [\w./-]{1,200}\.(?:py|ya?ml)\b")
 _SCRIPT = re.compile(r"^([\w./-]{1,200}\.py) FAILED|'-u', '([\w./-]{1,200}\.py)'")

@@ -17,7 +17,8 @@ from zerowatch._symptoms import SYMPTOMS
 
 _HEAD_BLOCKS, _TAIL_BLOCKS = 8, 24  # so a log of up to 2 MB is parsed whole
 _FIRST_OF_EACH, _LAST_OF_EACH = 3, 3
-_SPARE_BLOCKS = 128  # for a failure that a thousand ranks all print
+_SPARE_BLOCKS = 64  # for a failure that hundreds of ranks all print
+_MOST_LINES = 150_000  # in one stretch, since parsing takes memory by the line
 _IGNORED = b" \t\r\n>\0"  # wrapping and quoting add these
 _GENERAL = ("Traceback(mostrecent", "DeepSpeedversion:", "DeepSpeedinfo:version", "Transformersversion:")
 _ROUTINE = ("Invalidatetracecache@step", "Skippingstep.Attemptedlossscale:", *_GENERAL[1:])
@@ -89,9 +90,16 @@ def sift(blocks: Iterable[bytes]) -> tuple[list[bytes], bool]:
                 awaiting.append(around)
     for stretch in (dict(tail), *(stretch for stretches in latest.values() for stretch in stretches)):
         kept.update(stretch)
+    return _join_neighbours(kept), passed_over
+
+
+def _join_neighbours(blocks: dict[int, bytes]) -> list[bytes]:
     stretches: list[list[bytes]] = []
-    for number in sorted(kept):
-        if number - 1 not in kept:
+    lines = 0
+    for number in sorted(blocks):
+        if number - 1 not in blocks or lines > _MOST_LINES:
             stretches.append([])
-        stretches[-1].append(kept[number])
-    return [b"".join(stretch) for stretch in stretches], passed_over
+            lines = 0
+        stretches[-1].append(blocks[number])
+        lines += blocks[number].count(b"\n")
+    return [b"".join(stretch) for stretch in stretches]

@@ -28,7 +28,7 @@ _TWIN_LENGTH = 36
 
 def identity(incident: Incident) -> str:
     """The same for one failure on every rank."""
-    return incident.code or re.sub(r"[\d ]", "", incident.text.removeprefix("`"))[: len(incident.kind or "") + 40]
+    return incident.code or re.sub(r"[\d ]", "", incident.text)[: len(incident.kind or "") + 40]
 
 
 def is_about_a_peer(incident: Incident) -> bool:
@@ -66,6 +66,10 @@ def settle_doubts(log: Log) -> None:
                 break
 
 
+def is_routine(incident: Incident) -> bool:
+    return incident.kind is None and incident.code in ROUTINE
+
+
 def _was_survived(log: Log, incident: Incident) -> bool:
     if incident.moment.steps_after >= _STEPS_TO_SURVIVE:
         return True
@@ -74,13 +78,16 @@ def _was_survived(log: Log, incident: Incident) -> bool:
     return incident.moment.metrics_after >= _STEPS_TO_SURVIVE and not may_be_fatal
 
 
+def survived_errors(log: Log) -> list[Incident]:
+    errors = (incident for incident in log.incidents if not is_noise(incident) and not is_routine(incident))
+    return [incident for incident in errors if _was_survived(log, incident)]
+
+
 def _candidates(log: Log) -> list[Incident]:
     errors = [
         incident
         for incident in log.incidents
-        if not is_noise(incident)
-        and not (incident.kind is None and incident.code in ROUTINE)
-        and not _was_survived(log, incident)
+        if not is_noise(incident) and not is_routine(incident) and not _was_survived(log, incident)
     ]
     handled = {id(incident.handled) for incident in errors}
     has_known_root = any(incident.symptom and incident.code not in AFTEREFFECTS for incident in errors)

@@ -216,18 +216,18 @@ SYMPTOMS = (
         "trace-cache-invalidated",
         "Invalidate trace cache @ step 1: expected module 25, but got module 323",
         "the order of modules changed, so ZeRO-3 dropped its prefetch trace",
-        "This is a message and no error. It is harmless while steps keep advancing. As the last line before a hang, it "
+        "This message is harmless while steps keep advancing. As the last line before a hang, it "
         "suggests that the ranks ran different modules.",
         (Sign(r"Invalidate trace cache @ step \d", printed=True),),
         (
             Lead(
                 "the job switched between training and evaluation, or the data chose other modules",
-                "nothing, if steps go on; if the job hangs here, record it",
+                "none is needed while steps go on; if the job hangs here, record it",
                 "trace-thrash",
             ),
             Lead(
                 "TRL registered the hooks again after generating, as it does in every step",
-                "nothing",
+                "none is needed",
                 hint="cache has only 0 modules",
             ),
         ),

@@ -16,7 +16,7 @@ SYMPTOMS = (
         "is another collective's data, read as module ids.",
         (
             Sign(r"[Dd]isagreement between rank0 and rank\d"),
-            Sign("isagreement on list (contents|length)"),
+            Sign("[Dd]isagreement on list (contents|length)"),
             Sign("Detected mismatch between collectives on ranks"),
             Sign(r"op\.preamble\.length <= op\.nbytes", printed=True),
         ),
@@ -49,7 +49,8 @@ SYMPTOMS = (
             Sign("failed to pass monitoredBarrier"),
             Sign("successfully reached monitoredBarrier"),
             Sign("DistStoreError: (wait timeout|Socket Timeout)"),
-            Sign("got error: (wait timeout|Socket Timeout)", near="ncclUniqueId"),
+            Sign("got error: wait timeout", near="ncclUniqueId"),
+            Sign("got error: Socket Timeout", near="ncclUniqueId"),
         ),
         (
             Lead(

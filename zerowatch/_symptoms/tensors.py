@@ -18,7 +18,8 @@ SYMPTOMS = (
                 "an input was made on the current device and not on the model's; vLLM 0.6 does so on a spare GPU",
                 "move inputs to the model's device; for vLLM in the trainer's process, use 0.7.0 or later",
                 "misplaced-input",
-                hint=r"vllm|cuda:[1-9]\d* and cuda:0! \(when checking argument for argument index",
+                hint=r"vllm/(model_executor|worker|engine|v1)"
+                r"|cuda:[1-9]\d* and cuda:0! \(when checking argument for argument index",
                 against="unscale_and_clip_grads",
             ),
             Lead(

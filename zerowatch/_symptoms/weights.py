@@ -150,7 +150,11 @@ SYMPTOMS = (
         "A gather needs room for the whole of each weight on every rank, however many ranks there are.",
         tuple(
             Sign(text, near=_GATHER, unless=_OTHER_GATHER)
-            for text in (r"(CUDA|HIP|XPU|NPU) out of memory\.", "CUDA error: out of memory", "can't allocate memory")
+            for text in (
+                *(rf"{device} out of memory\." for device in ("CUDA", "HIP", "XPU", "NPU")),
+                "CUDA error: out of memory",
+                "can't allocate memory",
+            )
         ),
         (
             Lead(
