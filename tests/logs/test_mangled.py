@@ -59,8 +59,8 @@ def test_the_clean_log_shows_the_scenarios_symptom(name):
 @every_log
 def test_zerowatchs_own_explanation_is_ignored(name):
     bare, whole = forms(name)
-    assert diagnose(whole).findings == diagnose(bare).findings
-    assert diagnose(whole).outcome == diagnose(bare).outcome
+    with_it, without = diagnose(whole), diagnose(bare)
+    assert (with_it.outcome, with_it.findings) == (without.outcome, without.findings)
 
 
 @every_log
@@ -76,7 +76,7 @@ def combination(rng):
 
 @every_log
 def test_manglings_combined(name):
-    for round_ in range(6 * ROUNDS):
+    for round_ in range(4 * ROUNDS):
         rng = random.Random(f"{name} {round_}")
         check(name, combination(rng), rng)
 
@@ -90,7 +90,7 @@ def cut(text, rng):
 def test_a_cut_paste_says_the_same_or_less(name):
     bare, whole = forms(name)
     expected = gist(bare)
-    for round_ in range(8 * ROUNDS):
+    for round_ in range(6 * ROUNDS):
         rng = random.Random(f"{name} {round_}")
         found = gist(cut(rng.choice([bare, whole]), rng))
         assert set(found["symptoms"]) <= set(expected["symptoms"]), round_

@@ -41,7 +41,8 @@ def split_voices(lines: list[Line], file_rank: int | None) -> list[Voice]:
             continue
         untagged, tagged = _split_at_tags(line.text) if "]" in line.text else (line.text, [])
         if not untagged.strip():
-            interrupted.clear()
+            while interrupted:  # only their newlines were missing
+                interrupted.pop().pieces.append(Piece(number, "\n", True))
         elif interrupted:
             voice = interrupted[-1] if tagged else interrupted.pop()
             voice.pieces.append(Piece(number, untagged if tagged else f"{untagged}\n", True))
