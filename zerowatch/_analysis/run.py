@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from zerowatch._analysis import questions, tables
+from zerowatch._analysis import pictures, questions, tables
 from zerowatch._analysis.events import recent_span, step_span
+from zerowatch._analysis.markup import fill
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.finding import Diagnosis, Finding
 from zerowatch._diagnose.investigate import investigate
@@ -17,7 +18,7 @@ from zerowatch._diagnose.wording import counted, rank_list
 from zerowatch._errors import UnreadableInput
 from zerowatch._recording.process import Process
 from zerowatch._recording.run import Run as Recording
-from zerowatch._report.terminal import render, render_finding
+from zerowatch._report.terminal import printable, render, render_finding, verdict
 
 _TIMES = ("time", "end")
 _COUNTS = (
@@ -61,6 +62,12 @@ class Findings(list[Finding]):
 
     def __repr__(self) -> str:
         return "\n\n".join(render_finding(finding, self._directory) for finding in self) or "no findings"
+
+    def _repr_html_(self) -> str:
+        heading = None if self else "no findings"
+        return fill(
+            "findings.html", heading=heading, findings=self, directory=self._directory, all_clear=None, notes=()
+        )
 
 
 class Run:
@@ -201,16 +208,38 @@ class Run:
         theirs = questions.module_trace(counterpart, step if other_step is None else other_step)
         return _frame(questions.differences(questions.module_trace(process, step), theirs), questions.DIFFERENCES)
 
+    def plot(self, name: str, *, rank: int | None = None, step: int | None = None) -> Any:
+        """A plotly Figure: "timeline", "divergence", "traces", "placements" or "memory". It needs the `plot` extra.
+
+        `rank` keeps to one rank. `step` moves the timeline, which by default is around the first finding.
+        """
+        return pictures.draw(self, name, rank, step)
+
+    @property
+    def _title(self) -> str:
+        return f"Run {self._recording.name}: {self.outcome}, {counted(self._recording.world, 'rank')}"
+
+    def _ring_notes(self) -> list[str]:
+        overwritten = max(process.stream.ring_first for process in self._recording.processes)
+        note = f"The rings have overwritten up to {overwritten:,} events a rank: see .coverage and .events_of(step)."
+        return [note] * bool(overwritten)
+
+    def _verdict(self) -> dict[str, Any]:
+        """What templates/findings.html shows."""
+        diagnosis = self._diagnosis
+        is_clear = self.outcome in ("completed", "running", "unknown") and all(
+            finding.severity == "info" for finding in diagnosis.findings
+        )
+        return {
+            "findings": diagnosis.findings,
+            "directory": (diagnosis.run or {}).get("directory"),
+            "all_clear": verdict(diagnosis) if is_clear else None,
+            "notes": diagnosis.notes,
+        }
+
     def __repr__(self) -> str:
-        recording = self._recording
-        lines = [
-            f"Run {recording.name}: {self.outcome}, {counted(recording.world, 'rank')}",
-            "",
-            render(self._diagnosis),
-        ]
-        if overwritten := max(process.stream.ring_first for process in recording.processes):
-            lines += [
-                "",
-                f"The rings have overwritten up to {overwritten:,} events a rank: see .coverage and .events_of(step).",
-            ]
-        return "\n".join(lines)
+        return "\n\n".join([printable(self._title), render(self._diagnosis), *self._ring_notes()])
+
+    def _repr_html_(self) -> str:
+        shown = self._verdict()
+        return fill("findings.html", **shown | {"notes": shown["notes"] + self._ring_notes()}, heading=self._title)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import json
 import math
 from collections.abc import Iterator
 from typing import Any
 
 from zerowatch._analysis.events import line_of
 from zerowatch._recording import format as fmt
+from zerowatch._recording.files import read_lines
 from zerowatch._recording.names import expand, tensors_of
 from zerowatch._recording.process import Process
 
@@ -172,12 +174,19 @@ def gathers(process: Process) -> Rows:
         )
 
 
+def oldest_note(process: Process) -> fmt.Facts | None:
+    """The oldest that the ring of notes still holds. None if it has overwritten none."""
+    by_kind = read_lines(process.folder, fmt.NOTES_FILE).by_kind
+    number, text = min((row for rows in by_kind.values() for row in rows), default=(1, b""))
+    return {**json.loads(text), "number": number} if number > 1 else None
+
+
 COVERAGE = ("rank", "events", "overwritten_events", "timed_from_step", "notes_from_step", "lost_steps", "damage")
 
 
 def coverage(process: Process) -> Rows:
     stream, chapters = process.stream, process.stream.chapters()
-    noted = next((chapter for chapter in reversed(chapters[:-1]) if not chapter.facts), None)
+    oldest = oldest_note(process)
     lost = sum(
         max(0, later.step - earlier.step - 1)
         for earlier, later in itertools.pairwise(chapters)
@@ -189,7 +198,7 @@ def coverage(process: Process) -> Rows:
         stream.end,
         stream.ring_first,
         timed.step,
-        noted.step + 1 if noted else chapters[0].step,
+        oldest.get("step", stream.tail.step) + 1 if oldest else chapters[0].step,
         lost,
         "; ".join(process.damage),
     )

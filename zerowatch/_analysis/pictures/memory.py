@@ -1,0 +1,121 @@
+"""How much was gathered in each step, and the memory in use over time."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from zerowatch._analysis.pictures import canvas
+from zerowatch._analysis.pictures.canvas import Figure
+from zerowatch._recording import format as fmt
+from zerowatch._recording.files import indexes, kinds, sizes
+from zerowatch._recording.process import Process
+
+if TYPE_CHECKING:
+    from zerowatch._analysis.run import Run
+
+_MOST_POINTS = 400
+_UNITS = (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10))
+
+
+def gathered_bytes(process: Process) -> dict[int, int]:
+    """Step -> the whole size of every all-gather that carried weights. A step with lost events is left out."""
+    calls = process.table("call")
+    widths = np.zeros(max(calls, default=0) + 2, np.int64)
+    for number, call in calls.items():
+        if call["operation"] == "all_gather" and call["parameters"]:
+            widths[number] = int(bits[0]) // 8 if (bits := re.search(r"\d+", call["dtype"] or "")) else 1
+    totals: Counter[int] = Counter()
+    by_outline: dict[object, int | None] = {}
+    lost = set()
+    for chapter in process.stream.chapters():
+        key = chapter.outline or ("chapter", chapter.number)
+        if key not in by_outline:
+            codes = process.stream.codes(chapter)
+            issued = codes[kinds(codes) == fmt.COLLECTIVE]
+            width = widths[np.minimum(indexes(issued).astype(np.int64), len(widths) - 1)]
+            by_outline[key] = int(width @ sizes(issued).astype(np.int64)) if codes.all() else None
+        if (size := by_outline[key]) is None:
+            lost.add(chapter.step)
+        elif chapter.end > chapter.first:
+            totals[chapter.step] += size
+    return {step: size for step, size in totals.items() if step not in lost}
+
+
+def _peaks(series: pd.Series) -> pd.Series:
+    """At most a few hundred points, each the highest of its stretch."""
+    series = series.groupby(level=0).max()
+    stretches = np.arange(len(series)) * _MOST_POINTS // max(len(series), _MOST_POINTS)
+    return series.loc[series.groupby(stretches).idxmax()]
+
+
+def _unit(largest: float) -> tuple[str, int]:
+    return next((unit for unit in _UNITS if largest >= unit[1]), _UNITS[-1])
+
+
+def _add_memory(figure: Figure, samples: pd.DataFrame, column: str, first: int, scale: int) -> None:
+    """The first rank at fault, and those that peaked highest and lowest: the others lie between."""
+    peaks = samples.groupby("rank")[column].max().dropna().astype(float)
+    if peaks.empty:
+        return
+    roles = {int(peaks.idxmin()): " (lowest peak)", int(peaks.idxmax()): " (highest peak)"}
+    shown = peaks.index.tolist() if len(peaks) <= 3 else sorted({first, *roles} & set(peaks.index))
+    for rank, colour in zip(shown, (canvas.DEEP_BLUE, canvas.AMBER, "#8250df"), strict=False):
+        series = _peaks(samples[samples["rank"] == rank].set_index("seconds")[column].dropna().astype(float))
+        figure.add_scatter(
+            x=np.round(series.index, 2).tolist(),
+            y=(series / scale).round(2).tolist(),
+            name=f"{column.partition('_')[0]}, rank {rank}{roles.get(rank, '') * (len(peaks) > 3)}",
+            mode="lines+markers" if len(series) < 40 else "lines",
+            line={"color": colour, "width": 1.5, "dash": "solid" if column == "host_bytes" else "dash"},
+            marker_size=4,
+            xaxis="x2",
+            yaxis="y2",
+        )
+
+
+def draw(run: Run, processes: list[Process]) -> Figure:
+    process = run._process(None) if len(processes) > 1 else processes[0]
+    gathered = pd.Series(gathered_bytes(process), dtype=float)
+    samples = run.memory[run.memory["rank"].isin([process.rank for process in processes])]
+    if samples.empty and not gathered.any():
+        return canvas.nothing("No memory figures", "The recording has no memory sample and no gather of weights.")
+    caption = (
+        "Left: the whole size of every all-gather of weights in a step, added up. That is traffic, not what was held at "
+        "once: a weight counts each time it is gathered. Right: memory in use, sampled, so a brief peak can be missed."
+    )
+    figure = canvas.canvas("Gathered weights and memory", caption, 220)
+    unit, scale = _unit(gathered.max())
+    if gathered.any():
+        peaks = _peaks(gathered)
+        name, values = f"gathered, rank {process.rank}", (peaks / scale).round(2).tolist()
+        if len(peaks) <= 60:
+            figure.add_bar(x=peaks.index.tolist(), y=values, name=name, marker_color=canvas.BLUE)
+        else:
+            figure.add_scatter(x=peaks.index.tolist(), y=values, name=name, fill="tozeroy", line_color=canvas.BLUE)
+    else:
+        figure.add_annotation(
+            text="no gather of weights was recorded", x=0.1, y=0.5, xref="paper", yref="paper", showarrow=False
+        )
+    started = pd.Timestamp(run._recording.started, unit="s", tz="UTC")
+    samples = samples.assign(seconds=(samples["time"] - started).dt.total_seconds())
+    memory_unit, memory_scale = _unit(samples[["host_bytes", "device_bytes"]].astype(float).max().max())
+    for column in ("host_bytes", "device_bytes"):
+        _add_memory(figure, samples, column, process.rank, memory_scale)
+    size_axis = {"zeroline": False, "showgrid": True, "rangemode": "tozero", "automargin": True}
+    return figure.update_layout(
+        xaxis={"domain": [0, 0.44], "title_text": "step", "dtick": 1 if len(gathered) < 12 else None},
+        yaxis={"title": {"text": f"{unit} gathered in the step", **canvas.AXIS_TITLE}, **size_axis},
+        xaxis2={
+            "domain": [0.55, 1],
+            "anchor": "y2",
+            "title": {"text": "seconds since the start", **canvas.AXIS_TITLE},
+            "showgrid": False,
+            "zeroline": False,
+        },
+        yaxis2={"anchor": "x2", "title": {"text": f"{memory_unit} in use", **canvas.AXIS_TITLE}, **size_axis},
+    )

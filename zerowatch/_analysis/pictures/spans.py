@@ -1,0 +1,60 @@
+"""A stretch of a rank's events as nested spans."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from zerowatch._diagnose.actions import split
+from zerowatch._diagnose.replay import replay
+from zerowatch._recording import format as fmt
+from zerowatch._recording.process import Process
+from zerowatch._recording.stream import Chapter
+
+_BEGINS = {fmt.FORWARD: "forward", fmt.BACKWARD: "backward", fmt.RECOMPUTE: "recompute", fmt.PHASE: "phase"}
+_ENDS = {
+    fmt.FORWARD_END: "forward",
+    fmt.BACKWARD_END: "backward",
+    fmt.RECOMPUTE_END: "recompute",
+    fmt.PHASE_END: "phase",
+    fmt.PHASE_RAISED: "phase",
+}
+
+
+@dataclass
+class Span:
+    kind: str  # forward, backward, recompute or phase
+    index: int  # of the module or the phase
+    step: int
+    start: int
+    end: int
+    has_exit: bool = False
+
+
+def spans_of(process: Process, chapters: list[Chapter]) -> list[Span]:
+    """A module with no exit is cut off where its pass is over, or it would cover the passes that follow."""
+    first, last = chapters[0], chapters[-1].end
+    spans = [Span("phase", number, first.step, first.first, last) for number in first.phases]
+    unfinished = spans[:]
+
+    def cut_off(position: int, *kinds: str, since: int = 0) -> None:
+        for span in [span for span in unfinished if span.kind in kinds and span.start >= since]:
+            span.end = position
+            unfinished.remove(span)
+
+    for moment, code in replay(process, chapters):
+        kind, index, _ = split(code)
+        if kind == fmt.PASS:
+            cut_off(moment.position, "forward")
+        elif kind in _BEGINS:
+            if kind == fmt.BACKWARD:
+                cut_off(moment.position, "recompute")
+            spans.append(Span(_BEGINS[kind], index, moment.step, moment.position, last))
+            unfinished.append(spans[-1])
+        elif kind in _ENDS:
+            span = next((s for s in reversed(unfinished) if (s.kind, s.index) == (_ENDS[kind], index)), None)
+            if span:
+                span.end, span.has_exit = moment.position + 1, True
+                unfinished.remove(span)
+                if span.kind == "phase":
+                    cut_off(moment.position, "forward", "backward", "recompute", since=span.start)
+    return spans

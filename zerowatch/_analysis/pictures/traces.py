@@ -1,0 +1,106 @@
+"""Each coordinator's trace mode over the steps, with the hook registrations that can spoil a trace."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from zerowatch._analysis.events import line_of
+from zerowatch._analysis.pictures import canvas
+from zerowatch._analysis.pictures.canvas import Bar, Figure, text
+from zerowatch._analysis.tables import oldest_note
+from zerowatch._recording.format import Facts
+from zerowatch._recording.process import Process
+
+if TYPE_CHECKING:
+    from zerowatch._analysis.run import Run
+
+_MOST_GROUPS, _MOST_CHANGES, _ROW_HEIGHT = 4, 300, 48
+_MODES = {
+    "RECORD": ("RECORD: learning the order", canvas.YELLOW),
+    "COMPLETE": ("COMPLETE: prefetching", canvas.GREEN),
+    "INVALID": ("INVALID: no prefetch", canvas.PINK),
+    "unknown": ("not known: overwritten", canvas.GREY),
+}
+
+
+class _Steps:
+    """Places an event within its step, so that several changes in one step stay apart."""
+
+    def __init__(self, process: Process) -> None:
+        self._bounds: dict[int, tuple[int, int]] = {}
+        for chapter in process.stream.chapters():
+            self._bounds[chapter.step] = self._bounds.get(chapter.step, (chapter.first,))[0], chapter.end
+        tail = process.stream.tail
+        self.end = tail.step + (self._bounds[tail.step][0] < tail.end)
+
+    def at(self, note: Facts) -> float:
+        first, end = self._bounds.get(note["step"], (note["event"], note["event"]))
+        return float(note["step"] + min(1, max(0, note["event"] - first) / max(1, end - first)))
+
+
+def _behaviour(process: Process) -> Hashable:
+    return tuple((note["step"], note["engine"], note["mode"]) for note in process.notes("trace")[-_MOST_CHANGES:])
+
+
+def _segments(process: Process, notes: list[Facts], steps: _Steps, row: int) -> list[tuple[str, Bar]]:
+    oldest = oldest_note(process)
+    ends = [note for note in process.notes("destroy") if note["engine"] == notes[0]["engine"]]
+    segments = []
+    for note, following in zip(notes, [*notes[1:], next(iter(ends), None)], strict=True):
+        start, end = steps.at(note), steps.at(following) if following else steps.end
+        line = line_of(process.names.site(note.get("site")))
+        hover = f"{note['mode']} from step {note['step']}, by {note['by']}{f' at {line}' if line else ''}"
+        # Of the notes that the ring has lost, only the first of each kind is left: any changes may have followed it.
+        is_sure = oldest is None or note["number"] >= oldest["number"]
+        is_sure |= following is not None and following["number"] == note["number"] + 1
+        mode = note["mode"] if is_sure and note["mode"] in _MODES else "unknown"
+        label = note["mode"] if is_sure else f"last seen: {note['mode']}"
+        segments.append((mode, Bar(row, start, end, label, hover + ". Later changes may be lost" * (not is_sure))))
+    return segments
+
+
+def draw(run: Run, processes: list[Process]) -> Figure:
+    groups = [group for group in canvas.alike(run, processes, _behaviour) if group[0].last("trace")]
+    if not groups:
+        return canvas.nothing("No trace modes", "No ZeRO-3 coordinator was seen to begin a trace.")
+    by_mode: dict[str, list[Bar]] = defaultdict(list)
+    labels: list[str] = []
+    registrations: list[tuple[float, float, str]] = []
+    low, high = 0.0, 1.0
+    for group in groups[:_MOST_GROUPS]:
+        process, steps = group[0], _Steps(group[0])
+        notes, registered = process.notes("trace"), process.notes("register")
+        low = max([low, *(steps.at(kind[-_MOST_CHANGES]) for kind in (notes, registered) if kind[_MOST_CHANGES:])])
+        high = max(high, steps.end)
+        by_coordinator: dict[tuple[int, str], list[Facts]] = defaultdict(list)
+        for note in notes:
+            by_coordinator[note["engine"], note["coordinator"]].append(note)
+        for (engine, coordinator), own in by_coordinator.items():
+            for mode, bar in _segments(process, own[-_MOST_CHANGES - 1 :], steps, len(labels)):
+                by_mode[mode].append(bar)
+            for note in registered[-_MOST_CHANGES:]:
+                line = line_of(process.names.site(note["site"]))
+                whose = "" if note["engine"] == engine else " for another engine"
+                hover = f"hooks registered{whose} at step {note['step']}{f', {line}' if line else ''}"
+                registrations.append((steps.at(note), len(labels) - 0.4, text(hover)))
+            model = process.names.model(process.names.engine(engine).get("model")) or f"engine {engine}"
+            which = "" if coordinator == "main" else f", {coordinator}"
+            labels.append(f"{text(canvas.ranks_of(group))} <br>{text(model + which, 36)} ")
+    caption = "ZeRO-3 records the order of the modules once, and prefetches weights for as long as that order holds."
+    caption += f" Only the last {_MOST_CHANGES} changes are shown." * (low > 0)
+    caption += f" Not shown: {canvas.ranks_of(*groups[_MOST_GROUPS:])}." if groups[_MOST_GROUPS:] else ""
+    figure = canvas.canvas("Trace mode over the steps", caption, 12 + len(labels) * _ROW_HEIGHT)
+    for mode, (name, colour) in _MODES.items():
+        canvas.add_bars(figure, name, colour, by_mode[mode])
+    figure.update_traces(width=0.6)
+    if registrations:
+        x, y, hovers = zip(*registrations, strict=True)
+        marker = {"symbol": "triangle-down", "size": 9, "color": canvas.INK}
+        figure.add_scatter(
+            x=x, y=y, hovertext=hovers, hoverinfo="text", name="hooks registered", mode="markers", marker=marker
+        )
+    figure.update_xaxes(title_text="step", range=[low, high], showgrid=True, dtick=1 if high - low < 16 else None)
+    rows = list(range(len(labels)))
+    return figure.update_yaxes(range=[len(rows) - 0.5, -0.65], tickvals=rows, ticktext=labels, fixedrange=True)
