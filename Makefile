@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test test-founding test-all recordings docs lint setup
+.PHONY: demo test test-founding test-all recordings docs bench lint setup
 
 demo: $(READY)
 	$(BIN)/zerowatch demo
@@ -27,6 +27,13 @@ recordings: $(READY)
 # Writes the generated pages under docs/ again.
 docs: $(READY)
 	$(BIN)/python -m tests.test_docs
+
+# The figures in docs/cost.md. It needs a quiet machine, and about 15 minutes.
+bench: $(READY)
+	$(BIN)/python -m tests.benchmarks.bench_step
+	$(BIN)/python -m tests.benchmarks.bench_start
+	$(BIN)/python -m tests.benchmarks.bench_scale
+	$(BIN)/python -m tests.benchmarks.bench_logs
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -8,3 +8,13 @@ os.environ["_ZEROWATCH_RAISE"] = "1"
 
 def pytest_addoption(parser):
     parser.addoption("--record", action="store_true", help="store each live scenario's recording in tests/recordings")
+
+
+@pytest.fixture(scope="session")
+def warm():
+    from tests.jobs import JOB_ENV
+    from tests.warm import WarmParent
+
+    parent = WarmParent(JOB_ENV)
+    yield parent
+    parent.close()

@@ -133,3 +133,9 @@ def run(work, script, command, env=None, stack_name="current"):
     with start(work, script, command, env, stack_name) as job:
         job.wait()
     return job
+
+
+def rank_envs(world=2, **extra):
+    """What a launcher would give each rank."""
+    job = {"WORLD_SIZE": world, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "PG_TIMEOUT": 120}
+    return [{**job, "RANK": rank, "LOCAL_RANK": rank, **extra} for rank in range(world)]

@@ -9,6 +9,8 @@ import re
 
 from zerowatch._recording.format import Facts
 
+SETUP_NOTES = ("engine", "train-call", "trainer")
+
 
 def broken_traces(register: Facts) -> list[Facts]:
     """The half-recorded traces whose modules a hook registration renumbered."""
@@ -58,7 +60,7 @@ def stray_stage_3(config: Facts, path: str = "") -> str | None:
 
 
 def why_not_zero3(kind: str, note: Facts, launched: int) -> str | None:
-    """Why a job that was meant to run ZeRO-3 on `launched` ranks does not. Takes an engine's or a trainer's note."""
+    """Why a job that was meant to run ZeRO-3 on `launched` ranks does not. Takes one of the SETUP_NOTES."""
     if kind == "engine" and note["stage"] != 3 and (key := stray_stage_3(note["config"])):
         return f"DeepSpeed does not read the key {key}, and runs stage {note['stage']}"
     is_meant = note["stage"] == 3 if kind == "engine" else note["configured_stage"] == 3

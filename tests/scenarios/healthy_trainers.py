@@ -6,8 +6,8 @@ from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForSequenceClassification
 
-toy.bootstrap()
 kind, folder = toy.option("kind", "dpo"), toy.saved_model("base")
+toy.bootstrap()
 words = [f"w{i} w{i + 1} w{i + 2}" for i in range(20)]
 pairs = {"prompt": words, "chosen": [f" {text}" for text in words[::-1]], "rejected": [" w9 w9"] * 20}
 config = toy.zero3(optimizer={"type": "AdamW", "params": {"lr": "auto", "torch_adam": True}})

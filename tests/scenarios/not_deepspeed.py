@@ -7,7 +7,7 @@ import toy_trl as toy
 from transformers import Trainer, TrainingArguments
 
 arguments = toy.trainer_args(max_steps=2)
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
 if toy.FIXED:
     toy.bootstrap()
 else:

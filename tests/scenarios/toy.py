@@ -17,7 +17,7 @@ TIMEOUT = timedelta(seconds=int(os.environ.get("PG_TIMEOUT", 12)))
 OUT = Path("out")
 V, D = 64, 32
 os.environ.setdefault("LOCAL_SIZE", os.environ.get("WORLD_SIZE", "1"))  # else old DeepSpeed runs numactl
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # for inference only; a minute of compiling
+deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}  # for inference only; a minute of compiling
 LOUD_TRACE = {} if deepspeed.__version__.startswith("0.15") else {"log_trace_cache_warnings": True}
 
 

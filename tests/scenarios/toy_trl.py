@@ -29,7 +29,7 @@ def bootstrap():
     """Join the gloo group as a DeepSpeed job; Trainer would otherwise fall back to one process or DDP."""
     os.environ["ACCELERATE_USE_DEEPSPEED"] = "true"
     os.environ["LOCAL_SIZE"] = os.environ["WORLD_SIZE"]  # else old DeepSpeed shells out to numactl
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # for inference only; a minute of compiling
+    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}  # for inference only; a minute of compiling
     gc.freeze()  # DeepSpeed runs a dozen full collections while it starts
     state = PartialState(backend="gloo")
     assert state.num_processes == int(os.environ["WORLD_SIZE"]), state

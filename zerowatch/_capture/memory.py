@@ -20,9 +20,18 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _table(path: Path) -> dict[str, int]:
-    rows = (line.split() for line in _read(path).splitlines())
-    return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
+def _counters(path: str, *names: str) -> list[int | None]:
+    """This runs every second beside the training, so it picks out its few lines and parses no others."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            text = b"\n" + os.read(descriptor, 1 << 14) + os.read(descriptor, 1 << 14)  # /proc gives a page at a time
+        finally:
+            os.close(descriptor)
+    except OSError:
+        text = b""
+    starts = (text.find(b"\n" + name.encode()) for name in names)
+    return [int(text[start : start + 80].split()[1]) if start >= 0 else None for start in starts]
 
 
 def _tightest_cgroup() -> tuple[Path, int] | None:
@@ -53,13 +62,14 @@ class Memory:
 
     def sample(self) -> Facts:
         """Bytes in use beside each limit, less the file cache, and the kernel's count of out-of-memory kills."""
-        facts: Facts = {"resident": self.resident(), "oom_kills": _table(Path("/proc/vmstat")).get("oom_kill")}
-        host = _table(Path("/proc/meminfo"))
-        if "MemAvailable" in host:
-            facts["host"] = [(host["MemTotal"] - host["MemAvailable"]) * 1024, host["MemTotal"] * 1024]
+        facts: Facts = {"resident": self.resident(), "oom_kills": _counters("/proc/vmstat", "oom_kill ")[0]}
+        total, available = _counters("/proc/meminfo", "MemTotal:", "MemAvailable:")
+        if total and available is not None:
+            facts["host"] = [(total - available) * 1024, total * 1024]
         if self._cgroup:
             folder, limit = self._cgroup
-            stat = _table(folder / "memory.stat")
-            used = stat.get("anon", stat.get("total_rss", 0)) + stat.get("shmem", stat.get("total_shmem", 0))
-            facts["cgroup"] = [used, limit]
+            anonymous, shared, *version_1 = _counters(
+                f"{folder}/memory.stat", "anon ", "shmem ", "total_rss ", "total_shmem "
+            )
+            facts["cgroup"] = [sum(filter(None, version_1 if anonymous is None else (anonymous, shared))), limit]
         return facts

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from zerowatch._recording.format import Facts
 from zerowatch._settings import say
 
 CLAIMS_FOLDER = ".spoken"
@@ -34,28 +36,38 @@ def claim(root: Path, run: str, occasion: str, since: float) -> tuple[bool, Path
     return True, path
 
 
+def _run_reader(entry: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    # Not `-m`: the job's working folder may hold a file named like one of the reader's imports.
+    start = (
+        f"import sys; sys.path[:1] = []; sys.path.append({str(Path(__file__).parents[2])!r}); from {entry} import "
+        "main; main()"
+    )
+    return subprocess.run(
+        [sys.executable, "-c", start, *arguments],
+        env={**os.environ, "ZEROWATCH": "0", "OMP_NUM_THREADS": "1"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        start_new_session=True,  # so it outlives a launcher that kills this rank's process group
+        timeout=_PATIENCE_SECONDS,
+    )
+
+
 def speak(launch: Path, occasion: str) -> int:
     """Explain the run in a launch's folder. Returns the subprocess's exit code."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
-    package_home = str(Path(__file__).parents[2])
-    start = (
-        f"import sys; sys.path[:1] = []; sys.path.append({package_home!r}); import zerowatch._cli.speak as s; s.main()"
-    )
     try:
-        # In a session of its own, it outlives a launcher that kills this rank's process group.
-        return subprocess.run(
-            [sys.executable, "-c", start, str(launch), occasion],
-            env={**os.environ, "ZEROWATCH": "0", "OMP_NUM_THREADS": "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,
-            timeout=_PATIENCE_SECONDS,
-        ).returncode
+        return _run_reader("zerowatch._cli.speak", str(launch), occasion).returncode
     except (OSError, subprocess.TimeoutExpired, KeyboardInterrupt):
         say(f"for the explanation, run: zerowatch explain {launch}")
         return 0
+
+
+def ask_for_findings(launch: Path) -> list[Facts]:
+    report = _run_reader("zerowatch._cli", "explain", str(launch), "--json").stdout
+    findings: list[Facts] = json.loads(report)["findings"]
+    return findings
 
 
 def speak_once(launch: Path, run: str, occasion: str, since: float) -> None:

@@ -120,14 +120,14 @@ def findings(job: Job) -> Iterator[Finding]:
     if job.stage == 3:
         yield from _generation(job) if job.generates else ()
         yield from _stage_3(job)
-    enters_no_sync = job.is_from("transformers", "4.46.0") and job.is_before("transformers", "4.48.0")
+    enters_no_sync = job.is_from("transformers", "4.46.0") and job.is_before("transformers", "4.47.1")
     if job.stage in (2, 3) and job.accumulation > 1 and job.is_from("deepspeed", "0.16.0") and enters_no_sync:
         yield Finding(
             "Trainer will enter no_sync to accumulate gradients, which this DeepSpeed refuses",
             symptom="no-sync-incompatible",
             confidence="likely",
             evidence=[f"Installed: {_installed(job, 'transformers', 'deepspeed')}."],
-            fix=either([*upgrade(job.versions, "transformers", "4.48.0"), "use deepspeed 0.15.4"]),
+            fix=either([*upgrade(job.versions, "transformers", "4.47.1"), "use deepspeed 0.15.4"]),
         )
     has_own_optimizer = bool(job.deepspeed.get("optimizer"))
     if (

@@ -150,7 +150,8 @@ def describe_coverage(run: Run) -> list[str]:
             ranks_by_problem.setdefault(problem, []).append(process.rank)
     notes += [f"{rank_list(ranks)}: {problem}" for problem, ranks in list(ranks_by_problem.items())[:10]]
     stages = {note["stage"] for process in run.processes for note in process.pinned("engine")}
-    if 3 not in stages and not any(process.pinned("register") for process in run.processes):
+    is_too_early = run.first.probe_problem("engine") is None and not stages and not run.first.pinned("trainer")
+    if 3 not in stages and not is_too_early and not any(process.pinned("register") for process in run.processes):
         what = f"DeepSpeed ran ZeRO stage {max(stages)}" if stages else "no DeepSpeed engine was built"
         notes.append(f"no ZeRO-3 here: {what}, so the recording has trainer facts and exceptions but no module traces")
     return notes

@@ -119,6 +119,7 @@ def _invalidate(watch: Watch, coordinator: Any, *_: Any, **__: Any) -> None:
         "grad": sys.modules["torch"].is_grad_enabled(),
         "phases": watch.open_phase_names(),
     }
+    watch.traces_dropped += facts["by"] == "trace_prologue"
     _note_mode(watch, trace, "INVALID", facts)
 
 
@@ -137,7 +138,7 @@ def _register(watch: Watch, offload: Any, module: Any) -> Finish:
         open_traces = []
         for coordinator, trace in _coordinators(watch):
             trace.registrations += trace.engine is engine
-            if _mode(coordinator) != "RECORD":
+            if _mode(coordinator) != "RECORD" or trace.engine.is_unhooked:
                 continue
             order = _order(coordinator)
             pairs = zip(order, ids_before.get(id(coordinator), ()), strict=False)
@@ -182,6 +183,7 @@ def _root_only(original: Any) -> Any:
 
 def _destroy(watch: Watch, offload: Any, *_: Any, **__: Any) -> None:
     if engine := watch.offloads.get(offload):
+        engine.is_unhooked = hasattr(offload, "fwd_pre_hook")  # older releases leave the root's hook in place
         watch.recorder.note("destroy", {"engine": engine.number}, pin=engine.number)
 
 

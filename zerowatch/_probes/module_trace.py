@@ -36,6 +36,7 @@ def _count_waiting(watch: Watch, offload: Any, seconds: float) -> None:
     """Without a complete trace nothing is prefetched, so the whole gather is waited for."""
     engine = watch.offloads.get(offload)
     if engine is not None and "COMPLETE" not in engine.trace_modes.values():
+        watch.unprefetched_seconds += seconds
         summary = watch.recorder.summary
         summary["unprefetched_seconds"] = round(summary.get("unprefetched_seconds", 0) + seconds, 6)
 

@@ -85,7 +85,11 @@ def _build(watch: Watch, trainer: Any, /, *_: Any, **__: Any) -> None:
 
 def _train(watch: Watch, trainer: Any, /, *_: Any, **__: Any) -> Finish:
     _learn_phases(trainer)
-    leave = watch.enter_phase("train")
+    site = watch.sites.here()
+    # Before the engine is built: a trainer that is wrong about its world may not get as far as on_train_begin.
+    facts = {"site": site, "world": trainer.args.world_size, "configured_stage": _configured_stage(trainer.args)}
+    watch.recorder.note("train-call", facts, pin=site)
+    leave = watch.enter_phase("train", site=site)
     watch.current_trainer = weakref.ref(trainer)
 
     def finish(error: BaseException | None) -> None:
@@ -161,6 +165,7 @@ def _on_step_end(watch: Watch, state: Any, facts: dict[str, Any]) -> None:
 
 def _event(watch: Watch, handler: Any, event: str, args: Any, state: Any, /, *_: Any, **__: Any) -> None:
     watch.recorder.progress += 1
+    watch.on_trainer_event(event)
     if event == "on_train_begin":
         _on_train_begin(watch, handler, args, state)
     elif watch.trainer is None:

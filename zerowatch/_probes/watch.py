@@ -6,6 +6,7 @@ import itertools
 import sys
 import weakref
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -50,6 +51,7 @@ class EngineState:
     hooks: int | None = None
     backwards: int = 0  # since the last optimizer step. The engine's own counter changes meaning between versions.
     steps: int = 0
+    is_unhooked: bool = False  # for good: its traces will never be closed
     passes: int = 0
     parameters: frozenset[int] = frozenset()  # DeepSpeed's ids, when a ZeRO-3 engine was built
     inputs: object = None
@@ -73,6 +75,8 @@ class Watch:
         self.in_fetch = 0  # the thread that is inside DeepSpeed's hook before a module
         self.groups: Attached[str] = Attached()
         self.calls: dict[tuple[Any, ...], int] = {}
+        self.traces_dropped = 0
+        self.unprefetched_seconds = 0.0
         self.carrying_shares: deque[tuple[int, int]] = deque()  # each with the size of this rank's part
         self.carrying: tuple[int, ...] | None = None  # the parameters of the gather being issued
         self.trainer: Facts | None = None  # set while a Trainer trains; its step count then rules
@@ -86,6 +90,7 @@ class Watch:
         self.has_new_assignment = False
         self.checksums: Attached[Any] = Attached()
         self.disagreed: object = None
+        self.on_trainer_event: Callable[[str], None] = lambda _: None
         self.engine_numbers = itertools.count()
         self._phases: dict[tuple[object, ...], int] = {}
         self._phase_names: dict[int, str] = {}

@@ -91,7 +91,7 @@ def verdict(diagnosis: Diagnosis) -> str:
     """The line for a run with nothing to explain."""
     run = diagnosis.run
     if run is None:
-        return "this log has no exception and no error text that zerowatch knows"
+        return "no failure found: this log has no exception, nor any other error that zerowatch knows"
     state = {"running": "is running", "unknown": "ended in a way that was not recorded"}.get(
         diagnosis.outcome, diagnosis.outcome
     )

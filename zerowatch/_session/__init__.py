@@ -68,13 +68,14 @@ def _arm() -> None:
     if _armed:
         return
     _armed = True
-    from zerowatch._probes import PROBES, launchers
+    from zerowatch._probes import PROBES, compiler, launchers
     from zerowatch._probes.probe import Probe
 
     Probe.wake = staticmethod(_wake)
     for probe in PROBES:
         probe.arm()
     launchers.arm(become_launcher)
+    compiler.arm()
     os.register_at_fork(after_in_child=_forget_parent)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from zerowatch import _faults
@@ -15,7 +16,7 @@ from zerowatch._settings import say
 
 def _foresee(kind: str, note: Facts, world: int) -> tuple[str, str, str] | None:
     """The cause's code, what is wrong, and the fix."""
-    if kind in ("engine", "trainer") and (why := _faults.why_not_zero3(kind, note, world)):
+    if kind in _faults.SETUP_NOTES and (why := _faults.why_not_zero3(kind, note, world)):
         return (
             "zero3-not-active",
             f"ZeRO-3 was asked for, but {why}",
@@ -67,7 +68,8 @@ def _foresee(kind: str, note: Facts, world: int) -> tuple[str, str, str] | None:
 
 
 class EarlyWarnings:
-    def __init__(self, watch: Watch, launch: Path, began: float) -> None:
+    def __init__(self, watch: Watch, launch: Path, began: float, alert: Callable[[str, str], None]) -> None:
+        self._alert = alert
         self._watch, self._launch, self._began = watch, launch, began
         self._said: set[str] = set()
         self.has_stopped_job = False
@@ -79,6 +81,7 @@ class EarlyWarnings:
             return
         code, what, fix = foreseen
         self._said.add(code)
+        self._alert(code, f"{what}. Fix: {fix}")
         is_first = True
         with contextlib.suppress(OSError):
             is_first = speaker.claim(self._launch.parent, recorder.header["run"], code, self._began)[0]

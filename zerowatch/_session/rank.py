@@ -8,12 +8,14 @@ import functools
 import os
 import shutil
 import sys
+import threading
 from typing import Any
 
 from zerowatch._capture import speaker
 from zerowatch._capture.identity import describe_process, launched_rank
 from zerowatch._capture.mirror import Mirror, local_folder_for
 from zerowatch._capture.recorder import Recorder
+from zerowatch._capture.retention import prune
 from zerowatch._capture.signals import SignalDumps
 from zerowatch._capture.watchdog import Watchdog
 from zerowatch._probes import PROBES
@@ -22,6 +24,7 @@ from zerowatch._probes.watch import Watch
 from zerowatch._recording.format import HEADER_FILE
 from zerowatch._session.early import EarlyWarnings
 from zerowatch._session.stalls import StallVoice
+from zerowatch._session.wandb_relay import WandbRelay
 from zerowatch._settings import LAUNCH_FOLDER, PARENT, RAISE, Settings
 
 
@@ -43,10 +46,11 @@ class RankSession:
             self._mirror.start()
         self._began = (self._folder / HEADER_FILE).stat().st_mtime  # by the file system's clock, as claims are
         self._watch = Watch(self._recorder, settings)
+        self._wandb = WandbRelay(self._watch, self._folder.parent)
         self._signals = SignalDumps(self._recorder.folder)
-        self._voice = StallVoice(self._recorder, self._folder.parent, self._publish)
+        self._voice = StallVoice(self._recorder, self._folder.parent, self._publish, self._wandb.send_findings)
         self._watchdog = Watchdog(self._recorder, self._watch.memory, self._voice.on_stall, self._voice.on_resume)
-        self._warnings = EarlyWarnings(self._watch, self._folder.parent, self._began)
+        self._warnings = EarlyWarnings(self._watch, self._folder.parent, self._began, self._wandb.warn)
         self._recorder.on_note = self._warnings.on_note
         self._is_open = True
         self._fatal: int | None = None
@@ -54,6 +58,10 @@ class RankSession:
         for probe in PROBES:
             probe.start(self._watch)
         os.environ[PARENT] = "script" if launched_rank() is None else "rank"
+        if header["environment"].get("LOCAL_RANK", "0") == "0":
+            threading.Thread(
+                target=prune, args=(self._folder.parent, settings.keep_runs), name="zerowatch-prune", daemon=True
+            ).start()
         self._chain_hooks()
         atexit.register(self._at_exit)
         if (processes := sys.modules.get("multiprocessing.process")) and processes.parent_process():
@@ -83,6 +91,7 @@ class RankSession:
             self._fatal = id(error)
             record_exception(error)
             self._publish()
+            self._wandb.look_for_run()
 
     def _publish(self) -> None:
         if self._mirror:
@@ -97,6 +106,7 @@ class RankSession:
         """In a forked child, which has the files but none of the threads."""
         self._detach()
         self._signals.silence()
+        self._wandb.is_on = False
 
     def _close(self) -> None:
         self._detach()

@@ -19,7 +19,10 @@ _MOST_WITHDRAWN = 3
 
 
 class StallVoice:
-    def __init__(self, recorder: Recorder, launch: Path, publish: Callable[[], None]) -> None:
+    def __init__(
+        self, recorder: Recorder, launch: Path, publish: Callable[[], None], relay: Callable[[], None]
+    ) -> None:
+        self._relay = relay
         self._recorder, self._launch, self._publish = recorder, launch, publish
         self._resumed = threading.Event()
         self._has_spoken = False
@@ -60,3 +63,4 @@ class StallVoice:
                 self._has_spoken = speaker.speak(self._launch, "stall") == speaker.SAID_PROVISIONALLY
                 if resumed.is_set():
                     self._withdraw()
+        self._relay()

@@ -2,7 +2,7 @@
 
 DeepSpeed ignores top-level keys that it does not know, so `zero_optimisation` gives stage 0. accelerate falls back to
 DDP when it is not set up for DeepSpeed, as with `use_cpu`. And processes that never join one group each train a
-model of their own. None of these raises; the job only needs more memory, or learns less.
+model of their own. Mostly nothing raises; the job only needs more memory, or learns less.
 
 **Fix.** Correct the key, or the launch. `zerowatch check` finds the first two before the job starts.
 """
@@ -13,9 +13,10 @@ import functools
 from collections.abc import Iterator
 
 from zerowatch._diagnose.case import Case
+from zerowatch._diagnose.failure import Failure
 from zerowatch._diagnose.finding import Finding, Site
 from zerowatch._diagnose.rules import Rule
-from zerowatch._faults import why_not_zero3
+from zerowatch._faults import SETUP_NOTES, why_not_zero3
 
 _FIXES = {
     "the key": 'write it as "zero_optimization": {"stage": 3}',
@@ -27,7 +28,7 @@ _FIXES = {
 
 def survey(case: Case) -> Iterator[Finding]:
     world = case.run.world
-    for kind in ("engine", "trainer"):
+    for kind in SETUP_NOTES:
         for shared in case.shared(kind, functools.partial(why_not_zero3, kind, launched=world)):
             why = why_not_zero3(kind, shared.note, world) or ""
             yield Finding(
@@ -42,4 +43,19 @@ def survey(case: Case) -> Iterator[Finding]:
             return
 
 
-RULE = Rule("zero3-not-active", __doc__, survey=survey)
+def explain(case: Case, failure: Failure) -> Finding | None:
+    """A trainer that believes it is alone works out another total batch than DeepSpeed does."""
+    found = next(survey(case), None)
+    if found is None or failure.symptom != "batch-config-mismatch" or "alone" not in found.evidence[0]:
+        return None
+    evidence = [*found.evidence, "DeepSpeed counted all of them, so the two disagree about the total batch."]
+    return failure.finding(
+        found.summary,
+        sites=found.sites,
+        evidence=evidence,
+        fix=found.fix,
+        wont_help=["changing the batch sizes to fit"],
+    )
+
+
+RULE = Rule("zero3-not-active", __doc__, ("batch-config-mismatch",), explain, survey)

@@ -1,0 +1,119 @@
+"""A real ZeRO-3 job that switches the recorder in and out between steps, and times each step.
+
+Arguments: the workload, the number of rounds, and the modes to take in turn in each round.
+  off, control   the libraries' own methods
+  on, deep       zerowatch's wrappers; deep also has its hooks
+  profiler       off, under torch.profiler
+  counted        on, with a clock on both sides of every wrapper
+  clocks         those clocks around nothing, to be subtracted
+"""
+
+import contextlib
+import json
+import os
+import random
+import sys
+import threading
+import time
+
+import deepspeed
+import torch
+from toy import RANK, config, done, make_engine, setup
+from transformers import Qwen2Config, Qwen2ForCausalLM
+
+workload, rounds, modes = sys.argv[1], int(sys.argv[2]), sys.argv[3:]
+os.environ["ZEROWATCH"] = "deep" if "deep" in modes else ""
+patches, spent, clock = [], [0], time.perf_counter_ns
+
+
+def clocked(function, sign):
+    def timed(*args, **kwargs):
+        start = clock()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            spent[0] += sign * (clock() - start)
+
+    return timed
+
+
+def keep_variants(replace):
+    def replace_and_keep(probe, owner, name, build):
+        original = getattr(owner, name)
+        replace(probe, owner, name, build)
+        if probe.name != "deep":
+            inner = clocked(original, -1)
+            variants = {"on": getattr(owner, name), "counted": clocked(build(inner), 1), "clocks": clocked(inner, 1)}
+            patches.append((owner, name, {"off": original, **variants}))
+
+    return replace_and_keep
+
+
+import zerowatch  # noqa: E402
+from zerowatch._probes.probe import Probe  # noqa: E402
+
+Probe.replace = keep_variants(Probe.replace)
+zerowatch.install()
+every_module = torch.nn.modules.module._global_forward_hooks
+deep_hooks = dict(every_module)
+
+
+def switch(mode):
+    for owner, name, variants in patches:
+        setattr(owner, name, variants.get("on" if mode == "deep" else mode, variants["off"]))
+    every_module.clear()
+    every_module.update(deep_hooks if mode == "deep" else {})
+
+
+setup()
+is_large = workload == "large"
+sizes = {
+    "vocab_size": 4096,
+    "hidden_size": 512,
+    "intermediate_size": 1408,
+    "num_hidden_layers": 8,
+    "num_attention_heads": 8,
+}
+if not is_large:
+    sizes = {
+        "vocab_size": 64,
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 28,
+        "num_attention_heads": 2,
+    }
+model = Qwen2ForCausalLM(Qwen2Config(**sizes, num_key_value_heads=sizes["num_attention_heads"]))
+parameters = sum(parameter.numel() for parameter in model.parameters())
+# Small weights are not kept for reuse, so that every module gathers, as a large model's do.
+engine = make_engine(
+    model, config() if is_large else config(stage3_max_reuse_distance=0, stage3_prefetch_bucket_size=20_000)
+)
+ids = torch.randint(3, 64, (4, 256) if is_large else (2, 16))
+
+
+def step():
+    if workload == "generate":
+        model.generate(ids, min_new_tokens=4, max_new_tokens=4, synced_gpus=True, pad_token_id=0)
+    else:
+        engine.backward(engine(ids, labels=ids, use_cache=False).loss)
+        engine.step()
+
+
+for _ in range(3):
+    step()
+watchdog = time.pthread_getcpuclockid(next(t.ident for t in threading.enumerate() if t.name == "zerowatch-watchdog"))
+began, watchdog_began = time.perf_counter(), time.clock_gettime(watchdog)
+seconds, own, order = {mode: [] for mode in modes}, {mode: [] for mode in modes}, random.Random(0)
+for _ in range(rounds):
+    for mode in order.sample(modes, len(modes)):
+        switch(mode)
+        with torch.profiler.profile() if mode == "profiler" else contextlib.nullcontext():
+            spent[0], start = 0, time.perf_counter()
+            step()
+            seconds[mode].append(time.perf_counter() - start)
+        own[mode].append(spent[0] / 1e9)
+watchdog_share = (time.clock_gettime(watchdog) - watchdog_began) / (time.perf_counter() - began)
+if RANK == 0:
+    result = {"parameters": parameters, "seconds": seconds, "own": own, "watchdog": watchdog_share}
+    print("RESULT", json.dumps(result), deepspeed.__version__)
+done()

@@ -1,0 +1,119 @@
+"""Recordings after SIGKILL, after damage, and long after their cause."""
+
+import os
+import random
+import shutil
+import signal
+import sys
+import time
+import tracemalloc
+
+import pytest
+
+from tests import jobs
+from tests.editing import diagnose, unpack
+from tests.expectations import RECORDINGS
+from tests.written import all_codes
+from zerowatch._recording import format as fmt
+from zerowatch._recording.run import find_runs
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("kills", [5, pytest.param(100, marks=pytest.mark.slow)])
+def test_a_rank_killed_at_a_random_moment_keeps_every_completed_event(kills, warm, tmp_path):
+    chance = random.Random(kills)
+    for turn in range(kills):
+        work = tmp_path / str(turn)
+        work.mkdir()
+        counts = [work / f"count{rank}" for rank in range(2)]
+        for count in counts:
+            count.write_bytes(bytes(8))
+        pids = warm.start(jobs.TESTS / "scenarios" / "until_killed.py", work, [], jobs.rank_envs())
+        deadline = time.monotonic() + 60
+        while not any(counts[1].read_bytes()) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(chance.uniform(0, 0.25))
+        for pid in reversed(pids):
+            os.kill(pid, signal.SIGKILL)
+        warm.wait()
+        for process, count in zip(find_runs([work])[0].processes, counts, strict=True):
+            completed = int.from_bytes(count.read_bytes(), sys.byteorder)
+            recorded = sum(code & fmt.KIND_MASK == fmt.FORWARD_END for code in all_codes(process))
+            assert (process.damage, recorded - completed) in (([], 0), ([], 1))  # it may die between the two
+        assert completed > 0
+        shutil.rmtree(work)
+
+
+@pytest.mark.live
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "cause"), [("--copy", "copy-of-partitioned"), ("--diverge", "module-divergence")])
+def test_a_cause_at_step_1_outlives_many_wraps_of_the_rings(fault, cause, warm, tmp_path):
+    warm.start(jobs.TESTS / "scenarios" / "long_after.py", tmp_path, [fault, "--wraps", "3"], jobs.rank_envs())
+    warm.wait()
+    process = find_runs([tmp_path])[0].first
+    assert process.stream.end > 3 * fmt.EVENT_SLOTS
+    assert process.last("exit")["number"] > 2.5 * len(process.notes("gather"))
+    (finding,) = diagnose(tmp_path).findings
+    assert (finding.cause, finding.confidence) == (cause, "established")
+    assert finding.step == 1 or finding.sites[0].what.startswith("the copy")
+
+
+def _damage(path, chance):
+    data = bytearray(path.read_bytes())
+    used = len(data.rstrip(b"\0"))
+    place, way = chance.randrange(used), chance.choice(["cut", "flip", "noise", "zero", "ones", "delete"])
+    length = min(chance.randint(1, 3000), used - place)
+    if way == "cut":
+        del data[place:]
+    elif way == "flip":
+        data[place] ^= 1 << chance.randrange(8)
+    else:
+        data[place : place + length] = (
+            chance.randbytes(length) if way == "noise" else bytes([255 * (way == "ones")]) * length
+        )
+    path.write_bytes(data)
+    if way == "delete":
+        path.unlink()
+
+
+@pytest.mark.parametrize("file", [fmt.HEADER_FILE, fmt.JOURNAL_FILE, fmt.NOTES_FILE, fmt.EVENTS_FILE, fmt.STATUS_FILE])
+@pytest.mark.parametrize("name", ["short_window", "vision_skipped_3", "healthy_sft"])
+def test_damage_never_changes_a_diagnosis_silently(name, file, tmp_path, monkeypatch):
+    monkeypatch.delenv("_ZEROWATCH_RAISE")
+    unpack(name, tmp_path / "whole")
+    whole = diagnose(tmp_path / "whole")
+    events = [set(all_codes(process)) for process in find_runs([tmp_path / "whole"])[0].processes]
+    for seed in range(12):
+        chance, folder = random.Random(f"{name} {file} {seed}"), tmp_path / "damaged"
+        _damage(chance.choice(unpack(name, folder)) / file, chance)
+        found = diagnose(folder)
+        causes = [finding.cause for finding in found.findings]
+        assert causes == [finding.cause for finding in whole.findings] or "not whole" in " ".join(found.notes), seed
+        proved = {finding.cause for finding in found.findings if finding.confidence == "established"}
+        assert proved <= {None, *(finding.cause for finding in whole.findings)}, seed
+        for process in find_runs([folder])[0].processes:
+            assert set(all_codes(process)) <= {0, *events[process.rank]}, seed
+        shutil.rmtree(folder)
+
+
+def test_an_event_with_a_huge_number_allocates_nothing_large(tmp_path):
+    ring = unpack("healthy_sft", tmp_path)[0] / fmt.EVENTS_FILE
+    number = 1 << 47
+    ring.write_bytes(fmt.EVENT.pack(number, 5, 17, number ^ 5 ^ 17) + ring.read_bytes()[fmt.EVENT.size :])
+    tracemalloc.start()
+    notes = diagnose(tmp_path).notes
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "events.ring" in notes[0]
+    assert peak < 100 << 20
+
+
+def test_a_recording_in_format_1_opens_whole():
+    """This sample is never made again."""
+    diagnosis = diagnose(RECORDINGS / "format-1.zip")
+    assert (diagnosis.findings[0].cause, diagnosis.findings[0].step, diagnosis.notes) == (
+        "short-accumulation-window",
+        3,
+        [],
+    )
+    assert all(all_codes(find_runs([RECORDINGS / "format-1.zip"])[0].first))

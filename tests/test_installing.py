@@ -1,0 +1,132 @@
+"""zerowatch as its users get it: installed outside the checkout, and under TRL's own command line."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import jobs
+from tests.expectations import check_sound, stored
+
+HOOKED = "import sys; print('zerowatch._boot' in sys.modules)"
+
+
+def call(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done.stdout.strip()
+
+
+def find_python(version):
+    candidates = [*Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
+    return next(filter(None, candidates), None) or pytest.skip(f"needs Python {version}")
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, jobs.ROOT)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("tool", ["pip", "uv"])
+@pytest.mark.parametrize("version", ["3.10", "3.13"])
+def test_auto_enable_works_and_uninstalling_leaves_nothing(version, tool, source, wheel, tmp_path):
+    home = tmp_path / "env"
+    call(find_python(version), "-m", "venv", "--without-pip", home)
+    python = home / "bin" / "python"
+    installer = [sys.executable, "-m", *(["pip", "--python", python] if tool == "pip" else ["uv", "pip"])]
+    target = ["--python", python] * (tool == "uv")
+    before = set(home.rglob("*"))
+    call(*installer, "install", *target, "--no-deps", wheel if source == "wheel" else f"git+file://{jobs.ROOT}")
+    assert call(python, "-c", HOOKED, env={"ZEROWATCH": "1"}, cwd=tmp_path) == "True"
+    assert call(python, "-c", HOOKED, env={}, cwd=tmp_path) == "False"
+    # A worker's crash is recorded by this Python, with no other package installed.
+    (tmp_path / "worker.py").write_text("raise KeyError('early')\n")
+    subprocess.run([python, "worker.py"], env={"ZEROWATCH": "1", "LOCAL_RANK": "0"}, cwd=tmp_path, capture_output=True)
+    assert jobs.explain(tmp_path / "zerowatch-runs")["findings"][0]["error"] == "KeyError: 'early'"
+    call(*installer, "uninstall", *target, *["-y"] * (tool == "pip"), "zerowatch")
+    assert [path for path in set(home.rglob("*")) - before if path.name != ".lock"] == []
+
+
+def test_every_output_works_where_there_is_no_torch(wheel, tmp_path):
+    home = tmp_path / "env"
+    call(sys.executable, "-m", "venv", "--without-pip", home)
+    python, recording = home / "bin" / "python", stored("vision_skipped_3")
+    call(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", f"{wheel}[plot]")
+    questions = (
+        "import importlib.util, sys, zerowatch; assert not importlib.util.find_spec('torch'); run = "
+        "zerowatch.load(sys.argv[1]);"
+        "assert all(len(table) for table in (run.events, run.modules, run.parameters, run.placements, "
+        "run.collectives, run.steps));"
+        "run.plot('divergence'); print(run.findings[0].cause)"
+    )
+    assert call(python, "-c", questions, recording, cwd=tmp_path) == "module-divergence"
+    outputs = [
+        ("report", "r.html"),
+        ("report", "r.md"),
+        ("notebook", "n.ipynb"),
+        ("export", "t.json"),
+        ("bundle", "b.zip"),
+    ]
+    for command, file in outputs:
+        call(home / "bin" / "zerowatch", command, recording, "-o", file, cwd=tmp_path)
+    assert [b"vision" in (tmp_path / file).read_bytes() for file in ("r.html", "r.md", "t.json")] == [True] * 3
+    assert json.loads((tmp_path / "n.ipynb").read_text())["cells"]
+    assert jobs.explain(tmp_path / "b.zip")["findings"][0]["cause"] == "module-divergence"
+
+
+CPU_SETUP = """\
+# What accelerate needs in order to pick DeepSpeed on a machine with no GPU. It is read by TRL's own script.
+import os, runpy
+import deepspeed
+from accelerate import PartialState
+deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
+PartialState(backend="gloo")
+runpy.run_module("trl.scripts.sft", run_name="__main__")
+import torch
+torch.distributed.is_initialized() and torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.live
+def test_a_pretrained_model_under_trls_own_command_line(tmp_path):
+    model = "distilbert/distilgpt2"
+    fetch = (
+        f"import transformers as t; t.AutoModelForCausalLM.from_pretrained('{model}'); "
+        f"t.AutoTokenizer.from_pretrained('{model}')"
+    )
+    call(sys.executable, "-c", fetch, env={**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"})
+    (tmp_path / "data").mkdir()
+    rows = (json.dumps({"text": f"The number after {n} is {n + 1}."}) for n in range(32))
+    (tmp_path / "data" / "train.jsonl").write_text("\n".join(rows))
+    (tmp_path / "sft.py").write_text(CPU_SETUP)
+    zero = {"stage": 3, "reduce_bucket_size": 5_000_000}
+    config = {
+        "zero_optimization": zero,
+        "train_micro_batch_size_per_gpu": "auto",
+        "zero_allow_untested_optimizer": True,
+    }
+    (tmp_path / "ds.json").write_text(json.dumps(config))
+    launch = ["accelerate", "launch", "--use_deepspeed", "--num_processes=2", "--main_process_ip=127.0.0.1"]
+    launch += [f"--main_process_port={jobs.free_port()}", "--deepspeed_config_file=ds.json", "sft.py"]
+    options = [
+        f"--model_name_or_path={model}",
+        "--dataset_name=data",
+        "--output_dir=out",
+        "--max_steps=4",
+        "--bf16=false",
+    ]
+    options += ["--per_device_train_batch_size=2", "--logging_steps=1", "--report_to=none", "--save_strategy=no"]
+    job = jobs.run(tmp_path, None, [*launch, *options, "--accelerator_config", '{"use_configured_state": true}'])
+    assert job.process.returncode == 0, job.console[-4000:]
+    report = jobs.explain(job.recording)
+    check_sound(report)
+    assert (report["run"]["world"], report["run"]["steps"], report["notes"]) == (2, 4, [])

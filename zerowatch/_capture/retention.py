@@ -1,0 +1,102 @@
+"""Deletes the oldest recordings. It removes only files that zerowatch wrote, by name, and only folders left empty."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from zerowatch._capture.mirror import finish_copies
+from zerowatch._capture.speaker import CLAIMS_FOLDER
+from zerowatch._recording import format as fmt
+from zerowatch._recording.liveness import is_alive
+
+_LAUNCH_NAME = re.compile(r"\d{8}-\d{6}-.+-\d+")
+_CLAIM_NAME = re.compile(r"[0-9a-f]{16}-[a-z0-9-]+\.\d+")
+_SAME_START_SECONDS, _SILENCE_SECONDS = 900, 3600
+
+
+@dataclass
+class _Launch:
+    folder: Path
+    headers: dict[Path, fmt.Facts]
+
+    @property
+    def started(self) -> float:
+        return float(min(header["started"] for header in self.headers.values()))
+
+    @property
+    def is_trivial(self) -> bool:
+        """Such as a script that only imported torch. These are counted apart, so they cannot push out a real run."""
+        return not any((process / fmt.EVENTS_FILE).exists() for process in self.headers)
+
+    def is_same_run(self, other: _Launch) -> bool:
+        ours, theirs = (
+            {(h["run"], h["rank"]) for h in launch.headers.values() if h["role"] == "rank"} for launch in (self, other)
+        )
+        is_one_key = {run for run, _ in ours} == {run for run, _ in theirs}
+        return is_one_key and not ours & theirs and abs(self.started - other.started) < _SAME_START_SECONDS
+
+    @property
+    def may_be_running(self) -> bool:
+        return any(_may_be_running(process, header) for process, header in self.headers.items())
+
+    def delete(self) -> None:
+        finish_copies(self.folder)  # which removes what a killed rank left on local storage
+        for process in self.headers:
+            for name in (fmt.COPY_FILE, *reversed(fmt.FILES)):
+                (process / name).unlink(missing_ok=True)
+        for folder in (*self.headers, self.folder):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _may_be_running(process: Path, header: fmt.Facts) -> bool:
+    alive = is_alive(header)
+    if alive is not None or header["role"] != "rank":
+        return bool(alive)
+    line = fmt.split_line((process / fmt.STATUS_FILE).read_bytes().rstrip(b"\0\n"))
+    status = json.loads(line[2]) if line else {"time": time.time(), "ended": False}
+    return bool(not status["ended"] and time.time() - status["time"] < _SILENCE_SECONDS)
+
+
+def _read(folder: Path) -> _Launch | None:
+    headers = {}
+    for path in folder.glob(f"*/{fmt.HEADER_FILE}"):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            header = json.loads(path.read_bytes())
+            # A folder that its user renamed is one that they mean to keep.
+            if "zerowatch" in header and header["launch"] == folder.name and not path.parent.is_symlink():
+                headers[path.parent] = header
+    return _Launch(folder, headers) if headers else None
+
+
+def _prune(current: Path, keep: int) -> None:
+    root = current.parent
+    folders = [f for f in root.iterdir() if _LAUNCH_NAME.fullmatch(f.name) and f != current and not f.is_symlink()]
+    if len(folders) < keep:
+        return
+    launches = sorted(filter(None, map(_read, folders)), key=lambda launch: -launch.started)
+    oldest_kept = time.time() - _SILENCE_SECONDS
+    for is_trivial in (False, True):
+        runs: list[_Launch] = []  # one host's launch for each run that is kept
+        for launch in (launch for launch in launches if launch.is_trivial == is_trivial):
+            is_counted = any(map(launch.is_same_run, runs))
+            if not is_counted and len(runs) < keep:
+                runs.append(launch)
+            elif not is_counted and not launch.may_be_running:
+                launch.delete()
+                continue
+            oldest_kept = min(oldest_kept, launch.started)
+    for claim in (root / CLAIMS_FOLDER).glob("*"):
+        if _CLAIM_NAME.fullmatch(claim.name) and claim.stat().st_mtime < oldest_kept:
+            claim.unlink()
+
+
+def prune(current: Path, keep: int) -> None:
+    """Keep the `keep` latest runs beside the `current` launch's folder. Another job may be pruning too."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        _prune(current, keep)

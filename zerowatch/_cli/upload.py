@@ -1,0 +1,52 @@
+"""`zerowatch upload`"""
+
+from __future__ import annotations
+
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from zerowatch._analysis.report import render_html
+from zerowatch._analysis.run import Run
+from zerowatch._cli.common import chosen_run
+from zerowatch._diagnose.investigate import investigate
+from zerowatch._errors import UnreadableInput
+from zerowatch._recording.findings_table import COLUMNS, table_rows
+from zerowatch._recording.run import find_runs
+from zerowatch._report.bundle import write_bundle
+
+
+def main(arguments: Namespace) -> int:
+    recording = chosen_run(arguments)
+    try:
+        import wandb
+    except ImportError as error:
+        raise UnreadableInput("upload needs the wandb client: pip install wandb") from error
+    job = next(filter(None, (process.last("wandb") for process in recording.processes)), {})
+    with tempfile.TemporaryDirectory() as scratch:
+        bundle, report = Path(scratch, "run.zip"), Path(scratch, "report.html")
+        write_bundle(recording, bundle)
+        anonymous = find_runs([bundle])[-1]  # so the report has no user names, hosts or home paths either
+        report.write_text(render_html(Run(anonymous)), encoding="utf-8")
+        findings = investigate(anonymous).as_json()["findings"]
+        try:
+            # A run of its own: resuming the job's would turn its state from crashed to finished.
+            with wandb.init(
+                project=arguments.project or job.get("project") or None,
+                entity=arguments.entity or job.get("entity") or None,
+                job_type="post-mortem",
+                config={"job": job.get("id")},
+            ) as run:
+                artifact = wandb.Artifact(f"zerowatch-{job.get('id', run.id)}", type="post-mortem")
+                for path in (bundle, report):
+                    artifact.add_file(str(path))
+                run.log_artifact(artifact)
+                run.log({"zerowatch/findings": wandb.Table(columns=list(COLUMNS), data=table_rows(findings))})
+                is_offline = run.offline
+        except wandb.Error as error:
+            raise UnreadableInput(f"W&B refused: {error}") from error
+    print(
+        f"{'Staged for `wandb sync`' if is_offline else 'Sent'}: the artifact {artifact.name}, with "
+        "report.html and run.zip"
+    )
+    return 0

@@ -1,0 +1,113 @@
+"""Adds health metrics, alerts and findings to the job's own W&B run. It never starts one, nor imports wandb."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from zerowatch._capture import speaker
+from zerowatch._imports import when_imported
+from zerowatch._probes.watch import Watch, device_memory
+from zerowatch._recording.findings_table import COLUMNS, table_rows
+from zerowatch._settings import OFF, RAISE, say
+
+
+class WandbRelay:
+    def __init__(self, watch: Watch, launch: Path) -> None:
+        self._watch, self._launch = watch, launch
+        self.is_on = os.environ.get("ZEROWATCH_WANDB", "1").strip().lower() not in OFF
+        self._known_run: str | None = None
+        self._waiting: list[tuple[str, str, str]] = []  # alerts: title, text, level
+        self._alerted: set[str] = set()
+        self._sent: object = []
+        watch.on_trainer_event = self._on_trainer_event
+        when_imported("wandb.sdk.wandb_run", lambda module: self._contained(self._hook_finish, module))
+
+    def _contained(self, action: Callable[..., None], *arguments: Any) -> None:
+        try:
+            if self.is_on:
+                action(*arguments)
+        except Exception as error:
+            if os.environ.get(RAISE):
+                raise
+            self.is_on = False
+            say(f"W&B reporting is off (it raised {type(error).__name__}: {error}); the job goes on")
+
+    def _hook_finish(self, module: Any) -> None:
+        original = module.Run.finish
+
+        @functools.wraps(original)
+        def finish(*args: Any, **kwargs: Any) -> Any:
+            if self._watch.recorder.events:
+                self.send_findings()
+            return original(*args, **kwargs)
+
+        module.Run.finish = finish
+
+    def _current_run(self) -> Any:
+        run = getattr(sys.modules.get("wandb"), "run", None)
+        if run is None or getattr(run, "disabled", False):
+            return None
+        if run.id != self._known_run:
+            self._known_run = run.id
+            self._watch.recorder.note("wandb", {"id": run.id, "project": run.project, "entity": run.entity}, pin=run.id)
+            atexit.register(self.send_findings)  # after wandb registered its own, so this runs first
+        while self._waiting:
+            title, text, level = self._waiting.pop(0)
+            run.alert(title=title[:64], text=text[:4000], level=level, wait_duration=0)
+        return run
+
+    def look_for_run(self) -> None:
+        self._contained(self._current_run)
+
+    def _queue(self, code: str, text: str, level: str) -> None:
+        if (title := f"zerowatch: {'error' if level == 'ERROR' else 'warning'}[{code}]") not in self._alerted:
+            self._alerted.add(title)
+            self._waiting.append((title, text, level))
+
+    def warn(self, code: str, text: str) -> None:
+        """A warning at the start of training waits for the run, which the trainer's callback has yet to start."""
+        self._queue(code, text, "WARN")
+        self.look_for_run()
+
+    def _on_trainer_event(self, event: str) -> None:
+        if event in ("on_log", "on_epoch_begin"):
+            self._contained(self._log_health if event == "on_log" else self._current_run)
+
+    def _log_health(self) -> None:
+        if run := self._current_run():
+            watch = self._watch
+            metrics = {
+                "host_memory_gib": watch.memory.resident() / 2**30,
+                "traces_dropped": watch.traces_dropped,
+                "unprefetched_seconds": watch.unprefetched_seconds,
+                **({"device_memory_gib": size / 2**30} if (size := device_memory()) else {}),
+            }
+            # Uncommitted, they join the row that the trainer logs next, and the step axis does not move.
+            run.log({f"zerowatch/{name}": value for name, value in metrics.items()}, commit=False)
+
+    def send_findings(self) -> None:
+        self._contained(self._send_findings)
+
+    def _send_findings(self) -> None:
+        if (run := self._current_run()) is None:
+            return
+        findings = [finding for finding in speaker.ask_for_findings(self._launch) if not finding["provisional"]]
+        if (rows := table_rows(findings)) == self._sent:
+            return
+        self._sent = rows
+        for finding in findings:
+            if finding["severity"] != "info":
+                text = f"{finding['summary']} (step {finding['step']}). Fix: {finding['fix']}"
+                self._queue(
+                    finding["cause"] or finding["symptom"] or "unknown",
+                    text,
+                    "ERROR" if finding["severity"] == "error" else "WARN",
+                )
+        self._current_run()
+        run.log({"zerowatch/findings": sys.modules["wandb"].Table(columns=list(COLUMNS), data=rows)}, commit=False)
