@@ -81,7 +81,7 @@ def test_stage_2_records_trainer_facts_and_says_so(tmp_path):
     assert job.console.count("this engine runs ZeRO stage 2") == 1
     report = jobs.explain(job.recording)
     assert (report["findings"][0]["cause"], report["findings"][0]["step"]) == ("non-tensor-gather", 2)
-    assert any("no ZeRO-3 here" in note for note in report["notes"])
+    assert report["findings"][1]["summary"] == "no ZeRO-3 here: DeepSpeed ran ZeRO stage 2"
 
 
 def test_a_worker_that_fails_before_importing_torch_is_recorded(tmp_path):

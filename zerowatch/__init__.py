@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from zerowatch._callback import ZeroWatchCallback
 del TYPE_CHECKING
 
-__version__ = "0.1.0"
 __all__ = ["ZeroWatchCallback", "install", "load"]
 
 
@@ -41,4 +40,8 @@ def __getattr__(name: str) -> object:
         from zerowatch._callback import ZeroWatchCallback
 
         return ZeroWatchCallback
+    if name == "__version__":
+        from zerowatch._version import VERSION
+
+        return VERSION
     raise AttributeError(f"module 'zerowatch' has no attribute {name!r}")

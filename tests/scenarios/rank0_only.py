@@ -8,6 +8,8 @@ from toy import FIXED, RANK, TinyLM, batch, done, make_engine, setup, train
 
 
 def report():
+    if RANK != 0 and not FIXED:
+        return
     if "--evaluate" in sys.argv:
         with torch.no_grad():
             engine(batch(9))
@@ -23,6 +25,5 @@ model = TinyLM()
 engine = make_engine(model)
 for _ in range(2):
     train(engine, 3)
-    if FIXED or RANK == 0:
-        report()  # blame
+    report()  # blame
 done()

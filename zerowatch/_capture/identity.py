@@ -9,11 +9,11 @@ import sys
 import time
 from pathlib import Path
 
-from zerowatch import __version__
 from zerowatch._recording import format as fmt
 from zerowatch._recording.format import Facts
 from zerowatch._recording.liveness import machine_id, start_ticks
 from zerowatch._settings import LAUNCH_FOLDER, Settings
+from zerowatch._version import VERSION
 
 # Only these variables are ever recorded.
 ALLOWED_VARIABLES = (
@@ -81,7 +81,7 @@ def describe_process(settings: Settings, role: str, place: tuple[int, int] | Non
     launch = launch_folder(settings, os.getppid() if role == "rank" and world > 1 else pid)
     header = {
         "format": fmt.VERSION,
-        "zerowatch": __version__,
+        "zerowatch": VERSION,
         "role": role,
         "run": _run_key(world, launch),
         "launch": launch.name,

@@ -56,13 +56,21 @@ def _blocks_of(file: str) -> list[tuple[str, int, int]]:
         tree = ast.parse(source if len(source) < _LARGEST_SOURCE else "")
     except (SyntaxError, ValueError, RecursionError):
         return []
-    blocks = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.For | ast.While):
-            blocks.append(("loop", node.lineno, node.end_lineno or 0))
-        elif isinstance(node, ast.If) and _RANK_TEST.search(ast.unparse(node.test)):
-            blocks.append(("rank-test", node.lineno, node.end_lineno or 0))
-    return blocks
+    return [
+        block for parent in ast.walk(tree) for node in ast.iter_child_nodes(parent) if (block := _block(node, parent))
+    ]
+
+
+def _block(node: ast.AST, parent: ast.AST) -> tuple[str, int, int] | None:
+    if isinstance(node, ast.For | ast.While):
+        return "loop", node.lineno, node.end_lineno or 0
+    if not isinstance(node, ast.If | ast.IfExp):
+        return None
+    if not _RANK_TEST.search(ast.unparse(node.test)):
+        return "test", node.lineno, node.end_lineno or 0
+    # `if rank != 0: return` governs all that follows it.
+    is_guard = isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Continue)
+    return "rank-test", node.lineno, getattr(parent if is_guard else node, "end_lineno", None) or node.end_lineno or 0
 
 
 def describe_site(frames: Iterable[Facts]) -> Facts:

@@ -9,8 +9,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from zerowatch import __version__
 from zerowatch._errors import UnreadableInput
+from zerowatch._version import VERSION
 
 
 def _add_recording(parser: argparse.ArgumentParser, what: str = "a folder of recordings") -> None:
@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="zerowatch", description="Record a DeepSpeed ZeRO-3 job, and explain why it failed."
     )
-    parser.add_argument("--version", action="version", version=f"zerowatch {__version__}")
+    parser.add_argument("--version", action="version", version=f"zerowatch {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, epilog: str | None = None) -> argparse.ArgumentParser:

@@ -122,7 +122,7 @@ class Action:
         return self.kind in (fmt.BACKWARD, fmt.RECOMPUTE) or self.moment.phase("backward") is not None
 
     def blocks(self, kind: str) -> set[tuple[str, int]]:
-        """The user's loops, or tests of the rank, around it."""
+        """The user's blocks of a kind around it: loop, rank-test, or any other test."""
         frames = self.site["frames"]
         return {(frame["file"], line) for frame in frames for found, line in frame.get("blocks", ()) if found == kind}
 

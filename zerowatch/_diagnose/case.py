@@ -151,7 +151,10 @@ class Case:
 
         def was_told(ending: Ending) -> bool:
             if ending.failure:
-                return bool(ending.failure.note["type"] == "KeyboardInterrupt")
+                saw_peer_go_first = (
+                    ending.failure.is_consequence and not ending.by_launcher and -(ending.code or 0) in _POLITE_SIGNALS
+                )
+                return saw_peer_go_first or ending.failure.note["type"] == "KeyboardInterrupt"
             return ending.by_launcher or (ending.how == "signalled" and ending.code in _POLITE_SIGNALS)
 
         told = [ending for ending in self.endings.values() if was_told(ending)]

@@ -200,7 +200,10 @@ def _classify(major: Side, minor: Side, sides: list[Side]) -> Fork:
             if side.action and side.action.moment.phase("step"):
                 return Fork("data", side, other, sides, is_certain=False)
             if not (side.action and side.action.begins_training_pass) and _left_the_loop(side, other):
-                return Fork("data", side, other, sides)
+                # A call behind a test of its own is as likely a lone one as the first after the loop.
+                if side.action and side.action.blocks("test") - other.action.blocks("test"):
+                    return Fork("subset", side, other, sides, is_certain=False)
+                return Fork("data", side, other, sides, is_certain=not (side.action and side.action.moment.errands))
     extras = [(side, other) for side, other in both_ways if _is_extra(side, other)]
     if extras:
         side, other = max(extras, key=lambda pair: _blame(*pair))

@@ -10,7 +10,7 @@ from zerowatch._diagnose.failure import Failure
 from zerowatch._diagnose.finding import Diagnosis, Finding, Outcome, by_severity
 from zerowatch._diagnose.placement import add_first_disagreement
 from zerowatch._diagnose.rules import Rule, all_rules
-from zerowatch._diagnose.unexplained import describe_coverage, describe_failure, describe_stop
+from zerowatch._diagnose.unexplained import describe_coverage, describe_failure, describe_other_setup, describe_stop
 from zerowatch._diagnose.wording import rank_list
 from zerowatch._recording.run import Run
 from zerowatch._settings import RAISE
@@ -68,7 +68,7 @@ class _Inquiry:
                 finding.evidence.append(
                     f"The fault may lie with {rank_list(case.run.missing)} too, of which there is no recording."
                 )
-        findings = by_severity(findings)
+        findings = by_severity([*findings, *describe_other_setup(case)])
         if findings and findings[0].severity == "error":
             self._fold_consequences(findings[0])
         return findings

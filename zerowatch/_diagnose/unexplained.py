@@ -149,9 +149,16 @@ def describe_coverage(run: Run) -> list[str]:
         for problem in problems:
             ranks_by_problem.setdefault(problem, []).append(process.rank)
     notes += [f"{rank_list(ranks)}: {problem}" for problem, ranks in list(ranks_by_problem.items())[:10]]
-    stages = {note["stage"] for process in run.processes for note in process.pinned("engine")}
-    is_too_early = run.first.probe_problem("engine") is None and not stages and not run.first.pinned("trainer")
-    if 3 not in stages and not is_too_early and not any(process.pinned("register") for process in run.processes):
-        what = f"DeepSpeed ran ZeRO stage {max(stages)}" if stages else "no DeepSpeed engine was built"
-        notes.append(f"no ZeRO-3 here: {what}, so the recording has trainer facts and exceptions but no module traces")
     return notes
+
+
+def describe_other_setup(case: Case) -> list[Finding]:
+    """Says so if the job got under way, and not with ZeRO-3."""
+    processes = case.run.processes
+    stages = {note["stage"] for process in processes for note in process.pinned("engine")}
+    is_under_way = stages or case.ranks_that("completed") or case.run.first.pinned("trainer")
+    if 3 in stages or not is_under_way or any(process.pinned("register") for process in processes):
+        return []
+    what = f"DeepSpeed ran ZeRO stage {max(stages)}" if stages else "no DeepSpeed engine was built"
+    evidence = ["The recording has trainer facts, collectives and exceptions, but no module traces."]
+    return [Finding(f"no ZeRO-3 here: {what}", severity="info", evidence=evidence)]
