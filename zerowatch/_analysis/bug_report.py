@@ -33,7 +33,8 @@ def _traceback(run: Run) -> list[str]:
         return []
     frames = failure.frames[-_LAST_FRAMES:]
     return [
-        f"Rank {failure.process.rank}, the innermost {len(frames)} of {len(failure.frames)} recorded frames:",
+        f"Rank {failure.process.rank}, most recent call last:",
+        *["  ..."] * (len(failure.frames) > len(frames)),
         *(f'  File "{frame["file"]}", line {frame["line"]}, in {frame["function"]}' for frame in frames),
         *f"{failure.note['type']}: {failure.message[:_LONGEST_MESSAGE]}".splitlines(),
     ]

@@ -24,7 +24,7 @@ _SECTIONS = (
     ),
     (
         "## How far each rank got\n\n"
-        "The last steps of each rank. A rank that stops earlier than the others, or has other counts of `events` and\n"
+        "The last steps. A rank that stops earlier than the rest, or has other counts of `events` and\n"
         "`collectives`, did something else. An `engine_step` that stands still means that the optimizer did not step.",
         'steps = run.steps.groupby("rank").tail(3)\n'
         'steps[["rank", "step", "finished", "seconds", "engine_step", "events", "collectives"]]',
@@ -38,18 +38,18 @@ _SECTIONS = (
     ),
     (
         "## What held weights at the end\n\n"
-        "On the first rank at fault; pass `rank=` or `event=` for another place. ZeRO-3 refuses to release a weight\n"
+        "On the first rank at fault; pass `rank=` or `event=` for another place. ZeRO-3 keeps a weight\n"
         "whose module is still active. If an error names a module by a number, `run.who_was(number)` gives its name.",
         'run.active().drop(columns="parameters")',
     ),
     (
         "## Did the last step differ from the one before?\n\n"
-        "Each row is a stretch of module calls that only one of the two steps has. A step that was cut short lacks\n"
+        "Each row is a stretch of module calls that only one of the two has. A step that was cut short lacks\n"
         "its end. `other_rank=` compares two ranks, and `other=zerowatch.load(...)` compares with a good run.",
         "rank = next((r for finding in run.findings for r in finding.ranks if r in run.ranks), run.ranks[0])\n"
         'recorded = run.steps.loc[run.steps["rank"] == rank, "step"].tolist()\n'
         "try:\n"
-        '    answer = run.diff(recorded[-1], rank, other_step=recorded[-2]) if recorded[1:] else "fewer than two steps"\n'
+        '    answer = run.diff(recorded[-1], rank, other_step=recorded[-2]) if recorded[1:] else "no two steps"\n'
         "except ValueError as error:  # one of the two is no longer whole\n"
         "    answer = str(error)\n"
         "answer",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from zerowatch import __version__
+from zerowatch._version import VERSION
 from zerowatch._analysis.run import Run
 from zerowatch._diagnose.wording import rank_list, some
 from zerowatch._report.status import COLUMNS, rank_rows
@@ -29,4 +29,4 @@ def rank_table(run: Run) -> list[list[str]]:
 
 def all_versions(run: Run) -> dict[str, str]:
     python = run._recording.first.header.get("python")
-    return {**({"python": str(python)} if python else {}), **run.versions, "zerowatch (this report)": __version__}
+    return {**({"python": str(python)} if python else {}), **run.versions, "zerowatch (this report)": VERSION}

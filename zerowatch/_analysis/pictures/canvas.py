@@ -39,7 +39,7 @@ def canvas(title: str, caption: str, height: int, *, has_legend: bool = True) ->
     """`height` is that of the drawing alone. The title and the caption are plain text."""
     lines = wrapped(caption, 145)
     top = 48 + _LINE_HEIGHT * (lines.count("<br>") + 1)
-    bottom = 84 if has_legend else 10
+    bottom = 92 if has_legend else 10  # any less, and the legend squeezes the bars until their labels are hidden
     figure = go.Figure()
     figure.update_layout(
         template="none",
@@ -49,13 +49,16 @@ def canvas(title: str, caption: str, height: int, *, has_legend: bool = True) ->
         title={
             "text": f'<b>{text(title, 110)}</b><br><span style="font-size:12px;color:{FAINT}">{lines}</span>',
             "font": {"size": 14},
-            **{"x": 0.01, "xanchor": "left", "y": 1 - 22 / (height + top + bottom), "yanchor": "top"},
+            "x": 0.01,
+            "xanchor": "left",
+            "y": 1 - 22 / (height + top + bottom),
+            "yanchor": "top",
         },
         barmode="overlay",
         hovermode="closest",
         showlegend=has_legend,
-        legend={"orientation": "h", "x": 0, "y": -52 / max(height, 52), "yanchor": "top"},
-        uniformtext={"minsize": 10, "mode": "hide"},
+        legend={"orientation": "h", "x": 0, "y": -44 / max(height, 44), "yanchor": "top"},
+        uniformtext={"minsize": 9, "mode": "hide"},
         xaxis={"zeroline": False, "showgrid": False, "title": AXIS_TITLE},
         yaxis={"zeroline": False, "showgrid": False, "automargin": True},
     )
@@ -74,6 +77,18 @@ class Bar(NamedTuple):
     end: float
     label: str
     hover: str
+
+
+def legible(bars: list[tuple[str, Bar]], extent: float) -> list[tuple[str, Bar]]:
+    """Takes the label off a sliver, and off a bar whose middle a later one may cover."""
+    kept = []
+    following: dict[float, float] = {}  # the start of the next bar in each row
+    for kind, bar in sorted(bars, key=lambda pair: -pair[1].start):
+        width = bar.end - bar.start
+        is_readable = width > extent / 200 and following.get(bar.row, bar.end) >= bar.end - width / 5
+        kept.append((kind, bar if is_readable else bar._replace(label="")))
+        following[bar.row] = bar.start
+    return kept[::-1]
 
 
 def add_bars(

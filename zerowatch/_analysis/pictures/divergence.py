@@ -84,6 +84,6 @@ def draw(run: Run, _: list[Process]) -> Figure:
         figure.add_annotation(
             x=column, y=top, text=heading, xanchor="left", yanchor="top", align="left", showarrow=False
         )
-    figure.update_layout(legend_y=-0.02, margin_b=40, height=figure.layout.height - 44)
+    figure.update_layout(legend_y=-0.02, margin_b=52, height=figure.layout.height - 40)
     figure.update_xaxes(visible=False, range=[0, 2], fixedrange=True)
     return figure.update_yaxes(visible=False, range=[bottom, top], fixedrange=True)

@@ -85,8 +85,8 @@ def draw(run: Run, processes: list[Process]) -> Figure:
     if samples.empty and not gathered.any():
         return canvas.nothing("No memory figures", "The recording has no memory sample and no gather of weights.")
     caption = (
-        "Left: the whole size of every all-gather of weights in a step, added up. That is traffic, not what was held at "
-        "once: a weight counts each time it is gathered. Right: memory in use, sampled, so a brief peak can be missed."
+        "Left: the whole size of every all-gather of weights in a step, added up. That is traffic, not what was held "
+        "at once: a weight counts each time it is gathered. Right: memory in use; sampling can miss a brief peak."
     )
     figure = canvas.canvas("Gathered weights and memory", caption, 220)
     unit, scale = _unit(gathered.max())

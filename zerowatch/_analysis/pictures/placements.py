@@ -116,6 +116,7 @@ def draw(run: Run, processes: list[Process]) -> Figure:
     caption = f"Parameters, buffers and tensor attributes on rank {group[0].rank}: "
     caption += "; ".join(f"{model.name} {model.when}" for model in models) + "."
     caption += f" Alike on {canvas.ranks_of(group[1:])}." if group[1:] else ""
+    caption += " A stray does no harm unless it is used." * bool(strays)
     others = [other for other in groups if other is not group]
     caption += f" Different on {canvas.ranks_of(*others)}." if others else ""
     figure = canvas.canvas(title, caption, len(boxes) * _ROW_HEIGHT, has_legend=False)

@@ -21,7 +21,7 @@ from zerowatch._recording.stream import Chapter
 if TYPE_CHECKING:
     from zerowatch._analysis.run import Run
 
-_MOST_GROUPS, _MOST_EVENTS, _MOST_BARS, _MOST_LEVELS, _ROW_HEIGHT = 4, 6000, 500, 6, 21
+_MOST_GROUPS, _MOST_EVENTS, _MOST_BARS, _MOST_LEVELS, _ROW_HEIGHT = 4, 6000, 500, 6, 22
 _NAMED = "named in the finding"
 _COLOURS = {
     "phase": canvas.GREY,
@@ -162,7 +162,7 @@ def draw(run: Run, processes: list[Process], step: int | None = None) -> Figure:
         return canvas.nothing("No timeline", f"No module call or phase was recorded in {span_of_steps}.")
 
     caption = "Events in order, not to scale in time. A module is drawn under the one that contains it."
-    caption += " Ranks that ran the same modules and ended alike share a lane." * (len(processes) > 1)
+    caption += " Ranks that behaved alike share a lane." * (len(processes) > 1)
     caption += " Deeper modules are left out." * any(is_thinned for *_, is_thinned in lanes)
     caption += f" Cut to {_MOST_EVENTS:,} events a rank." * any(window.is_cut for _, window, *_ in lanes)
     caption += f" Not shown: {canvas.ranks_of(*groups[_MOST_GROUPS:])}." if groups[_MOST_GROUPS:] else ""
@@ -170,9 +170,9 @@ def draw(run: Run, processes: list[Process], step: int | None = None) -> Figure:
     total = sum(heights) + 2.5 * len(lanes)
     figure = canvas.canvas(f"Timeline of {span_of_steps}", caption, int(total * _ROW_HEIGHT))
     by_kind: dict[str, list[Bar]] = defaultdict(list)
-    top, ticks = 1.0, []
+    top, ticks, extent = 1.0, [], max(window.end - window.first for _, window, *_ in lanes)
     for (_, window, bars, _), height in zip(lanes, heights, strict=True):
-        for kind, bar in bars:
+        for kind, bar in canvas.legible(bars, extent):
             by_kind[kind].append(bar._replace(row=bar.row + top))
         rows = top - 0.5, top + height - 0.5
         for mark, colour, row in ((window.cause, canvas.AMBER, top - 1), (window.ending, canvas.RED, top + height)):

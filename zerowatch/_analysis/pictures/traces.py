@@ -10,6 +10,7 @@ from zerowatch._analysis.events import line_of
 from zerowatch._analysis.pictures import canvas
 from zerowatch._analysis.pictures.canvas import Bar, Figure, text
 from zerowatch._analysis.tables import oldest_note
+from zerowatch._faults import broken_traces
 from zerowatch._recording.format import Facts
 from zerowatch._recording.process import Process
 
@@ -65,7 +66,7 @@ def draw(run: Run, processes: list[Process]) -> Figure:
     groups = [group for group in canvas.alike(run, processes, _behaviour) if group[0].last("trace")]
     if not groups:
         return canvas.nothing("No trace modes", "No ZeRO-3 coordinator was seen to begin a trace.")
-    by_mode: dict[str, list[Bar]] = defaultdict(list)
+    segments: list[tuple[str, Bar]] = []
     labels: list[str] = []
     registrations: list[tuple[float, float, str]] = []
     low, high = 0.0, 1.0
@@ -78,9 +79,10 @@ def draw(run: Run, processes: list[Process]) -> Figure:
         for note in notes:
             by_coordinator[note["engine"], note["coordinator"]].append(note)
         for (engine, coordinator), own in by_coordinator.items():
-            for mode, bar in _segments(process, own[-_MOST_CHANGES - 1 :], steps, len(labels)):
-                by_mode[mode].append(bar)
+            segments += _segments(process, own[-_MOST_CHANGES - 1 :], steps, len(labels))
             for note in registered[-_MOST_CHANGES:]:
+                if engine not in (note["engine"], *(trace["engine"] for trace in broken_traces(note))):
+                    continue
                 line = line_of(process.names.site(note["site"]))
                 whose = "" if note["engine"] == engine else " for another engine"
                 hover = f"hooks registered{whose} at step {note['step']}{f', {line}' if line else ''}"
@@ -92,8 +94,9 @@ def draw(run: Run, processes: list[Process]) -> Figure:
     caption += f" Only the last {_MOST_CHANGES} changes are shown." * (low > 0)
     caption += f" Not shown: {canvas.ranks_of(*groups[_MOST_GROUPS:])}." if groups[_MOST_GROUPS:] else ""
     figure = canvas.canvas("Trace mode over the steps", caption, 12 + len(labels) * _ROW_HEIGHT)
+    segments = canvas.legible(segments, high - low)
     for mode, (name, colour) in _MODES.items():
-        canvas.add_bars(figure, name, colour, by_mode[mode])
+        canvas.add_bars(figure, name, colour, [bar for its_mode, bar in segments if its_mode == mode])
     figure.update_traces(width=0.6)
     if registrations:
         x, y, hovers = zip(*registrations, strict=True)
