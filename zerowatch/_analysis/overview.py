@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from zerowatch._version import VERSION
 from zerowatch._analysis.run import Run
 from zerowatch._diagnose.wording import rank_list, some
 from zerowatch._report.status import COLUMNS, rank_rows
+from zerowatch._version import VERSION
 
 _COMPARED = ("state", "step", "phase", "module", "last collective")
 

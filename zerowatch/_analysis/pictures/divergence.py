@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from zerowatch._analysis.pictures import canvas
 from zerowatch._analysis.pictures.canvas import Bar, Figure
 from zerowatch._diagnose.actions import Action, actions, describe_collective
-from zerowatch._diagnose.fork import Side
+from zerowatch._diagnose.fork_kinds import Side
 from zerowatch._diagnose.replay import lead_up
 from zerowatch._recording import format as fmt
 from zerowatch._recording.process import Process

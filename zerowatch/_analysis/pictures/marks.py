@@ -68,7 +68,10 @@ def _causes(run: Run, process: Process) -> Iterator[Mark]:
             Mark(note["event"], "Trainer ends a step, the engine does not")
             for note in notes[-1 if failure else 0 :][:1]
         )
-    elif failure and finding.cause in ("gather-before-release", "gather-while-active", "forward-interrupted"):
+    elif failure and finding.cause in ("gather-before-release", "gather-while-active"):
+        gathers = (position for phase, position in failure.moment.phases if phase["name"] == "gather")
+        yield from (Mark(position, "a gather of weights in use") for position in gathers if position >= 0)
+    elif failure and finding.cause == "forward-interrupted":
         for index, hold in failure.moment.holds.items():
-            if (module := process.names.module(index)).name in finding.modules[:1]:
-                yield Mark(hold.position, f"{module} is active from here")
+            if (module := process.names.module(index)).name in finding.modules[:1] and hold.reason == "interrupted":
+                yield Mark(hold.position, f"this forward of {module} never ended")
