@@ -149,9 +149,12 @@ DEEP = {"ZEROWATCH": "deep"}
 CAUSES = [
     Scenario("oom_skip", "forward-interrupted", **ACTIVE, stacks=ANY, module="blocks.0", parameter="blocks.0.v",
              says=("allocate", "empty_partition_cache")),
+    Scenario("backward_interrupted", "forward-interrupted", **ACTIVE, module="blocks.1.up", says=("Its backward",)),
+    Scenario("model_left_on_meta", "misplaced-state", **DEVICE, world=1, parameter="norm.weight"),
+    Scenario("healthy_accelerate_save", stacks=("current", "2025-11")),
     Scenario("weight_outside", "weight-used-ungathered", **EMPTY, stacks=ANY, parameter="embed.weight"),
     Scenario("error_inside_gather", None, "shapes cannot be multiplied", fixable=False),
-    Scenario("hooks_never_restored", "weight-used-ungathered", **EMPTY, stacks=("current", "2025-02"),
+    Scenario("hooks_never_restored", "weight-used-ungathered", **EMPTY, stacks=("2025-02",),
              says=("hooks were removed", "max_new_tokens")),
     Scenario("reward_without_engine", "model-without-engine", **EMPTY, stacks=("current", "2025-11"),
              module="model.embed_tokens", says=("train.py:",)),

@@ -6,6 +6,7 @@ import zipfile
 from tests.expectations import stored
 from zerowatch._diagnose.investigate import investigate
 from zerowatch._recording import format as fmt
+from zerowatch._recording.files import read_lines
 from zerowatch._recording.run import find_runs
 
 
@@ -39,15 +40,17 @@ def hang_under_nccl(process, events, stack=()):
         if kind == "group":
             return {**facts, "backend": "nccl"}
         if kind == "status":
-            return {**facts, "idle": 200}
+            return {**facts, "idle": 200, "events": events}
         reach = facts["events"][1] if kind == "chapter" else facts.get("event", 0)
-        return None if reach > events or kind in ("exit", "exception", "stall", "resumed") else facts
+        return None if reach > events or kind == "exit" else facts
 
     rewrite(process, change)
+    (process / fmt.FLIGHT_FILE).unlink(missing_ok=True)
     ring = process / fmt.EVENTS_FILE
     ring.write_bytes(ring.read_bytes()[: (events + 1) * fmt.EVENT.size])
+    last = read_lines(process, fmt.NOTES_FILE).newest
     stall = {"idle": 200, "event": events, "step": 0, "time": 0, "threads": [{"name": "MainThread", "frames": stack}]}
     with (process / fmt.JOURNAL_FILE).open("ab") as journal:
-        journal.write(fmt.encode_line(10**6, "stall", stall))
+        journal.write(fmt.encode_line(last + 1, "stall", stall))
     for launcher in process.parent.glob("launcher*"):
         rewrite(launcher, lambda kind, facts: None if kind in ("child-end", "child-signal") else facts)

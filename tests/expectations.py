@@ -14,7 +14,7 @@ def stored(name, fixed=False):
 
 def check_sound(report):
     assert report["outcome"] == "completed"
-    assert report["findings"] == []
+    assert [finding for finding in report["findings"] if finding["severity"] != "info"] == []
     assert not [note for note in report["notes"] if "probe" in note or "not whole" in note]
 
 
@@ -42,5 +42,6 @@ def check_finding(scenario, report):
 def check(scenario, fixed, report):
     if fixed or scenario.is_healthy:
         check_sound(report)
+        assert scenario.cause is None or scenario.cause not in [finding["cause"] for finding in report["findings"]]
     else:
         check_finding(scenario, report)

@@ -29,7 +29,16 @@ def compare(warm, folder, hazard, codes=(0, 0), **env):
     return watched[2]
 
 
-@pytest.mark.parametrize("hazard", ["fork-workers", "spawn-workers", "backward-thread", "compile", "bf16", "offload"])
+@pytest.mark.parametrize(
+    "hazard",
+    [
+        "fork-workers",
+        "backward-thread",
+        "bf16",
+        "offload",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("spawn-workers", "compile")),
+    ],
+)
 def test_it_records_quietly(hazard, warm, tmp_path):
     console = compare(warm, tmp_path, hazard, ZEROWATCH="1" if hazard == "spawn-workers" else "")
     recording = tmp_path / "on" / "zerowatch-runs"
@@ -89,6 +98,10 @@ def test_a_signal_ends_the_job_as_it_would_anyway(hazard, code, warm, tmp_path):
 
 def test_a_deleted_engine_is_freed(warm, tmp_path):
     assert "freed [True" in compare(warm, tmp_path, "engine-deleted")
+
+
+def test_a_swallowed_exception_keeps_nothing_alive(warm, tmp_path):
+    assert compare(warm, tmp_path, "exception-swallowed").count("freed [True, True]") == 2
 
 
 def test_two_jobs_sharing_a_folder(warm, tmp_path):

@@ -16,7 +16,9 @@ FORMS = [(scenario, fixed) for scenario in SCENARIOS.values() for fixed in scena
 def test_replay(scenario, fixed):
     diagnosis = investigate(find_runs([stored(scenario.name, fixed)])[-1])
     check(scenario, fixed, diagnosis.as_json())
-    assert "None" not in render(diagnosis).replace("modifier_rank=None", "")
+    for finding in diagnosis.findings:
+        finding.error = None
+    assert "None" not in render(diagnosis), "a missing fact leaked into a sentence"
 
 
 def test_every_rule_has_a_broken_and_a_fixed_scenario():

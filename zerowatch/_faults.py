@@ -9,7 +9,7 @@ import re
 
 from zerowatch._recording.format import Facts
 
-SETUP_NOTES = ("engine", "train-call", "trainer")
+SETUP_NOTES = ("engine", "train-call", "trainer", "accelerator")
 
 
 def broken_traces(register: Facts) -> list[Facts]:
@@ -74,4 +74,6 @@ def why_not_zero3(kind: str, note: Facts, launched: int) -> str | None:
         and not note["has_engine"]
     ):
         return f"the trainer built no DeepSpeed engine, and runs {'DDP' if note['world'] > 1 else 'the plain model'}"
+    if is_meant and kind == "accelerator" and note["runs"] != "DEEPSPEED":
+        return f"accelerate will build no DeepSpeed engine: its distributed type is {note['runs']}"
     return None

@@ -54,6 +54,7 @@ def test_threads_lose_nothing(tmp_path):
                 recorder.note("tick", {})
                 recorder.cut()
 
+    recorder.emit(module_event(1))
     threads = [threading.Thread(target=work, args=(index,)) for index in (1, 2, 3)]
     for thread in threads:
         thread.start()
@@ -61,5 +62,5 @@ def test_threads_lose_nothing(tmp_path):
         thread.join()
     recorder.set_step(1)
     process = read_back(tmp_path)
-    assert sorted(all_codes(process)) == [module_event(index) for index in (1, 2, 3) for _ in range(20_000)]
+    assert sorted(all_codes(process))[1:] == [module_event(index) for index in (1, 2, 3) for _ in range(20_000)]
     assert len(process.notes("tick")) == 600

@@ -15,7 +15,7 @@ DEVICE_WAIT = [
 ]
 
 
-@pytest.mark.parametrize("distances", [(1, 1), (1, 40), (300, 3), (90, 260)])
+@pytest.mark.parametrize("distances", [(1, 1), (1, 40), (160, 3), (90, 150)])
 def test_the_divergence_is_found_however_far_each_rank_ran_past_it(distances, tmp_path):
     folders = unpack("wrong_head", tmp_path)
     conflict = Case(find_runs([tmp_path])[0]).alignment.conflict

@@ -48,6 +48,28 @@ def in_mid_run(hazard, recordings):
         os.kill(os.getpid(), signal.SIGINT if hazard == "ctrl-c" else signal.SIGTERM)
 
 
+def activation_is_freed_at_once(engine):
+    """As a loop that retries after running out of memory needs it to be, with no garbage collection."""
+    references = []
+
+    def fail(*_):
+        activation = torch.ones(8)
+        references.append(weakref.ref(activation))
+        raise MemoryError
+
+    gc.disable()
+    engine.module.head.register_forward_pre_hook(fail)
+    with contextlib.suppress(MemoryError):
+        engine(batch(0))
+    engine.empty_partition_cache()
+    local = torch.ones(8)
+    references.append(weakref.ref(local))
+    with contextlib.suppress(KeyError), deepspeed.zero.GatheredParameters(engine.module.head.weight):
+        raise KeyError
+    del local
+    return [reference() is None for reference in references]
+
+
 def main(hazard):
     if hazard == "hook-renamed":
         rename_hook_point()
@@ -87,6 +109,8 @@ def main(hazard):
         else:
             engine.backward(loss)
         engine.step()
+    if hazard == "exception-swallowed":
+        say(f"freed {activation_is_freed_at_once(engine)}")
     if hazard == "engine-deleted":
         references = [
             weakref.ref(thing) for thing in (engine, engine.module, engine.module.head.weight, engine.optimizer)

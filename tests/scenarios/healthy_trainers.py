@@ -2,6 +2,7 @@
 
 import toy_trl as toy
 import trl
+from accelerate.state import AcceleratorState
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForSequenceClassification
@@ -35,6 +36,7 @@ if kind == "offload":
 
 data = Dataset.from_dict(rows)
 for attempt in range(1 + (kind == "resume")):
+    AcceleratorState._reset_state()  # as a new process would find it
     args = Config(**toy.trainer_args(**options))
     trainer = Trainer(
         model, args=args, processing_class=toy.tokenizer(), train_dataset=data, eval_dataset=data, **extra

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections import deque
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
@@ -101,7 +102,8 @@ class Recorder:
 
     def _emit_first(self, code: int) -> None:
         """A process that never makes an event never pays for the ring."""
-        self.emit = lambda _: None
+        waiting = deque([code], maxlen=LONGEST_PIECE)  # other threads' events, while this one makes the ring
+        self.emit = waiting.append
         try:
             ring = map_new_file(self.folder / fmt.EVENTS_FILE, fmt.EVENT_SLOTS * fmt.EVENT.size)
         except OSError as error:
@@ -118,4 +120,5 @@ class Recorder:
                 self.cut()
 
         self.emit = emit
-        emit(code)
+        while waiting:
+            emit(waiting.popleft())

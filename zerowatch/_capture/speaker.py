@@ -36,7 +36,7 @@ def claim(root: Path, run: str, occasion: str, since: float) -> tuple[bool, Path
     return True, path
 
 
-def _run_reader(entry: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def _run_reader(entry: str, *arguments: str, patience: float = _PATIENCE_SECONDS) -> subprocess.CompletedProcess[bytes]:
     # Not `-m`: the job's working folder may hold a file named like one of the reader's imports.
     start = (
         f"import sys; sys.path[:1] = []; sys.path.append({str(Path(__file__).parents[2])!r}); from {entry} import "
@@ -48,7 +48,7 @@ def _run_reader(entry: str, *arguments: str) -> subprocess.CompletedProcess[byte
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         start_new_session=True,  # so it outlives a launcher that kills this rank's process group
-        timeout=_PATIENCE_SECONDS,
+        timeout=patience,
     )
 
 
@@ -64,9 +64,13 @@ def speak(launch: Path, occasion: str) -> int:
         return 0
 
 
-def ask_for_findings(launch: Path) -> list[Facts]:
-    report = _run_reader("zerowatch._cli", "explain", str(launch), "--json").stdout
-    findings: list[Facts] = json.loads(report)["findings"]
+def ask_for_findings(launch: Path, patience: float) -> list[Facts] | None:
+    """None if the reader has no answer in that time."""
+    try:
+        report = _run_reader("zerowatch._cli", "explain", str(launch), "--json", patience=patience).stdout
+        findings: list[Facts] = json.loads(report)["findings"]
+    except (subprocess.TimeoutExpired, ValueError):
+        return None
     return findings
 
 

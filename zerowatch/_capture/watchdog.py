@@ -21,6 +21,7 @@ _MEMORY_CHANGE = 0.02
 def all_stacks() -> list[Facts]:
     """The main thread first, and each from its innermost frame out."""
     frames = sys._current_frames()
+    del frames[threading.get_ident()]  # a cycle through this frame would keep the job's frames alive
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     stacks = []
     for ident in sorted(frames, key=lambda ident: ident != threading.main_thread().ident)[:_MOST_THREADS]:

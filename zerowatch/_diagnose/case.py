@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from zerowatch._diagnose.alignment import Alignment, align
 from zerowatch._diagnose.ending import Ending, find_endings
 from zerowatch._diagnose.failure import Failure
-from zerowatch._diagnose.fork import Fork, find_fork
+from zerowatch._diagnose.fork import find_fork
+from zerowatch._diagnose.fork_kinds import Fork
 from zerowatch._diagnose.stalls import open_stall
 from zerowatch._recording.format import Facts
 from zerowatch._recording.process import Process

@@ -7,7 +7,7 @@ from typing import Any
 from zerowatch._diagnose.actions import describe_collective
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.finding import Finding, Site
-from zerowatch._diagnose.fork import Fork
+from zerowatch._diagnose.fork_kinds import Fork
 from zerowatch._diagnose.wording import rank_list
 from zerowatch._recording import format as fmt
 
@@ -34,7 +34,10 @@ def _what_followed(case: Case, fork: Fork) -> list[str]:
         for side, entry in entries
     ]
     lines = [f"The first collective {'that differs' if len(sent) > 1 else 'left unanswered'}: {'; '.join(sent)}."]
-    if not case.is_fork_fatal:
+    went_on = (
+        case.ranks_that("completed") or min(process.stream.tail.step for process in case.run.processes) > fork.step
+    )
+    if went_on and not case.is_fork_fatal:
         lines.append("The job went on, with the wrong data exchanged. Do not trust its results from that step on.")
     return lines
 

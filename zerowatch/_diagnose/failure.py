@@ -123,4 +123,4 @@ class Failure:
 def headline(exception: Facts, longest: int = 200) -> str:
     line = " ".join(exception["message"].split())
     text = f"{exception['type']}: {line}" if line else str(exception["type"])
-    return text if len(text) <= longest else f"{text[: longest - 3]}..."
+    return text if len(text) <= longest else f"{text[: longest - 85]} ... {text[-80:]}"

@@ -27,6 +27,8 @@ class Holding:
         if self.hold.reason in ("forward", "interrupted"):
             is_running = self.hold.reason == "forward" and self.failure.note["in_module_call"]
             return "running" if is_running else "interrupted"
+        if self.hold.was_abandoned:
+            return "interrupted"
         in_backward = self.failure.moment.phase("backward") or self.failure.frames_in("_engine_run_backward")
         return "running" if in_backward else "leftover"
 

@@ -53,6 +53,9 @@ def find_placement(failure: Failure) -> Placement | None:
     # Weights that were never loaded can outnumber the rest, and meta is still nobody's home.
     home = max(devices, key=lambda device: (device != "meta", devices[device]["parameters"], devices[device]["count"]))
     named = set(re.findall(r"\b(?:cpu|meta|(?:cuda|xpu|npu|mps|hpu|xla)(?::\d+)?)", failure.message))
+    if home == "meta":  # none of the model was loaded, so the other device is where it belongs
+        home = next(iter(sorted(named - {home})), home)
+        devices = {home: {"count": 0, "parameters": 0, "tensors": []}, **devices}
     return Placement(failure, home, devices, named or {t["device"] for _, t in failure.tensors()} | set(devices))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from zerowatch._recording import format as fmt
 from zerowatch._recording.format import Facts
@@ -22,6 +22,7 @@ class Hold:
     reason: str  # forward, recompute, backward, or interrupted: a forward that never ended
     position: int
     step: int
+    was_abandoned: bool = False  # the backward pass that took it ended in an exception
 
 
 @dataclass
@@ -106,6 +107,9 @@ class Moment:
                 del self.phases[place]
                 if raised and self.pass_position > began:
                     self._interrupt(0)
+                if raised and phase["name"] == "backward":
+                    begun = {module: hold for module, hold in self.holds.items() if hold.position > began}
+                    self.holds |= {module: replace(hold, was_abandoned=True) for module, hold in begun.items()}
                 return
 
     def _interrupt(self, depth: int) -> None:

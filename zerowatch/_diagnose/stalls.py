@@ -61,7 +61,11 @@ class Standstill:
         """By torch's Flight Recorder; None if there is no dump of this standstill."""
         try:
             entries = json.loads(self.process.text(fmt.FLIGHT_FILE))["entries"] if open_stall(self.process) else None
-            return entries and [entry for entry in entries if not entry["retired"] and entry["state"] != "completed"]
+            return (
+                [entry for entry in entries if not entry["retired"] and entry["state"] != "completed"]
+                if entries
+                else None
+            )
         except (ValueError, KeyError, TypeError):
             return None
 

@@ -123,6 +123,7 @@ def _describe_exit(case: Case) -> list[Finding]:
     return [
         Finding(
             f"the job exited with code {case.endings[ranks[0]].code}, and raised no exception",
+            confidence="established" if case.run.launchers else "likely",  # only a launcher sees the real code
             ranks=ranks,
             step=process.stream.tail.step,
             phase=moment_at(process).label,

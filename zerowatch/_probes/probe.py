@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 Finish = Callable[[BaseException | None], None]
 Observer = Callable[..., Finish | None]
 _WRAPPED = "_zerowatch_probes"
+_BY_NAME: dict[str, Probe] = {}
+
+
+def _named(name: str) -> Probe:
+    return _BY_NAME[name]
 
 
 class Probe:
@@ -27,10 +32,15 @@ class Probe:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        _BY_NAME[name] = self
         self.watch: Watch | None = None  # None while the process does not record, and after a fault
         self._attachers: list[tuple[str, Callable[[Any], None]]] = []
         self._attached = False
         self._problem: str | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """dill and cloudpickle copy a class from `__main__` with its wrapped methods, and must not reach the rings."""
+        return _named, (self.name,)
 
     def on_import(self, module: str) -> Callable[[Callable[[Any], None]], Callable[[Any], None]]:
         def register(attacher: Callable[[Any], None]) -> Callable[[Any], None]:

@@ -70,10 +70,14 @@ def _contents(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 class Scene:
-    def __init__(self, watch: Watch, frames: list[tuple[FrameType, int]]) -> None:
-        """`frames` runs from the outside in. They have all ended, so reading their locals keeps nothing alive."""
+    def __init__(self, watch: Watch, frames: list[tuple[FrameType, int]], running: set[int]) -> None:
+        """`frames` runs from the outside in. `running` has the ids of those that have not ended."""
         self._watch, self._frames = watch, frames
-        self._variables = [dict(frame.f_locals) for frame, _ in frames]
+        # Reading a running function's locals leaves a snapshot on its frame, which outlives a later `del`.
+        self._variables = [
+            {} if id(frame) in running and frame.f_code.co_name != "<module>" else dict(frame.f_locals)
+            for frame, _ in frames
+        ]
         self._root = self._find_root()
         self._tree = [] if self._root is None else walk_modules(self._root)
         self._module_names = {id(module): name for name, module in self._tree}

@@ -8,6 +8,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from zerowatch._probes.probe import Finish, Observer, Probe
@@ -195,3 +196,23 @@ def _attach_vllm(module: Any) -> None:
     for method, phase in (("sync_weights", "weight-sync"), ("generate", "generate")):
         if hasattr(getattr(module, "VLLMGeneration", None), method):
             probe.wrap(module.VLLMGeneration, method, _phase(phase))
+
+
+def _build_accelerator(watch: Watch, accelerator: Any, /, *_: Any, **options: Any) -> Finish:
+    site, stage = (
+        watch.sites.here(),
+        _configured_stage(SimpleNamespace(deepspeed_plugin=options.get("deepspeed_plugin"))),
+    )
+
+    def finish(error: BaseException | None) -> None:
+        if error is None and stage is not None:
+            runs = accelerator.distributed_type.name
+            facts = {"site": site, "configured_stage": stage, "world": accelerator.num_processes, "runs": runs}
+            watch.recorder.note("accelerator", facts, pin=site)
+
+    return finish
+
+
+@probe.on_import("accelerate.accelerator")
+def _attach_accelerator(module: Any) -> None:
+    probe.wrap(module.Accelerator, "__init__", _build_accelerator)

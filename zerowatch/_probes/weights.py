@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import os
 import sys
@@ -27,7 +28,7 @@ _MOST_COPIES = 20_000
 
 def _partition(watch: Watch, init: Any, *_: Any, **__: Any) -> None:
     """One note for each line that builds a model, not for each of the constructors beneath it."""
-    frames = list(outward(sys._getframe()))
+    frames = list(outward(sys._getframe(1)))  # not this frame: that would be a cycle, and keep the callers' locals
     constructors = [place for place, frame in enumerate(frames) if frame.f_code.co_name == "__init__"]
     outside = frames[constructors[-1] + 1 :] if constructors else frames
     builder = [(id(frame.f_code), frame.f_lasti) for frame in outside]
@@ -62,6 +63,9 @@ def _saved_tensors(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple
     elif is_module(value):
         for prefix, module in walk_modules(value):
             yield from ((join(prefix, own), parameter) for own, parameter in own_parameters(module))
+    elif type(value) in (list, tuple) and depth < 3:
+        for item in value[:10_000]:
+            yield from _saved_tensors(item, name, depth + 1)
     elif issubclass(type(value), dict) and depth < 3:
         for key, item in itertools.islice(dict.items(value), 100_000):
             if type(key) is str:
@@ -106,6 +110,12 @@ def _safetensors_save(watch: Watch, tensors: Any, filename: Any = None, *_: Any,
 
 
 def _save_pretrained(watch: Watch, model: Any, /, *args: Any, **kwargs: Any) -> None:
+    only_rank_0_writes = (
+        "save_function"
+        not in inspect.signature(sys.modules["transformers.modeling_utils"].PreTrainedModel.save_pretrained).parameters
+    )
+    if kwargs.get("is_main_process") is False or (watch.rank and (only_rank_0_writes or "state_dict" in kwargs)):
+        return  # the usual call on every rank, of which only the first has weights to write
     # It takes empty weights for copies of each other and drops them, so the file's writer may never see them.
     given = kwargs.get("state_dict", next((argument for argument in args[1:] if isinstance(argument, dict)), None))
     _note_save(
@@ -127,8 +137,13 @@ def _attach_torch(torch: Any) -> None:
 
 @probe.on_import("safetensors.torch")
 def _attach_safetensors(module: Any) -> None:
+    original = module.save_file
     for writer in ("save_file", "save"):
         probe.wrap(module, writer, _safetensors_save)
+    # With the callback, these have already bound it under a name of their own.
+    for user in map(sys.modules.get, ("peft.peft_model", "accelerate.utils.other", "transformers.modeling_utils")):
+        if user is not None and vars(user).get("safe_save_file") is original:
+            vars(user)["safe_save_file"] = module.save_file
 
 
 @probe.on_import("transformers.modeling_utils")

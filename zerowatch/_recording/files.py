@@ -35,19 +35,21 @@ class Lines:
     by_kind: dict[str, list[tuple[int, bytes]]]  # kind -> (number, JSON text)
     damaged: int
     newest: int
+    size: int
 
 
 def read_lines(folder: Folder, name: str) -> Lines:
     by_kind: dict[bytes, list[tuple[int, bytes]]] = defaultdict(list)
     damaged = newest = 0
-    for line in read_bytes(folder, name).rstrip(b"\0").split(b"\n"):
+    data = read_bytes(folder, name)
+    for line in data.rstrip(b"\0").split(b"\n"):
         if parts := fmt.split_line(line) or fmt.split_line(line.lstrip(b"\0")):
             by_kind[parts[1]].append((parts[0], parts[2]))
             if parts[0] > newest:
                 newest = parts[0]
         elif line:
             damaged += 1
-    return Lines({kind.decode(errors="replace"): rows for kind, rows in by_kind.items()}, damaged, newest)
+    return Lines({kind.decode(errors="replace"): rows for kind, rows in by_kind.items()}, damaged, newest, len(data))
 
 
 @functools.lru_cache(maxsize=1 << 16)

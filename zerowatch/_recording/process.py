@@ -8,6 +8,7 @@ import time
 
 from zerowatch._errors import UnreadableInput
 from zerowatch._recording import format as fmt
+from zerowatch._recording.damage import find_damage
 from zerowatch._recording.files import (
     Events,
     Folder,
@@ -109,32 +110,8 @@ class Process:
         self._counts = {kind: len(rows) for kind, rows in ring.by_kind.items()}
         self._newest_note = max(ring.newest, journal.newest)
         self._stream = Stream(self, events)
-        self._damage = self._find_damage(ring, journal, events)
+        self._damage = find_damage(self, ring, journal, events)
         return self._journal
-
-    def _find_damage(self, ring: Lines, journal: Lines, events: Events) -> list[str]:
-        # A writer always leaves one line half overwritten, and SIGKILL can tear one record in each file.
-        numbers = [number for rows in ring.by_kind.values() for number, _ in rows]
-        lost_notes = self._newest_note - min(numbers, default=1) + 1 - len(numbers)
-        expected_events = max(
-            (note.get("event", 0) for kind in ("exit", "exception") for note in self.recent(kind)), default=0
-        )
-        lost_events = int((events.codes[1:] == 0).sum()) + max(
-            0, max(expected_events, self._stream.tail.first) - events.end
-        )
-        is_changing = self.is_running or self.is_lagging_copy
-        is_cut_short = len(read_bytes(self.folder, fmt.NOTES_FILE)) < fmt.NOTES_BYTES
-        problems = {
-            f"{fmt.JOURNAL_FILE}: {journal.damaged} damaged line(s)": journal.damaged > bool(self.is_running),
-            f"{fmt.JOURNAL_FILE}: its beginning is missing": "process" not in journal.by_kind,
-            f"{fmt.NOTES_FILE}: {max(lost_notes, ring.damaged)} note(s) damaged or missing": (
-                (lost_notes > 1 or ring.damaged > (min(numbers, default=1) > 1)) and not is_changing
-            ),
-            f"{fmt.NOTES_FILE}: cut short": is_cut_short,
-            f"{fmt.EVENTS_FILE}: {lost_events} event(s) damaged or missing": lost_events > 0 and not is_changing,
-            f"the job could not write all of it ({self.status.get('impaired')})": self.status.get("impaired"),
-        }
-        return [problem for problem, is_present in problems.items() if is_present]
 
     @property
     def damage(self) -> list[str]:

@@ -127,8 +127,8 @@ def _group(processes: Iterable[Process]) -> list[Run]:
             taken.add(process.rank)
     runs = []
     for attempt in attempts:
-        launches = {process.header["launch"] for process in attempt}
-        own = [launcher for launcher in launchers if launcher.header["launch"] in launches]
+        launches = {str(process.folder.parent) for process in attempt}
+        own = [launcher for launcher in launchers if str(launcher.folder.parent) in launches]
         runs.append(Run({process.rank: process for process in attempt}, own))
     return sorted(runs, key=lambda run: run.started)
 
@@ -148,8 +148,9 @@ def _other_hosts(run: Run, given: Sequence[Path]) -> Run:
     launch = run.first.header["launch"]
     parents = {path.absolute().parent for path in given if path.absolute().name == launch}
     try:
-        beside = _read((folder for parent in parents for folder in process_folders(parent, _DEEPEST - 2)), [])
-    except UnreadableInput:
+        others = (child for parent in parents for child in parent.iterdir() if child.name != launch)
+        beside = _read((folder for other in others for folder in process_folders(other, _DEEPEST - 1)), [])
+    except (UnreadableInput, OSError):
         return run
     wider = _group([*beside, *run.processes, *run.launchers])
     return next(candidate for candidate in wider if run.first in candidate.processes)

@@ -95,7 +95,9 @@ def verdict(diagnosis: Diagnosis) -> str:
     state = {"running": "is running", "unknown": "ended in a way that was not recorded"}.get(
         diagnosis.outcome, diagnosis.outcome
     )
-    return f"run {run['name']} {state} ({counted(run['world'], 'rank')}, step {run['steps']}); no fault found"
+    return f"run {run['name']} {state} ({counted(run['world'], 'rank')}, step {run['steps']})" + "; no fault found" * (
+        not diagnosis.findings
+    )
 
 
 def render(diagnosis: Diagnosis, colour: bool = False, all_clear: str | None = None) -> str:

@@ -27,7 +27,7 @@ def _foresee(kind: str, note: Facts, world: int) -> tuple[str, str, str] | None:
             "short-accumulation-window",
             f"an epoch has {note['batches_per_epoch']} batches, so its last accumulation window is short: "
             "Trainer will count "
-            f"step {step}, DeepSpeed will not take it, and a gather of the weights after it will fail",
+            f"step {step}, DeepSpeed will not take it, and their windows will not line up from there on",
             f"upgrade accelerate to 1.8.0 or later, or make the batches per epoch a multiple of {note['accumulation']}",
         )
     if kind == "register" and _faults.broken_traces(note):

@@ -55,6 +55,7 @@ class RankSession:
         self._is_open = True
         self._fatal: int | None = None
         self._exit_code: int | None = None
+        self._exit_position: tuple[int, int] | None = None
         for probe in PROBES:
             probe.start(self._watch)
         os.environ[PARENT] = "script" if launched_rank() is None else "rank"
@@ -78,7 +79,8 @@ class RankSession:
         @functools.wraps(previous_exit)
         def exit(*status: Any) -> Any:
             # Hydra and many scripts catch the exception, print it, and exit.
-            if status and status[0] not in (None, 0):
+            if status and status[0] not in (None, 0) and threading.current_thread() is threading.main_thread():
+                self._exit_position = self._recorder.events, self._recorder.progress
                 self._exit_code = status[0] if isinstance(status[0], int) else 1
                 if (error := sys.exc_info()[1]) is not None:
                     self.record_fatal(error)
@@ -139,6 +141,8 @@ class RankSession:
         error = sys.exc_info()[1] or getattr(sys, "last_value", None)
         if error is not None and self._fatal is None and not hasattr(sys, "ps1"):
             self.record_fatal(error)
+        if self._exit_position != (self._recorder.events, self._recorder.progress):
+            self._exit_code = None  # that exit was caught, and the job went on
         if self._warnings.has_stopped_job:
             self._exit_code = 1
         self._watch.note_versions()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -35,6 +36,8 @@ class StallVoice:
 
     def on_resume(self, idle: float) -> None:
         self._resumed.set()
+        with contextlib.suppress(OSError):  # it would be taken for a later stall's
+            os.truncate(self._recorder.folder / fmt.FLIGHT_FILE, 0)
         self._pauses = sorted([*self._pauses, idle])[-_MOST_WITHDRAWN:]
         self._withdraw()
 

@@ -16,6 +16,8 @@ from zerowatch._probes.watch import Watch, device_memory
 from zerowatch._recording.findings_table import COLUMNS, table_rows
 from zerowatch._settings import OFF, RAISE, say
 
+_PATIENCE_SECONDS = 5  # the most by which the end of a run is delayed
+
 
 class WandbRelay:
     def __init__(self, watch: Watch, launch: Path) -> None:
@@ -97,8 +99,9 @@ class WandbRelay:
     def _send_findings(self) -> None:
         if (run := self._current_run()) is None:
             return
-        findings = [finding for finding in speaker.ask_for_findings(self._launch) if not finding["provisional"]]
-        if (rows := table_rows(findings)) == self._sent:
+        answer = speaker.ask_for_findings(self._launch, _PATIENCE_SECONDS)
+        findings = [finding for finding in answer or () if not finding["provisional"]]
+        if answer is None or (rows := table_rows(findings)) == self._sent:
             return
         self._sent = rows
         for finding in findings:

@@ -21,7 +21,10 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     holding = find_holding(failure)
     if holding is None or holding.hold is None or holding.reason != "interrupted":
         return None
-    evidence = [f"{holding.introduction} Its forward began at step {holding.hold.step}, and never ended."]
+    evidence = [
+        f"{holding.introduction} Its {'backward' if holding.hold.was_abandoned else 'forward'} began at step "
+        f"{holding.hold.step}, and never ended."
+    ]
     sites = [failure.site("the gather")]
     fix = "call engine.empty_partition_cache() after catching the exception, on every rank"
     for exception in failure.swallowed(holding.hold.position)[:1]:

@@ -31,6 +31,9 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     if "cuda" in home and "cuda" in tensor["device"]:
         evidence.append('A bare .cuda() or device="cuda" means the current device, which need not be the model\'s.')
     fix = f"create `{tensor['name']}` on {home}, or move it there with .to(), before it reaches {receiver}"
+    is_model_suspect = home == "cpu" and tensor["device"] != "meta"
+    if is_model_suspect:
+        fix = f"move the model to {tensor['device']}, if it is meant to run there; or {fix}"
     if any(frame.get("library", "").startswith("vllm") for frame in failure.frames):
         fix = next(
             iter(upgrade(case.versions, "vllm", "0.7.0")), f"run vLLM in a process whose current device is {home}"
@@ -40,7 +43,7 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         confidence="likely" if placement.stray_state() else "established",
         evidence=evidence,
         fix=fix,
-        wont_help=["ZeRO or offload settings: the weights are where they should be"],
+        wont_help=["ZeRO or offload settings: the weights are where they should be"] * (not is_model_suspect),
     )
 
 

@@ -47,7 +47,8 @@ def explain(case: Case, failure: Failure) -> Finding | None:
             f"The error surfaced in {failure.module or 'the root module'}, probably on a result computed from it."
         )
     return failure.finding(
-        f"{stray['name']} is on {stray['device']}, and the rest of the model on {home}",
+        f"{stray['name']} is on {stray['device']}, and "
+        f"{'the rest of the model' if placement.devices[home]['count'] else 'its input'} on {home}",
         confidence="established" if is_in_hand else "likely",
         modules=list(dict.fromkeys(other["module"] for other in strays))[:8],
         parameters=[other["name"] for other in strays[:8]],

@@ -18,7 +18,7 @@ from zerowatch._diagnose.actions import actions
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.divergence import contrast, fork_finding
 from zerowatch._diagnose.finding import Finding
-from zerowatch._diagnose.fork import Fork, Side
+from zerowatch._diagnose.fork_kinds import Fork, Side
 from zerowatch._diagnose.replay import lead_up
 from zerowatch._diagnose.rules import Rule
 from zerowatch._diagnose.wording import rank_list, some

@@ -22,13 +22,9 @@ from zerowatch._diagnose.wording import rank_list
 
 def explain(case: Case, failure: Failure) -> Finding | None:
     raised = {rank for other in case.own_failures if other.note["type"] == failure.note["type"] for rank in other.ranks}
-    # A rank that the launcher stopped before it got this far might have raised the same.
-    spared = [
-        rank
-        for rank in case.endings
-        if rank not in raised and (rank in case.alignment.pending or case.endings[rank].how != "signalled")
-    ]
-    if not spared:
+    # A rank that has not got this far may be about to raise the same.
+    further = (rank for rank, ending in case.endings.items() if ending.failure or ending.how == "completed")
+    if not {*further, *case.alignment.pending} - raised:
         return None
     finding = describe_failure(failure)
     finding.summary = f"{rank_list(failure.ranks)} raised {failure.note['type']}, and the others did not"

@@ -41,7 +41,7 @@ def _suspects(case: Case) -> list[Standstill]:
         ranks = [rank for rank in alignment.awaited if case.endings[rank].how != "completed"]
     elif (
         not alignment.pending
-        and len(case.stalled) == run.world
+        and len(case.stalled) == len(alignment.ranks) == run.world
         and any(p.pinned("engine") or p.pinned("trainer") for p in run.processes)
     ):
         ranks = case.stalled  # all are stuck, and none on another

@@ -29,7 +29,7 @@ from zerowatch._recording.format import Facts
 from zerowatch._recording.process import Process
 
 WONT_HELP = [
-    "dataloader_drop_last, another number of GPUs, or untying the embedding",
+    "dataloader_drop_last or a dataset that divides by the GPU count, unless that also makes whole windows",
     "clearing ds_active_sub_modules: the crash goes, and the lost optimizer steps stay",
 ]
 

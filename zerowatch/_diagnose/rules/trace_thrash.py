@@ -66,7 +66,10 @@ def survey(case: Case) -> Iterator[Finding]:
             f"{expected if latest['expected'] else 'the pass to end'}, and {ran} ran.",
             *_time_lost(process, first_step),
         ],
-        fix="keep the order fixed (run every layer and mask its output), or mark the block that varies with "
+        fix="passes with and without a backward take turns; if that is how the trainer works, as in KTO, there is "
+        "nothing to fix"
+        if latest["expected"] is None or not ran.name or not expected.name
+        else "keep the order fixed (run every layer and mask its output), or mark the block that varies with "
         "set_z3_leaf_modules",
         wont_help=["setting the prefetch limits to 0"],
     )
