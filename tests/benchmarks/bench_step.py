@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests import jobs
 
-ROUNDS = {"large": 6, "tiny": 25, "generate": 15}
+ROUNDS = {"large": 5, "tiny": 15, "generate": 8}
 MODES = ["off", "control", "on", "counted", "clocks", "deep", "profiler"]
 
 

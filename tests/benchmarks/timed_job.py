@@ -9,6 +9,7 @@ Arguments: the workload, the number of rounds, and the modes to take in turn in 
 """
 
 import contextlib
+import inspect
 import json
 import os
 import random
@@ -39,12 +40,12 @@ def clocked(function, sign):
 
 def keep_variants(replace):
     def replace_and_keep(probe, owner, name, build):
-        original = getattr(owner, name)
+        original, stored = getattr(owner, name), inspect.getattr_static(owner, name)
         replace(probe, owner, name, build)
         if probe.name != "deep":
             inner = clocked(original, -1)
             variants = {"on": getattr(owner, name), "counted": clocked(build(inner), 1), "clocks": clocked(inner, 1)}
-            patches.append((owner, name, {"off": original, **variants}))
+            patches.append((owner, name, {"off": stored, **variants}))
 
     return replace_and_keep
 

@@ -14,7 +14,7 @@ from zerowatch._recording.files import read_bytes
 from zerowatch._recording.process import Process
 from zerowatch._recording.run import Run
 
-_ENVIRONMENT = r"(?<![\w.>])/[^\s\"':]*?/(?=(?:site|dist)-packages/)"
+_ENVIRONMENT = r"(?<![\w.>])/[^\s\"':]*?/(?=(?:site|dist)-packages/|zerowatch/_)"
 _STANDARD_LIBRARY = r"(?<![\w.>])/[^\s\"':]*?/lib/python3\.\d+/"
 _PROGRAMS = r"/[^\s\"':]*?/bin/"
 _HOME = r"(?:/home|/Users)/[^/\s\"':]+"
@@ -38,10 +38,10 @@ class Anonymiser:
 
     def text(self, text: str) -> str:
         text = re.sub(_STANDARD_LIBRARY, "/python/", re.sub(_ENVIRONMENT, "/env/", text))
+        text = re.sub(rf"(?<![\w.]){_PROGRAMS}", "/env/bin/", text)
         for folder in sorted(filter(lambda folder: len(folder) > 1, self._folders), key=len, reverse=True):
             text = re.sub(rf"(?<![\w.]){re.escape(folder)}(?![\w-])", self._folders[folder], text)
         text = re.sub(_ADDRESS, "0.0.0.0", re.sub(_HOME, "~", text))
-        text = re.sub(rf"(?<![\w.]){_PROGRAMS}", "/env/bin/", text)
         if "/env/" in text and " " not in text:
             return text
         words = "|".join(map(re.escape, sorted(self._words, key=len, reverse=True)))

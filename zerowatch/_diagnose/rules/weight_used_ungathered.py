@@ -15,6 +15,7 @@ from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.emptiness import placeholder
 from zerowatch._diagnose.failure import Failure, headline
 from zerowatch._diagnose.finding import Finding, Site
+from zerowatch._diagnose.replay import moment_at
 from zerowatch._diagnose.rules import Rule
 from zerowatch._diagnose.wording import at
 
@@ -34,7 +35,8 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     )
     removed, registered = process.last("hooks-removed"), process.last("register")
     if removed and registered and removed["number"] > registered["number"]:
-        site = failure.names.site(removed["site"])
+        # The removal is only noticed at the next probe. TRL makes it right after opening its gather.
+        site = failure.names.site((moment_at(process, removed["event"]).phase("gather") or removed)["site"])
         evidence.append(
             f"The engine's hooks were removed at step {removed['step']}{at(site)}, and never registered again."
         )
