@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests import jobs
 
-ROUNDS = {"large": 5, "tiny": 15, "generate": 8}
+ROUNDS = {"tiny": 10, "generate": 6, "large": 3, "gathering": 10}
 MODES = ["off", "control", "on", "counted", "clocks", "deep", "profiler"]
 
 

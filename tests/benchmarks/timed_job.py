@@ -85,9 +85,10 @@ if not is_large:
     }
 model = Qwen2ForCausalLM(Qwen2Config(**sizes, num_key_value_heads=sizes["num_attention_heads"]))
 parameters = sum(parameter.numel() for parameter in model.parameters())
-# Small weights are not kept for reuse, so that every module gathers, as a large model's do.
+# "gathering" keeps nothing for reuse and prefetches little, so that nearly every module issues a collective.
 engine = make_engine(
-    model, config() if is_large else config(stage3_max_reuse_distance=0, stage3_prefetch_bucket_size=20_000)
+    model,
+    config(stage3_max_reuse_distance=0, stage3_prefetch_bucket_size=20_000) if workload == "gathering" else config(),
 )
 ids = torch.randint(3, 64, (4, 256) if is_large else (2, 16))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import threading
@@ -45,6 +46,8 @@ class Watchdog:
         self._is_stalled = False
         self._idle = 0.0
         self._noted: Facts = {}
+        self._sample: Facts = {}
+        self._beats = itertools.count()
         self._thread = threading.Thread(target=self._run, name="zerowatch-watchdog", daemon=True)
         self._beat()
         self._thread.start()
@@ -56,7 +59,13 @@ class Watchdog:
         self._beat(ended=True)
 
     def _beat(self, ended: bool = False) -> None:
-        memory = self._memory.sample()
+        # The host's counters cost ten times as much as the process's own, so a steady process reads them less often.
+        is_steady = abs(self._memory.resident() - self._sample.get("resident", 0)) < _MEMORY_CHANGE * self._sample.get(
+            "resident", 0
+        )
+        if not is_steady or next(self._beats) % 4 == 0:
+            self._sample = self._memory.sample()
+        memory = dict(self._sample)
         status = {"time": time.time(), "idle": round(self._idle, 1), "events": self._recorder.events, "ended": ended}
         self._recorder.write_status({**status, "memory": memory})
         used = {name: memory[name][0] for name in ("host", "cgroup") if name in memory} | {"own": memory["resident"]}

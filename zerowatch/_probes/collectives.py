@@ -98,19 +98,21 @@ def _outside_hooks(
 
 
 def _observer(method: str, operation: str, measured: int | None) -> Callable[[Any], Callable[..., Any]]:
-    size_shift, size_mask = fmt.SIZE_SHIFT, fmt.SIZE_MASK
+    size_shift, size_mask, this_thread = fmt.SIZE_SHIFT, fmt.SIZE_MASK, threading.get_ident
+    tensor: Any = sys.modules["torch"].Tensor
 
     def build(original: Any) -> Callable[..., Any]:
         def issue(group: Any, *args: Any, **kwargs: Any) -> Any:
             watch = probe.watch
             if watch is not None:
                 try:
-                    size, dtype = (0, None) if measured is None or len(args) <= measured else _measure(args[measured])
+                    whole: Any = args[measured] if measured is not None and len(args) > measured else None
+                    size, dtype = (whole.numel(), whole.dtype) if type(whole) is tensor else _measure(whole)
                     lane = watch.groups.get(group)
                     if lane is None:
                         lane = _lane(watch, group)
                     key: tuple[Any, ...]
-                    if watch.in_fetch == threading.get_ident():
+                    if watch.in_fetch == this_thread():
                         key = (lane, operation, dtype, watch.carrying, 0, None)
                     else:
                         key = (lane, operation, dtype, *_outside_hooks(watch, operation, size, group))

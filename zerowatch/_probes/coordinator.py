@@ -69,6 +69,7 @@ def _order(coordinator: Any) -> Any:
 
 def _note_mode(watch: Watch, trace: _Trace, mode: str, facts: Facts) -> None:
     trace.engine.trace_modes[trace.name] = mode
+    watch.is_all_prefetched = all("COMPLETE" in engine.trace_modes.values() for _, engine in watch.offloads.items())
     facts.update(engine=trace.engine.number, coordinator=trace.name, mode=mode)
     watch.recorder.note("trace", facts, pin=(trace.engine.number, mode, facts["by"], facts.get("site")))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from zerowatch._probes.tensors import as_ranges
 from zerowatch._probes.watch import Watch
 
 probe = Probe("gathers")
+_deepspeed_id = operator.attrgetter("ds_id")
 
 
 def _enter(watch: Watch, context: Any) -> Finish | None:
@@ -51,10 +53,13 @@ def _tag_carried(original: Any) -> Callable[..., Any]:
         watch = probe.watch
         if watch is not None:
             try:
-                # Those already whole are passed in too, but are not sent.
-                sent = [p for p in args[1] if p.ds_status._name_ == "NOT_AVAILABLE"]
-                watch.carrying = tuple(sorted([p.ds_id for p in sent]))
-                if not watch.in_fetch:
+                if watch.in_fetch:  # the coordinator passes only what it must send
+                    watch.carrying = (
+                        (args[1][0].ds_id,) if len(args[1]) == 1 else tuple(sorted(map(_deepspeed_id, args[1])))
+                    )
+                else:
+                    sent = [p for p in args[1] if p.ds_status.name == "NOT_AVAILABLE"]
+                    watch.carrying = tuple(sorted(map(_deepspeed_id, sent)))
                     watch.carrying_shares = deque((p.ds_id, p.ds_tensor.ds_numel) for p in sent)
             except Exception as fault:
                 probe.fail(fault)

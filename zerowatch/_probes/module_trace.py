@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
 import time
@@ -38,21 +39,24 @@ def _count_waiting(watch: Watch, offload: Any, seconds: float) -> None:
     if engine is not None and "COMPLETE" not in engine.trace_modes.values():
         watch.unprefetched_seconds += seconds
         summary = watch.recorder.summary
-        summary["unprefetched_seconds"] = round(summary.get("unprefetched_seconds", 0) + seconds, 6)
+        summary["unprefetched_seconds"] = summary.get("unprefetched_seconds", 0) + seconds
 
 
 def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
-    graph_task, clock = sys.modules["torch"]._C._current_graph_task_id, time.perf_counter
-    this_thread = threading.get_ident
+    graph_task, clock, this_thread = (
+        sys.modules["torch"]._C._current_graph_task_id,
+        time.perf_counter,
+        threading.get_ident,
+    )
     forward, backward, recompute = fmt.FORWARD, fmt.BACKWARD, fmt.RECOMPUTE
 
     def build(original: Any) -> Callable[..., Any]:
-        def enter(*args: Any, **kwargs: Any) -> Any:
+        def enter(offload: Any, sub_module: Any) -> Any:
             watch = probe.watch
             if watch is None:
-                return original(*args, **kwargs)
+                return original(offload, sub_module)
             try:
-                code = watch.models.codes.get(id(args[1])) or _first_sight(watch, args[0], args[1])
+                code = watch.models.codes.get(id(sub_module)) or _first_sight(watch, offload, sub_module)
                 if not is_forward:
                     watch.recorder.emit(code | backward)
                 elif graph_task() != -1:
@@ -65,17 +69,16 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
             except Exception as fault:
                 probe.fail(fault)
             watch.in_fetch = this_thread()
-            start = clock()
+            start = 0.0 if watch.is_all_prefetched else clock()
             try:
-                return original(*args, **kwargs)
+                return original(offload, sub_module)
             except BaseException as error:
                 hide_own_frame(error)
                 raise
             finally:
-                watch.in_fetch = 0
-                if watch.carrying is not None:
-                    watch.carrying = None
-                    probe.run(_count_waiting, args[0], clock() - start)
+                if start and watch.carrying is not None:
+                    probe.run(_count_waiting, offload, clock() - start)
+                watch.in_fetch, watch.carrying = 0, None
 
         return enter
 
@@ -87,11 +90,11 @@ def _exit(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
     forward_end, backward_end, recompute_end = fmt.FORWARD_END, fmt.BACKWARD_END, fmt.RECOMPUTE_END
 
     def build(original: Any) -> Callable[..., Any]:
-        def leave(*args: Any, **kwargs: Any) -> Any:
+        def leave(offload: Any, sub_module: Any) -> Any:
             watch = probe.watch
             if watch is not None:
                 try:
-                    code = watch.models.codes.get(id(args[1]), 0)
+                    code = watch.models.codes.get(id(sub_module), 0)
                     if not is_forward:
                         watch.recorder.emit(code | backward_end)
                     elif graph_task() != -1:
@@ -102,7 +105,7 @@ def _exit(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
                         watch.recorder.emit(code | forward_end)
                 except Exception as fault:
                     probe.fail(fault)
-            return original(*args, **kwargs)
+            return original(offload, sub_module)
 
         return leave
 
@@ -112,9 +115,9 @@ def _exit(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
 @probe.on_import("deepspeed.runtime.zero.parameter_offload")
 def _attach(module: Any) -> None:
     for direction in ("forward", "backward"):
-        probe.replace(
-            module.DeepSpeedZeRoOffload, f"pre_sub_module_{direction}_function", _entry(direction == "forward")
-        )
-        probe.replace(
-            module.DeepSpeedZeRoOffload, f"post_sub_module_{direction}_function", _exit(direction == "forward")
-        )
+        for moment, wrapper in (("pre", _entry), ("post", _exit)):
+            name = f"{moment}_sub_module_{direction}_function"
+            # The wrappers spell their arguments out, which is faster, so they must be the right ones.
+            if list(inspect.signature(getattr(module.DeepSpeedZeRoOffload, name)).parameters) != ["self", "sub_module"]:
+                raise TypeError(f"{name} takes other arguments")
+            probe.replace(module.DeepSpeedZeRoOffload, name, wrapper(direction == "forward"))

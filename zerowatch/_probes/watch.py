@@ -75,6 +75,7 @@ class Watch:
         self.in_fetch = 0  # the thread that is inside DeepSpeed's hook before a module
         self.groups: Attached[str] = Attached()
         self.calls: dict[tuple[Any, ...], int] = {}
+        self.is_all_prefetched = False  # every coordinator has a complete trace
         self.traces_dropped = 0
         self.unprefetched_seconds = 0.0
         self.carrying_shares: deque[tuple[int, int]] = deque()  # each with the size of this rank's part
