@@ -50,7 +50,9 @@ def test_the_clean_log_shows_the_scenarios_symptom(name):
     bare, _ = forms(name)
     scenario, diagnosis = SCENARIOS[name], diagnose(bare)
     if scenario.symptom != ANY_SYMPTOM and scenario.outcome != "stalled":
-        assert gist(bare)["symptoms"][:1] == ([scenario.symptom] if scenario.symptom else [])
+        # A job whose ranks diverge silently still prints that its trace was dropped.
+        printed = ["trace-cache-invalidated"] * (scenario.outcome == "completed" and "Invalidate trace cache" in bare)
+        assert gist(bare)["symptoms"][:1] == ([scenario.symptom] if scenario.symptom else printed)
     if scenario.is_healthy or scenario.outcome == "completed":
         assert not diagnosis.has_error
     assert all(finding.confidence != "established" for finding in diagnosis.findings)
