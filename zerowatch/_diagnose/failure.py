@@ -123,4 +123,6 @@ class Failure:
 def headline(exception: Facts, longest: int = 200) -> str:
     line = " ".join(exception["message"].split())
     text = f"{exception['type']}: {line}" if line else str(exception["type"])
-    return text if len(text) <= longest else f"{text[: longest - 85]} ... {text[-80:]}"
+    return (
+        text if len(text) <= longest else f"{text[: longest - 85].rsplit(' ', 1)[0]} ... {text[-80:].split(' ', 1)[-1]}"
+    )
