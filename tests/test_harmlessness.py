@@ -13,6 +13,10 @@ SCRIPT = jobs.TESTS / "scenarios" / "hazards.py"
 AS_IN_PRODUCTION = {"_ZEROWATCH_RAISE": ""}
 
 
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def outcome(warm, work, arguments, envs):
     warm.start(SCRIPT, work, arguments, envs)
     codes, console = warm.wait(), (work / "console.log").read_text()
@@ -30,14 +34,7 @@ def compare(warm, folder, hazard, codes=(0, 0), **env):
 
 
 @pytest.mark.parametrize(
-    "hazard",
-    [
-        "fork-workers",
-        "backward-thread",
-        "bf16",
-        "offload",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("spawn-workers", "compile")),
-    ],
+    "hazard", ["fork-workers", "backward-thread", *slow("spawn-workers", "compile", "bf16", "offload")]
 )
 def test_it_records_quietly(hazard, warm, tmp_path):
     console = compare(warm, tmp_path, hazard, ZEROWATCH="1" if hazard == "spawn-workers" else "")
@@ -54,7 +51,7 @@ def test_an_unwritable_folder(warm, tmp_path):
     assert console.count("zerowatch: cannot record this process") == console.count("zerowatch:") == 2
 
 
-@pytest.mark.parametrize("size", ["1m", "6m", "24m"])
+@pytest.mark.parametrize("size", ["6m", *slow("1m", "24m")])
 def test_a_disk_that_fills(size, warm, tmp_path):
     """Too small for the notes, for the events, and for what the journal gains in mid-run."""
     disk = tmp_path / "disk"
@@ -72,6 +69,7 @@ def test_a_disk_that_fills(size, warm, tmp_path):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
 def test_the_folder_deleted_in_mid_run(warm, tmp_path):
     assert "Traceback" not in compare(warm, tmp_path, "folder-deleted", **AS_IN_PRODUCTION)
 
@@ -104,6 +102,7 @@ def test_a_swallowed_exception_keeps_nothing_alive(warm, tmp_path):
     assert compare(warm, tmp_path, "exception-swallowed").count("freed [True, True]") == 2
 
 
+@pytest.mark.slow
 def test_two_jobs_sharing_a_folder(warm, tmp_path):
     codes, said, _ = outcome(warm, tmp_path / "on", ["none", "--watch"], jobs.rank_envs() + jobs.rank_envs())
     assert (codes, said) == ([0] * 4, sorted(2 * outcome(warm, tmp_path / "off", ["none"], jobs.rank_envs())[1]))

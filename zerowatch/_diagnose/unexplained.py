@@ -11,6 +11,7 @@ from zerowatch._diagnose.leads import best_fix, rank_leads
 from zerowatch._diagnose.replay import moment_at
 from zerowatch._diagnose.stalls import standstill
 from zerowatch._diagnose.wording import at, rank_list, some
+from zerowatch._recording.process import NEVER_ATTACHED
 from zerowatch._recording.run import Run
 from zerowatch._symptoms import SYMPTOMS
 
@@ -158,7 +159,14 @@ def describe_other_setup(case: Case) -> list[Finding]:
     processes = case.run.processes
     stages = {note["stage"] for process in processes for note in process.pinned("engine")}
     is_under_way = stages or case.ranks_that("completed") or case.run.first.pinned("trainer")
-    if 3 in stages or not is_under_way or any(process.pinned("register") for process in processes):
+    # Without an engine's note, only a whole recording shows that there was none.
+    is_blind = any(p.damage or p.probe_problem("engine") not in (None, NEVER_ATTACHED) for p in processes)
+    if (
+        (is_blind and not stages)
+        or 3 in stages
+        or not is_under_way
+        or any(process.pinned("register") for process in processes)
+    ):
         return []
     what = f"DeepSpeed ran ZeRO stage {max(stages)}" if stages else "no DeepSpeed engine was built"
     evidence = ["The recording has trainer facts, collectives and exceptions, but no module traces."]

@@ -24,6 +24,7 @@ from zerowatch._recording.liveness import is_alive
 from zerowatch._recording.names import Names
 from zerowatch._recording.stream import Stream
 
+NEVER_ATTACHED = "its library was never imported"
 _RECENT = 8
 _HEARTBEAT_GRACE_SECONDS = 30
 _HEADER_TYPES = {
@@ -192,4 +193,4 @@ class Process:
     def probe_problem(self, name: str) -> str | None:
         """Why a probe's facts are missing or incomplete; None if it was on throughout."""
         notes = [note for note in self.pinned("probe") if note["name"] == name]
-        return notes[-1]["problem"] if notes else "never attached"
+        return notes[-1]["problem"] if notes else NEVER_ATTACHED
