@@ -45,6 +45,7 @@ class WarmParent:
 def _serve():
     """Returns only in a forked rank."""
     import deepspeed  # noqa: F401
+    import torch._dynamo  # noqa: F401  (the first optimizer would import it in every rank)
 
     gc.freeze()
     for line in sys.stdin:
