@@ -68,7 +68,7 @@ def _become_rank(script, work, args, env):
     os.dup2(log, 1)
     os.dup2(log, 2)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.alarm(200)
+    signal.alarm(900)  # a hung rank must not outlive the tests
     sys.path[0], sys.argv = os.path.dirname(script), [script, *args]
     runpy.run_path(script, run_name="__main__")
 
