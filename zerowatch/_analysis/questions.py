@@ -19,7 +19,6 @@ _WHY = {
     "backward": "its backward began, and the gradient of its input has not come",
     "interrupted": "an exception ended its forward, so it was never released",
 }
-_DIRECTIONS = {fmt.FORWARD: "forward", fmt.BACKWARD: "backward", fmt.RECOMPUTE: "recompute"}
 ACTIVE = ("model", "module", "parameters", "reason", "since_step", "since_event", "why")
 
 
@@ -102,9 +101,9 @@ def module_trace(process: Process, step: int) -> list[str]:
         )
     names, is_one_model = process.names, len({table["id"] for table in process.names.model_tables}) == 1
     entries = (
-        (_DIRECTIONS[code & fmt.KIND_MASK], names.module(code >> fmt.INDEX_SHIFT))
+        (fmt.ENTRIES[code & fmt.KIND_MASK], names.module(code >> fmt.INDEX_SHIFT))
         for code in codes
-        if code & fmt.KIND_MASK in _DIRECTIONS
+        if code & fmt.KIND_MASK in fmt.ENTRIES
     )
     return [
         f"{direction} {module}" + ("" if is_one_model else f" of {names.model(module.model)}")

@@ -23,16 +23,11 @@ _ERRAND_VERBS = {
     "weight-sync": "synced weights",
     "initialize": "built an engine",
 }
-_ENTRIES = (fmt.FORWARD, fmt.BACKWARD, fmt.RECOMPUTE)
-
-
-def split(code: int) -> tuple[int, int, int]:
-    return code & fmt.KIND_MASK, code >> fmt.INDEX_SHIFT & fmt.INDEX_MASK, code >> fmt.SIZE_SHIFT
 
 
 def describe_collective(process: Process, code: int) -> str:
     """Such as "all_gather of vision.0.weight"."""
-    _, index, size = split(code)
+    _, index, size = fmt.split_code(code)
     call = process.table("call").get(index)
     if call is None:
         return "an unrecorded collective"
@@ -65,17 +60,19 @@ class Action:
 
     @property
     def call(self) -> Facts | None:
-        return self.moment.process.table("call").get(split(self.code)[1]) if self.kind == fmt.COLLECTIVE else None
+        return (
+            self.moment.process.table("call").get(fmt.split_code(self.code)[1]) if self.kind == fmt.COLLECTIVE else None
+        )
 
     @property
     def module(self) -> Module | None:
-        return self.moment.process.names.module(split(self.code)[1]) if self.kind in _ENTRIES else None
+        return self.moment.process.names.module(fmt.split_code(self.code)[1]) if self.kind in fmt.ENTRIES else None
 
     @property
     def token(self) -> object:
         """Equal on two ranks that do the same."""
         call = self.call
-        return (call["lane"], call["key"], split(self.code)[2]) if call else (self.kind, self.module)
+        return (call["lane"], call["key"], fmt.split_code(self.code)[2]) if call else (self.kind, self.module)
 
     @property
     def own_site(self) -> Facts:
@@ -152,7 +149,7 @@ def actions(process: Process, chapters: list[Chapter]) -> Iterator[Action]:
     generations, generation_began, previous_pass, was_generating = 0, None, None, False
     for moment, code in replay(process, chapters):
         kind = code & fmt.KIND_MASK
-        if kind not in _ENTRIES and kind != fmt.COLLECTIVE:
+        if kind not in fmt.ENTRIES and kind != fmt.COLLECTIVE:
             continue
         action = Action(moment, code)
         if kind == fmt.COLLECTIVE and not (action.call or {}).get("lane"):

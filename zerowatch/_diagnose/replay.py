@@ -78,13 +78,13 @@ class Moment:
         return self.pass_site if self.stack and self.pass_position > position else int(phase["site"])
 
     def apply(self, code: int) -> None:
-        kind, index = code & fmt.KIND_MASK, code >> fmt.INDEX_SHIFT & fmt.INDEX_MASK
-        if kind in _ENTRIES:
-            self.direction, self.last_module = _ENTRIES[kind], index
+        kind, index, _ = fmt.split_code(code)
+        if kind in fmt.ENTRIES:
+            self.direction, self.last_module = fmt.ENTRIES[kind], index
             self.holds[index] = Hold(self.direction, self.position, self.step)
             if kind == fmt.FORWARD:
                 self.stack.append(index)
-        elif kind in _EXITS:
+        elif kind in fmt.EXITS:
             if kind == fmt.FORWARD_END and index in self.stack:
                 self._interrupt(len(self.stack) - self.stack[::-1].index(index))
                 self.stack.pop()
@@ -117,10 +117,6 @@ class Moment:
             if hold := self.holds.get(module):
                 self.holds[module] = Hold("interrupted", hold.position, hold.step)
         del self.stack[depth:]
-
-
-_ENTRIES = {fmt.FORWARD: "forward", fmt.BACKWARD: "backward", fmt.RECOMPUTE: "recompute"}
-_EXITS = (fmt.FORWARD_END, fmt.BACKWARD_END, fmt.RECOMPUTE_END)
 
 
 def lead_up(process: Process, position: int, steps_back: int = 0) -> list[Chapter]:

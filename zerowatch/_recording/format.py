@@ -36,6 +36,8 @@ COLLECTIVE = 7  # index: a call; size: its elements
 PHASE, PHASE_END, PHASE_RAISED = 8, 9, 10  # index: a phase
 PASS = 11  # an outermost module is called. index: a site; size: 1 with gradients
 RELEASE_ALL = 12  # every weight of a model is released. index: the model
+ENTRIES = {FORWARD: "forward", BACKWARD: "backward", RECOMPUTE: "recompute"}
+EXITS = {FORWARD_END: "forward", BACKWARD_END: "backward", RECOMPUTE_END: "recompute"}
 
 # Backward entries of modules with trainable weights form a lane of their own beside the process groups: ranks
 # that differ in it reduce the gradients of different weights together, even where every size matches.
@@ -43,6 +45,11 @@ GRADIENT_LANE = "gradients"
 UNALIGNED_OPERATIONS = ("send", "recv")
 
 _encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
+
+
+def split_code(code: int) -> tuple[int, int, int]:
+    """An event's kind, index and size."""
+    return code & KIND_MASK, code >> INDEX_SHIFT & INDEX_MASK, code >> SIZE_SHIFT
 
 
 def encode_line(number: int, kind: str, facts: Facts) -> bytes:

@@ -14,14 +14,8 @@ from zerowatch._recording.process import Process
 from zerowatch._recording.run import Run
 
 _TRACKS = ("phases", "forward", "backward", "recompute", "collectives", "notes")
-_BEGINS = {fmt.PHASE: "phases", fmt.FORWARD: "forward", fmt.BACKWARD: "backward", fmt.RECOMPUTE: "recompute"}
-_ENDS = {
-    fmt.PHASE_END: "phases",
-    fmt.PHASE_RAISED: "phases",
-    fmt.FORWARD_END: "forward",
-    fmt.BACKWARD_END: "backward",
-    fmt.RECOMPUTE_END: "recompute",
-}
+_BEGINS = {**fmt.ENTRIES, fmt.PHASE: "phases"}
+_ENDS = {**fmt.EXITS, fmt.PHASE_END: "phases", fmt.PHASE_RAISED: "phases"}
 
 
 class _Rank:
@@ -59,7 +53,7 @@ class _Rank:
             )
 
     def _apply(self, position: int, code: int, time: int) -> Iterator[Facts]:
-        kind, index = code & fmt.KIND_MASK, code >> fmt.INDEX_SHIFT & fmt.INDEX_MASK
+        kind, index, _ = fmt.split_code(code)
         if kind in _BEGINS:
             self._open[_BEGINS[kind]].append((index, time, position))
         elif kind == fmt.COLLECTIVE:

@@ -17,14 +17,13 @@ if TYPE_CHECKING:
     from zerowatch._analysis.run import Run
 
 _BEFORE, _AFTER, _ROW_HEIGHT = 5, 8, 23
-_DIRECTIONS = {fmt.FORWARD: "forward", fmt.BACKWARD: "backward", fmt.RECOMPUTE: "recompute"}
 
 
 def _label(action: Action) -> str:
     if action.module is None:
         what = describe_collective(action.moment.process, action.code)
     else:
-        what = f"{_DIRECTIONS[action.kind]} {action.module}{' without gradients' * (action.grad is False)}"
+        what = f"{fmt.ENTRIES[action.kind]} {action.module}{' without gradients' * (action.grad is False)}"
     return "".join(f"{errand}: " for errand in action.moment.errands[-1:]) + what
 
 

@@ -4,20 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from zerowatch._diagnose.actions import split
 from zerowatch._diagnose.replay import replay
 from zerowatch._recording import format as fmt
+from zerowatch._recording.format import split_code
 from zerowatch._recording.process import Process
 from zerowatch._recording.stream import Chapter
 
-_BEGINS = {fmt.FORWARD: "forward", fmt.BACKWARD: "backward", fmt.RECOMPUTE: "recompute", fmt.PHASE: "phase"}
-_ENDS = {
-    fmt.FORWARD_END: "forward",
-    fmt.BACKWARD_END: "backward",
-    fmt.RECOMPUTE_END: "recompute",
-    fmt.PHASE_END: "phase",
-    fmt.PHASE_RAISED: "phase",
-}
+_BEGINS = {**fmt.ENTRIES, fmt.PHASE: "phase"}
+_ENDS = {**fmt.EXITS, fmt.PHASE_END: "phase", fmt.PHASE_RAISED: "phase"}
 
 
 @dataclass
@@ -42,7 +36,7 @@ def spans_of(process: Process, chapters: list[Chapter]) -> list[Span]:
             unfinished.remove(span)
 
     for moment, code in replay(process, chapters):
-        kind, index, _ = split(code)
+        kind, index, _ = split_code(code)
         if kind == fmt.PASS:
             cut_off(moment.position, "forward")
         elif kind in _BEGINS:

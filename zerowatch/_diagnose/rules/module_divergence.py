@@ -97,9 +97,7 @@ def _about_modules(case: Case, fork: Fork) -> Finding:
         side.process.names.parameter_name(number)
         for side in fork.sides[:4]
         if side.entry and side.entry.lane != fmt.GRADIENT_LANE
-        for number in expand(
-            side.process.table("call")[side.entry.code >> fmt.INDEX_SHIFT & fmt.INDEX_MASK]["parameters"]
-        )[:4]
+        for number in expand(side.process.table("call")[fmt.split_code(side.entry.code)[1]]["parameters"])[:4]
     ]
     names = list(dict.fromkeys(module.name for _, module in ran if module.name))
     return fork_finding(

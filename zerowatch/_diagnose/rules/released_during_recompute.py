@@ -28,7 +28,7 @@ def _last_recompute(failure: Failure) -> dict[int, int]:
     recomputed: dict[int, int] = {}
     is_stale = False
     for moment, code in replay(failure.process, lead_up(failure.process, failure.origin["event"])):
-        kind, index = code & fmt.KIND_MASK, code >> fmt.INDEX_SHIFT & fmt.INDEX_MASK
+        kind, index, _ = fmt.split_code(code)
         if moment.position >= failure.origin["event"]:
             break
         if kind == fmt.FORWARD:
