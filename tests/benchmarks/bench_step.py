@@ -2,26 +2,24 @@
 
 import json
 import shutil
-import statistics
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median, stdev
 
 from tests import jobs
 
-ROUNDS = {"tiny": 10, "generate": 6, "large": 3, "gathering": 10}
-MODES = ["off", "control", "on", "counted", "clocks", "deep", "profiler"]
+ROUNDS = {"tiny": 40, "generate": 25, "gathering": 10, "large": 7}
+MODES = ["off", "control", "on", "counted", "clocks", "floor", "deep", "profiler"]
 
 
-def run(workload, modes, flight_recorder):
+def run(workload, rounds, modes, flight_recorder=False):
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         for source in (jobs.TESTS / "scenarios" / "toy.py", Path(__file__).with_name("timed_job.py")):
             shutil.copy(source, work)
         env = {"ZEROWATCH": None, "TORCH_FR_BUFFER_SIZE": 2000 * flight_recorder, "PG_TIMEOUT": 600}
-        with jobs.start(
-            work, None, [*jobs.torchrun(), "timed_job.py", workload, str(ROUNDS[workload]), *modes], env
-        ) as job:
+        with jobs.start(work, None, [*jobs.torchrun(), "timed_job.py", workload, str(rounds), *modes], env) as job:
             assert job.wait(1800) == 0, job.console[-3000:]
             return json.JSONDecoder().raw_decode(job.console.partition("RESULT ")[2])[0]
 
@@ -29,22 +27,44 @@ def run(workload, modes, flight_recorder):
 def paired(times, base):
     """The median difference within rounds, and its standard error."""
     shares = [100 * (ours / theirs - 1) for ours, theirs in zip(times, base, strict=True)]
-    return f"{statistics.median(shares):+.1f}% ± {1.25 * statistics.stdev(shares) / len(shares) ** 0.5:.1f}"
+    return f"{median(shares):+.1f}% ± {1.25 * stdev(shares) / len(shares) ** 0.5:.1f}"
+
+
+def own_seconds(result, *parts, wrappers="counted"):
+    def in_mode(mode):
+        return median(sum(step[part][0] - step[part][1] for part in parts) for step in result["parts"][mode])
+
+    return (in_mode(wrappers) - in_mode("clocks")) / 1e9
+
+
+def seconds_to_issue_collectives(result):
+    return median(step["collectives"][1] for step in result["parts"]["clocks"]) / 1e9
+
+
+def print_own_time(result, step):
+    calls = {part: account[2] for part, account in result["parts"]["counted"][-1].items() if account[2]}
+    own = own_seconds(result, *calls)
+    print(f"  own time: {own * 1e3:.2f} ms in wrappers ({own / step:.3%}), watchdog {result['watchdog']:.3%}")
+    for part, count in calls.items():
+        own = own_seconds(result, part)
+        print(f"    {part}: {count} calls, {own * 1e3:.2f} ms, {own / count * 1e6:.1f} µs each")
+    floor = own_seconds(result, "modules", wrappers="floor")
+    print(f"    one look-up and one store for each module event would take {floor / step:.3%}")
 
 
 def main():
     for workload in sys.argv[1:] or ROUNDS:
-        result = run(workload, MODES, flight_recorder=False)
-        seconds, median = result["seconds"], statistics.median
-        step, own = median(seconds["off"]), median(result["own"]["counted"]) - median(result["own"]["clocks"])
-        print(
-            f"{workload}: {result['parameters'] / 1e6:.2f}M parameters, {step:.3f} s a step, {ROUNDS[workload]} rounds"
-        )
-        print(f"  own time: {own * 1e3:.2f} ms in wrappers ({own / step:.3%}), watchdog {result['watchdog']:.3%}")
+        rounds = ROUNDS[workload]
+        result = run(workload, rounds, MODES)
+        seconds, step = result["seconds"], median(result["seconds"]["off"])
+        print(f"{workload}: {result['parameters'] / 1e6:.2f}M parameters, {step:.3f} s a step, {rounds} rounds")
+        print_own_time(result, step)
         for mode in ("control", "on", "deep", "profiler"):
             print(f"  {mode} against off: {paired(seconds[mode], seconds['off'])}")
-        recorded = median(run(workload, ["off"], flight_recorder=True)["seconds"]["off"])
-        print(f"  Flight Recorder, in a second job and so not paired: {100 * (recorded / step - 1):+.1f}%", flush=True)
+        # It cannot be switched within a process, and two jobs' steps differ by more than it costs.
+        recorded = run(workload, rounds, ["clocks"], flight_recorder=True)
+        added = seconds_to_issue_collectives(recorded) - seconds_to_issue_collectives(result)
+        print(f"  Flight Recorder, time added to issuing collectives: {added / step:+.3%}", flush=True)
 
 
 if __name__ == "__main__":

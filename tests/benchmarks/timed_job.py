@@ -6,36 +6,52 @@ Arguments: the workload, the number of rounds, and the modes to take in turn in 
   profiler       off, under torch.profiler
   counted        on, with a clock on both sides of every wrapper
   clocks         those clocks around nothing, to be subtracted
+  floor          those clocks around the least that Python can do for a module: one look-up and one store
 """
 
+import collections
 import contextlib
 import inspect
+import itertools
 import json
+import mmap
 import os
 import random
 import sys
 import threading
 import time
 
-import deepspeed
+import deepspeed  # noqa: F401  (before the probes, so that they attach at once)
 import torch
 from toy import RANK, config, done, make_engine, setup
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
 workload, rounds, modes = sys.argv[1], int(sys.argv[2]), sys.argv[3:]
 os.environ["ZEROWATCH"] = "deep" if "deep" in modes else ""
-patches, spent, clock = [], [0], time.perf_counter_ns
+patches, clock = [], time.perf_counter_ns
+accounts = collections.defaultdict(lambda: [0, 0, 0])  # part -> ns around its wrappers, ns inside them, calls
+AROUND, INSIDE, CALLS = range(3)
+floor_state = collections.defaultdict(int), memoryview(mmap.mmap(-1, 8 << 16)).cast("Q"), itertools.count()
 
 
-def clocked(function, sign):
+def clocked(function, account, column):
     def timed(*args, **kwargs):
         start = clock()
         try:
             return function(*args, **kwargs)
         finally:
-            spent[0] += sign * (clock() - start)
+            account[column] += clock() - start
+            account[CALLS] += column  # 1 for INSIDE, so that a call counts once
 
     return timed
+
+
+def least_wrapper(original, codes, ring, counter):
+    def wrapper(offload, module):
+        ring[next(counter) & 0xFFFF] = codes[id(module)]
+        return original(offload, module)
+
+    return wrapper
 
 
 def keep_variants(replace):
@@ -43,9 +59,13 @@ def keep_variants(replace):
         original, stored = getattr(owner, name), inspect.getattr_static(owner, name)
         replace(probe, owner, name, build)
         if probe.name != "deep":
-            inner = clocked(original, -1)
-            variants = {"on": getattr(owner, name), "counted": clocked(build(inner), 1), "clocks": clocked(inner, 1)}
-            patches.append((owner, name, {"off": stored, **variants}))
+            account = accounts[probe.name]
+            inner = clocked(original, account, INSIDE)
+            counted, clocks = clocked(build(inner), account, AROUND), clocked(inner, account, AROUND)
+            variants = {"off": stored, "on": getattr(owner, name), "counted": counted, "clocks": clocks}
+            if probe.name == "modules":
+                variants["floor"] = clocked(least_wrapper(inner, *floor_state), account, AROUND)
+            patches.append((owner, name, variants))
 
     return replace_and_keep
 
@@ -60,6 +80,8 @@ deep_hooks = dict(every_module)
 
 
 def switch(mode):
+    for account in accounts.values():
+        account[:] = 0, 0, 0
     for owner, name, variants in patches:
         setattr(owner, name, variants.get("on" if mode == "deep" else mode, variants["off"]))
     every_module.clear()
@@ -85,10 +107,10 @@ if not is_large:
     }
 model = Qwen2ForCausalLM(Qwen2Config(**sizes, num_key_value_heads=sizes["num_attention_heads"]))
 parameters = sum(parameter.numel() for parameter in model.parameters())
-# "gathering" keeps nothing for reuse and prefetches little, so that nearly every module issues a collective.
+# "gathering" keeps nothing for reuse and prefetches nothing, so that every module with weights issues a collective.
 engine = make_engine(
     model,
-    config(stage3_max_reuse_distance=0, stage3_prefetch_bucket_size=20_000) if workload == "gathering" else config(),
+    config(stage3_max_reuse_distance=0, stage3_prefetch_bucket_size=0) if workload == "gathering" else config(),
 )
 ids = torch.randint(3, 64, (4, 256) if is_large else (2, 16))
 
@@ -105,17 +127,17 @@ for _ in range(3):
     step()
 watchdog = time.pthread_getcpuclockid(next(t.ident for t in threading.enumerate() if t.name == "zerowatch-watchdog"))
 began, watchdog_began = time.perf_counter(), time.clock_gettime(watchdog)
-seconds, own, order = {mode: [] for mode in modes}, {mode: [] for mode in modes}, random.Random(0)
+seconds, parts, order = {mode: [] for mode in modes}, {mode: [] for mode in modes}, random.Random(0)
 for _ in range(rounds):
     for mode in order.sample(modes, len(modes)):
         switch(mode)
         with torch.profiler.profile() if mode == "profiler" else contextlib.nullcontext():
-            spent[0], start = 0, time.perf_counter()
+            start = time.perf_counter()
             step()
             seconds[mode].append(time.perf_counter() - start)
-        own[mode].append(spent[0] / 1e9)
+        parts[mode].append({part: account[:] for part, account in accounts.items()})
 watchdog_share = (time.clock_gettime(watchdog) - watchdog_began) / (time.perf_counter() - began)
 if RANK == 0:
-    result = {"parameters": parameters, "seconds": seconds, "own": own, "watchdog": watchdog_share}
-    print("RESULT", json.dumps(result), deepspeed.__version__)
+    result = {"parameters": parameters, "seconds": seconds, "parts": parts, "watchdog": watchdog_share}
+    print("RESULT", json.dumps(result))
 done()

@@ -109,14 +109,19 @@ class Recorder:
         except OSError as error:
             self._impair(error)
             return
-        numbers, codes, now = itertools.count(1), self.history.codes, time.time_ns
-        pack, last_slot, width = fmt.EVENT.pack_into, fmt.EVENT_SLOTS - 1, fmt.EVENT.size
+        counter, piece, now, last_slot = itertools.count(1), self.history.codes, time.time_ns, fmt.EVENT_SLOTS - 1
+        # A view for each word: between DeepSpeed's own work the caches are cold, and then `struct` is slower.
+        numbers, times, codes, checks = (memoryview(ring).cast("Q")[word::4] for word in range(4))
 
         def emit(code: int) -> None:
-            number, moment = next(numbers), now()
-            pack(ring, (number & last_slot) * width, number, moment, code, number ^ moment ^ code)
-            codes.append(code)
-            if len(codes) >= LONGEST_PIECE:
+            number, moment = next(counter), now()
+            slot = number & last_slot
+            numbers[slot] = number
+            times[slot] = moment
+            codes[slot] = code
+            checks[slot] = number ^ code ^ moment
+            piece.append(code)
+            if len(piece) >= LONGEST_PIECE:
                 self.cut()
 
         self.emit = emit
