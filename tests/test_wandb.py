@@ -58,6 +58,13 @@ def test_a_trainers_run_gets_metrics_alerts_and_findings(tmp_path):
     assert [artifact.type for artifact in records(tmp_path, "artifact") if artifact.type != "run_table"] == []
 
 
+@pytest.mark.live
+def test_another_ranks_failure_is_reported_before_the_launcher_stops_the_runs_owner(tmp_path):
+    job = jobs.run(tmp_path, "logged_to_wandb.py", [*jobs.torchrun(), "train.py", "--alone"], offline(tmp_path))
+    assert "error[rank-raised]" in job.console
+    assert findings_table(tmp_path)[0]["cause"] == "rank-raised"
+
+
 def test_upload_sends_the_report_and_the_bundle(tmp_path):
     done = jobs.zerowatch(
         "upload", stored("short_window"), "--project=p", cwd=tmp_path, env=os.environ | offline(tmp_path)

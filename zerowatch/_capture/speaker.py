@@ -19,11 +19,15 @@ SAID_PROVISIONALLY = 3
 _PATIENCE_SECONDS = 60
 
 
+def claim_stem(key: str, occasion: str) -> str:
+    return f"{hashlib.sha256(key.encode()).hexdigest()[:16]}-{occasion}"
+
+
 def claim(root: Path, run: str, occasion: str, since: float) -> tuple[bool, Path]:
     """Whether this process is the first of its run to ask since `since`, and the file that settled it."""
     folder = root / CLAIMS_FOLDER
     folder.mkdir(exist_ok=True)
-    stem = f"{hashlib.sha256(run.encode()).hexdigest()[:16]}-{occasion}"
+    stem = claim_stem(run, occasion)
     latest = max((int(path.suffix[1:]) for path in folder.glob(f"{stem}.*")), default=0)
     path = folder / f"{stem}.{latest}"
     if latest and path.stat().st_mtime >= since:

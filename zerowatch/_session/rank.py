@@ -148,8 +148,12 @@ class RankSession:
         self._watch.note_versions()
         self._recorder.keep("exit", {"code": 1 if self._fatal else self._exit_code or 0})
         self._close()
-        if LAUNCH_FOLDER in os.environ:
-            return
+        if LAUNCH_FOLDER not in os.environ:
+            self._speak()
+        if self._fatal or self._exit_code:
+            self._wandb.wait_for_owner()
+
+    def _speak(self) -> None:
         header, launch = self._recorder.header, self._folder.parent
         if self._fatal or self._exit_code:
             speaker.speak_once(launch, header["run"], "failure", self._began)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,9 +17,10 @@ from zerowatch._capture import speaker
 from zerowatch._imports import when_imported
 from zerowatch._probes.watch import Watch, device_memory
 from zerowatch._recording.findings_table import COLUMNS, table_rows
+from zerowatch._session.reprieve import Reprieve, wait_for_reprieve
 from zerowatch._settings import OFF, RAISE, say
 
-_PATIENCE_SECONDS = 5  # the most by which the end of a run is delayed
+_PATIENCE_SECONDS = 5  # for the reader's answer
 
 
 class WandbRelay:
@@ -27,6 +31,8 @@ class WandbRelay:
         self._waiting: list[tuple[str, str, str]] = []  # alerts: title, text, level
         self._alerted: set[str] = set()
         self._sent: object = []
+        self._sending = threading.Lock()
+        self._reprieve: Reprieve | None = None
         watch.on_trainer_event = self._on_trainer_event
         when_imported("wandb.sdk.wandb_run", lambda module: self._contained(self._hook_finish, module))
 
@@ -47,7 +53,10 @@ class WandbRelay:
         def finish(*args: Any, **kwargs: Any) -> Any:
             if self._watch.recorder.events:
                 self.send_findings()
-            return original(*args, **kwargs)
+            try:
+                return original(*args, **kwargs)
+            finally:
+                self._contained(self._end_reprieve)
 
         module.Run.finish = finish
 
@@ -59,10 +68,38 @@ class WandbRelay:
             self._known_run = run.id
             self._watch.recorder.note("wandb", {"id": run.id, "project": run.project, "entity": run.entity}, pin=run.id)
             atexit.register(self.send_findings)  # after wandb registered its own, so this runs first
+            self._end_reprieve()
+            with contextlib.suppress(OSError):  # another rank has a run too, or the file system has no locks
+                self._reprieve = Reprieve(self._launch)
+                threading.Thread(
+                    target=self._contained,
+                    args=(self._attend_peers, self._reprieve),
+                    name="zerowatch-wandb",
+                    daemon=True,
+                ).start()
         while self._waiting:
             title, text, level = self._waiting.pop(0)
             run.alert(title=title[:64], text=text[:4000], level=level, wait_duration=0)
         return run
+
+    def _attend_peers(self, reprieve: Reprieve) -> None:
+        """Report another rank's failure, although this rank's main thread may be stuck in a collective."""
+        while reprieve.is_held and not reprieve.is_awaited:
+            time.sleep(1)
+        if reprieve.is_held:
+            self._send_findings()
+            time.sleep(1)  # for wandb to pass it on
+        if threading.main_thread().is_alive():  # else this rank is ending too, and wandb has yet to close the run
+            reprieve.end()
+
+    def _end_reprieve(self) -> None:
+        if self._reprieve:
+            self._reprieve.end()
+
+    def wait_for_owner(self) -> None:
+        """In a failing rank: give the rank that owns the run the time to report it."""
+        if self.is_on and self._known_run is None:
+            wait_for_reprieve(self._launch)
 
     def look_for_run(self) -> None:
         self._contained(self._current_run)
@@ -97,8 +134,11 @@ class WandbRelay:
         self._contained(self._send_findings)
 
     def _send_findings(self) -> None:
-        if (run := self._current_run()) is None:
-            return
+        with self._sending:
+            if (run := self._current_run()) is not None:
+                self._send_findings_to(run)
+
+    def _send_findings_to(self, run: Any) -> None:
         answer = speaker.ask_for_findings(self._launch, _PATIENCE_SECONDS)
         findings = [finding for finding in answer or () if not finding["provisional"]]
         if answer is None or (rows := table_rows(findings)) == self._sent:
@@ -113,4 +153,5 @@ class WandbRelay:
                     "ERROR" if finding["severity"] == "error" else "WARN",
                 )
         self._current_run()
-        run.log({"zerowatch/findings": sys.modules["wandb"].Table(columns=list(COLUMNS), data=rows)}, commit=False)
+        # The summary takes it at once. A history row would wait for a next step that may never come.
+        run.summary["zerowatch/findings"] = sys.modules["wandb"].Table(columns=list(COLUMNS), data=rows)
