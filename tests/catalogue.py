@@ -183,6 +183,8 @@ CAUSES = [
              says=("alone",)),
     Scenario("fell_back_to_ddp", "zero3-not-active", "FINISHED", **SILENT, script="not_deepspeed", args=("--cpu",),
              warns=True, fixable=False, says=("DDP",)),
+    Scenario("accelerate_fell_back", "zero3-not-active", "DistributedDataParallel", **SILENT, warns=True,
+             stacks=("current", "2025-11"), says=("MULTI_CPU",)),
     *(Scenario(f"healthy_{kind}", script="healthy_trainers", args=(f"--kind={kind}",), stacks=("current", "2025-11"))
       for kind in ("dpo", "kto", "reward", "lora", "resume", "offload")),
     Scenario("healthy_grpo_deep", script="healthy_grpo", env=DEEP),

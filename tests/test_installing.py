@@ -11,6 +11,7 @@ import pytest
 
 from tests import jobs
 from tests.expectations import check_sound, stored
+from zerowatch._recording.run import find_runs
 
 HOOKED = "import sys; print('zerowatch._boot' in sys.modules)"
 
@@ -82,16 +83,14 @@ def test_every_output_works_where_there_is_no_torch(wheel, tmp_path):
     assert jobs.explain(tmp_path / "b.zip")["findings"][0]["cause"] == "module-divergence"
 
 
+# Python runs this as each process starts. It is the CPU set-up of scenarios/toy_trl.py, for the ranks alone.
 CPU_SETUP = """\
-# What accelerate needs in order to pick DeepSpeed on a machine with no GPU. It is read by TRL's own script.
-import os, runpy
-import deepspeed
-from accelerate import PartialState
-deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
-PartialState(backend="gloo")
-runpy.run_module("trl.scripts.sft", run_name="__main__")
-import torch
-torch.distributed.is_initialized() and torch.distributed.destroy_process_group()
+import atexit, os, sys
+if "LOCAL_RANK" in os.environ:
+    import deepspeed, torch
+    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
+    sys.argv.append("--ddp_backend=gloo")
+    atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
 """
 
 
@@ -107,7 +106,8 @@ def test_a_pretrained_model_under_trls_own_command_line(tmp_path):
     (tmp_path / "data").mkdir()
     rows = (json.dumps({"text": f"The number after {n} is {n + 1}."}) for n in range(32))
     (tmp_path / "data" / "train.jsonl").write_text("\n".join(rows))
-    (tmp_path / "sft.py").write_text(CPU_SETUP)
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "sitecustomize.py").write_text(CPU_SETUP)
     zero = {"stage": 3, "reduce_bucket_size": 5_000_000}
     config = {
         "zero_optimization": zero,
@@ -115,8 +115,9 @@ def test_a_pretrained_model_under_trls_own_command_line(tmp_path):
         "zero_allow_untested_optimizer": True,
     }
     (tmp_path / "ds.json").write_text(json.dumps(config))
-    launch = ["accelerate", "launch", "--use_deepspeed", "--num_processes=2", "--main_process_ip=127.0.0.1"]
-    launch += [f"--main_process_port={jobs.free_port()}", "--deepspeed_config_file=ds.json", "sft.py"]
+    # Given accelerate's options, `trl` starts its ranks with `accelerate launch`.
+    launch = ["trl", "sft", "--use_deepspeed", "--num_processes=2", "--main_process_ip=127.0.0.1"]
+    launch += [f"--main_process_port={jobs.free_port()}", "--deepspeed_config_file=ds.json"]
     options = [
         f"--model_name_or_path={model}",
         "--dataset_name=data",
@@ -125,8 +126,10 @@ def test_a_pretrained_model_under_trls_own_command_line(tmp_path):
         "--bf16=false",
     ]
     options += ["--per_device_train_batch_size=2", "--logging_steps=1", "--report_to=none", "--save_strategy=no"]
-    job = jobs.run(tmp_path, None, [*launch, *options, "--accelerator_config", '{"use_configured_state": true}'])
+    job = jobs.run(tmp_path, None, [*launch, *options], {"PYTHONPATH": tmp_path / "site"})
     assert job.process.returncode == 0, job.console[-4000:]
     report = jobs.explain(job.recording)
     check_sound(report)
     assert (report["run"]["world"], report["run"]["steps"], report["notes"]) == (2, 4, [])
+    (run,) = find_runs([job.recording])
+    assert (len(run.launchers), [process.last("engine")["stage"] for process in run.processes]) == (1, [3, 3])
