@@ -29,6 +29,10 @@ def recordings_folder() -> Path:
     return Path(os.environ.get("ZEROWATCH_DIR") or DEFAULT_FOLDER).expanduser().absolute()
 
 
+def is_deep() -> bool:
+    return os.environ.get("ZEROWATCH", "").strip().lower() == "deep"
+
+
 def _positive(name: str, default: float) -> float:
     text = os.environ.get(name, "").strip()
     with contextlib.suppress(ValueError):
@@ -41,7 +45,6 @@ def _positive(name: str, default: float) -> float:
 @dataclass(frozen=True)
 class Settings:
     folder: Path
-    deep: bool
     strict: bool
     stall_seconds: float
     keep_runs: int
@@ -50,7 +53,6 @@ class Settings:
     def from_environment(cls) -> Settings:
         return cls(
             folder=recordings_folder(),
-            deep=os.environ.get("ZEROWATCH", "").strip().lower() == "deep",
             strict=os.environ.get("ZEROWATCH_STRICT", "").strip().lower() not in OFF,
             stall_seconds=_positive("ZEROWATCH_STALL", 180),
             keep_runs=math.ceil(_positive("ZEROWATCH_KEEP", 20)),

@@ -32,12 +32,20 @@ def test_export_has_a_process_for_each_rank_and_marks_what_never_finished(tmp_pa
     assert [e["args"]["name"] for e in events if e["name"] == "process_name"] == ["rank 0 on host0", "rank 1 on host0"]
     spans = [event for event in events if event["ph"] == "X" and (event["pid"], event["tid"]) == (1, 1)]
     unfinished = [span["name"] for span in spans if span["args"]["unfinished"]]
-    assert unfinished == [f"{name} (unfinished)" for name in ("blocks.1.up", "blocks.1", "blocks", "(root)")]
-    ends = []
+    assert unfinished == [f"{name} (unfinished)" for name in ("(root)", "blocks", "blocks.1", "blocks.1.up")]
+
+
+@pytest.mark.parametrize("name", ["sigkill", "oom_skip", "frozen_recompute", "healthy_grpo"])
+def test_exported_spans_nest_on_every_track(name, tmp_path):
+    assert jobs.zerowatch("export", stored(name), cwd=tmp_path).returncode == 0
+    spans = [event for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    tracks = {(span["pid"], span["tid"]): [] for span in spans}
+    assert len(tracks) >= 6
     for span in sorted(spans, key=lambda span: (span["ts"], -span["dur"])):
-        ends = [end for end in ends if end > span["ts"] + 0.01]
-        assert not ends or span["ts"] + span["dur"] <= ends[-1] + 0.01, "spans on a track must nest"
-        ends.append(span["ts"] + span["dur"])
+        ends, end = tracks[span["pid"], span["tid"]], span["ts"] + span["dur"]
+        ends[:] = [outer for outer in ends if outer > span["ts"] + 0.01]
+        assert span["ts"] <= end <= (ends[-1] if ends else end) + 0.01
+        ends.append(end)
 
 
 def test_a_bundle_loses_users_hosts_and_homes_and_keeps_the_diagnosis(tmp_path):

@@ -46,7 +46,7 @@ def line_of(site: fmt.Facts) -> str | None:
     return at(site).removeprefix(" at ") or None
 
 
-class Span:
+class Excerpt:
     """Some chapters of a rank, decoded column by column."""
 
     def __init__(self, process: Process, chapters: list[Chapter]) -> None:
@@ -146,11 +146,11 @@ class Span:
         return pd.DataFrame(table)[calls > 0]
 
 
-def recent_span(process: Process) -> Span:
+def recent_excerpt(process: Process) -> Excerpt:
     """The chapters that the event ring still holds whole."""
     first = process.stream.ring_first
-    return Span(process, [chapter for chapter in process.stream.chapters(first) if chapter.first >= first])
+    return Excerpt(process, [chapter for chapter in process.stream.chapters(first) if chapter.first >= first])
 
 
-def step_span(process: Process, step: int) -> Span:
-    return Span(process, [chapter for chapter in process.stream.chapters() if chapter.step == step])
+def step_excerpt(process: Process, step: int) -> Excerpt:
+    return Excerpt(process, [chapter for chapter in process.stream.chapters() if chapter.step == step])

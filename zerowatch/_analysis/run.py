@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from zerowatch._analysis import pictures, questions, tables
-from zerowatch._analysis.events import recent_span, step_span
+from zerowatch._analysis.events import recent_excerpt, step_excerpt
 from zerowatch._analysis.markup import fill
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.finding import Diagnosis, Finding
@@ -127,12 +127,12 @@ class Run:
     @functools.cached_property
     def events(self) -> pd.DataFrame:
         """Module entries and exits, phases and collectives, as far back as each rank's ring reaches."""
-        return _joined(recent_span(process).events() for process in self._recording.processes)
+        return _joined(recent_excerpt(process).events() for process in self._recording.processes)
 
     @functools.cached_property
     def collectives(self) -> pd.DataFrame:
         """With the weights that each carried. Rows of one `group` and `sequence` should agree across ranks."""
-        return _joined(recent_span(process).collectives() for process in self._recording.processes)
+        return _joined(recent_excerpt(process).collectives() for process in self._recording.processes)
 
     @functools.cached_property
     def modules(self) -> pd.DataFrame:
@@ -176,7 +176,7 @@ class Run:
 
     def events_of(self, step: int, rank: int | None = None) -> pd.DataFrame:
         """One step's events. If the ring has overwritten them, they are rebuilt from history, without times."""
-        return _joined([step_span(self._process(rank), step).events()])
+        return _joined([step_excerpt(self._process(rank), step).events()])
 
     def active(self, rank: int | None = None, event: int | None = None) -> pd.DataFrame:
         """What held weights just before an event, and why. By default, when the rank failed or stopped."""
@@ -227,13 +227,10 @@ class Run:
     def _verdict(self) -> dict[str, Any]:
         """What templates/findings.html shows."""
         diagnosis = self._diagnosis
-        is_clear = self.outcome in ("completed", "running", "unknown") and all(
-            finding.severity == "info" for finding in diagnosis.findings
-        )
         return {
             "findings": diagnosis.findings,
             "directory": (diagnosis.run or {}).get("directory"),
-            "all_clear": verdict(diagnosis) if is_clear else None,
+            "all_clear": verdict(diagnosis) if diagnosis.is_clear else None,
             "notes": diagnosis.notes,
         }
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from zerowatch._recording import format as fmt
 from zerowatch._recording.format import Facts
 from zerowatch._recording.liveness import machine_id, start_ticks
-from zerowatch._settings import LAUNCH_FOLDER, Settings
+from zerowatch._settings import LAUNCH_FOLDER, Settings, is_deep
 from zerowatch._version import VERSION
 
 # Only these variables are ever recorded.
@@ -97,7 +97,7 @@ def describe_process(settings: Settings, role: str, place: tuple[int, int] | Non
         "home": os.path.expanduser("~"),  # so that a bundle can remove it
         "python": sys.version.split()[0],
         "joined_late": place is not None,  # collectives may have been issued before the recording began
-        "deep": settings.deep,
+        "deep": is_deep(),
         "stall_seconds": settings.stall_seconds,
         "environment": {name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ},
     }

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 
 from zerowatch._capture.recorder import Recorder
-from zerowatch._recording.format import Facts
+from zerowatch._recording.format import LIBRARIES, Facts
 
 # These count as libraries even when installed from a checkout.
-_LIBRARIES = frozenset({"torch", "deepspeed", "transformers", "accelerate", "trl", "peft", "vllm", "ray", "zerowatch"})
+_LIBRARIES = frozenset({*LIBRARIES, "ray", "zerowatch"})
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PLUMBING = re.compile(r"(zerowatch|python)\b|torch\.(nn|utils|autograd|_)|deepspeed\.(utils|comm)|trl\.extras")
 _RANK_TEST = re.compile(r"rank|main_process|process_zero|process_index|is_master|is_main|should_save", re.IGNORECASE)

@@ -60,9 +60,8 @@ class Watchdog:
 
     def _beat(self, ended: bool = False) -> None:
         # The host's counters cost ten times as much as the process's own, so a steady process reads them less often.
-        is_steady = abs(self._memory.resident() - self._sample.get("resident", 0)) < _MEMORY_CHANGE * self._sample.get(
-            "resident", 0
-        )
+        before = self._sample.get("resident", 0)
+        is_steady = abs(self._memory.resident() - before) < _MEMORY_CHANGE * before
         if not is_steady or next(self._beats) % 4 == 0:
             self._sample = self._memory.sample()
         memory = dict(self._sample)

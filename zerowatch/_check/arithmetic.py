@@ -115,21 +115,14 @@ def _short_window(job: Job) -> Iterator[Finding]:
         "steps_at_epoch_end": job.is_from("transformers", "4.46.0"),
     }
     if step := short_window_step(trainer):
+        engine_config = job.deepspeed if job.deepspeed.values else job.accelerate
         yield Finding(
             f"the epoch's last accumulation window is short, so DeepSpeed will miss step {step}",
             cause="short-accumulation-window",
             severity="warning",
             confidence="likely",
             step=step,
-            sites=[
-                (
-                    job.trainer
-                    if job.trainer.get(_ACCUMULATION)
-                    else job.deepspeed
-                    if job.deepspeed.values
-                    else job.accelerate
-                ).site(_ACCUMULATION)
-            ],
+            sites=[(job.trainer if job.trainer.get(_ACCUMULATION) else engine_config).site(_ACCUMULATION)],
             evidence=[
                 f"{job.rows:,} rows make {batches:,} batches for each of {job.ranks} ranks, accumulated "
                 f"{accumulation} at a time. "

@@ -12,8 +12,8 @@ from importlib import metadata, util
 from pathlib import Path
 
 from zerowatch._diagnose.finding import Finding
+from zerowatch._recording.format import LIBRARIES
 
-LIBRARIES = ("torch", "deepspeed", "transformers", "accelerate", "trl", "peft", "vllm")
 _ZERO = "runtime/zero"
 # probe -> (library, file, the functions that it must define)
 HOOK_POINTS = {

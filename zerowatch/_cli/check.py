@@ -6,9 +6,9 @@ import re
 from argparse import Namespace
 
 from zerowatch._check import check
-from zerowatch._check.environment import LIBRARIES
 from zerowatch._cli.common import show
 from zerowatch._errors import UnreadableInput
+from zerowatch._recording.format import LIBRARIES
 
 
 def _assumed(pins: list[str]) -> dict[str, str]:

@@ -41,9 +41,8 @@ def main(arguments: Namespace) -> int:
         if s is not None
     )
     other_rank, other_step = arguments.other_rank, arguments.other_step
-    if (
-        not other_paths and other_rank is None and other_step is None
-    ):  # a rank that behaved otherwise, or else the step before
+    if not other_paths and other_rank is None and other_step is None:
+        # A rank that behaved otherwise, or else the step before.
         is_split = fault and fault.cause == "module-divergence"
         peers = [peer for peer in sorted(run.ranks) if peer != rank and fault and (is_split or peer not in fault.ranks)]
         other_rank = min(peers, key=lambda peer: bool(fault and peer in fault.ranks), default=None)

@@ -137,10 +137,8 @@ class Action:
         elif self.moment.phase("step"):
             what = "took an optimizer step"
         else:
-            what = (
-                f"issued {'an' if (self.call or {}).get('operation', 'a')[0] == 'a' else 'a'} "
-                f"{describe_collective(self.moment.process, self.code)}"
-            )
+            collective = describe_collective(self.moment.process, self.code).removeprefix("an ")
+            what = f"issued {'an' if collective[0] in 'au' else 'a'} {collective}"
         return f"{what}{at(self.site)}"
 
 

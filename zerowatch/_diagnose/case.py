@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 import functools
-import signal
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from zerowatch._diagnose.alignment import Alignment, align
-from zerowatch._diagnose.ending import Ending, find_endings
+from zerowatch._diagnose.ending import find_endings
 from zerowatch._diagnose.failure import Failure
 from zerowatch._diagnose.fork import find_fork
 from zerowatch._diagnose.fork_kinds import Fork
+from zerowatch._diagnose.signals import killed_ranks, was_cancelled
 from zerowatch._diagnose.stalls import open_stall
 from zerowatch._recording.format import Facts
 from zerowatch._recording.process import Process
 from zerowatch._recording.run import Run
 
 _AFTER_A_FORK = ("rank-disagreement", "collective-timeout", "tracing-error", "inflight-params", "param-status")
-_POLITE_SIGNALS = (
-    signal.SIGTERM,
-    signal.SIGINT,
-    signal.SIGHUP,
-    signal.SIGQUIT,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGXCPU,
-)
 
 
 @dataclass
@@ -121,58 +112,11 @@ class Case:
 
     @functools.cached_property
     def killed(self) -> list[int]:
-        """Ranks that a signal ended, other than through the launcher or as the result of a stuck collective."""
-
-        def is_own_death(rank: int) -> bool:
-            ending = self.endings[rank]
-            if ending.how == "vanished":
-                return bool(self.stalled) or len(self.ranks_that("vanished")) < len(self.endings)
-            if ending.how != "signalled" or ending.by_launcher or self.is_cancelled:
-                return False
-            # gloo aborts on a mismatch, and NCCL's watchdog on a timeout.
-            has_waited = self.run.ranks[rank].status.get("idle", 0) >= 5 and (
-                rank in self.alignment.pending or not self.alignment.pending
-            )
-            return ending.code != signal.SIGABRT or not (self.is_fork_recent or has_waited)
-
-        killed = list(filter(is_own_death, self.endings))
-        # Where nobody saw how a rank went, another's own error or clean end is the better explanation.
-        if self.own_failures or self.is_fork_recent or not (self.failures or self.stalled):
-            killed = [
-                rank
-                for rank in killed
-                if self.endings[rank].how == "signalled"
-                and (self.endings[rank].code != signal.SIGTERM or not self.failures)
-            ]
-        return killed
+        return killed_ranks(self)
 
     @functools.cached_property
     def is_cancelled(self) -> bool:
-        """Every rank was told to stop from outside, and none had failed first."""
-
-        def was_told(ending: Ending) -> bool:
-            if ending.failure:
-                saw_peer_go_first = (
-                    ending.failure.is_consequence and not ending.by_launcher and -(ending.code or 0) in _POLITE_SIGNALS
-                )
-                return saw_peer_go_first or ending.failure.note["type"] == "KeyboardInterrupt"
-            return ending.by_launcher or (ending.how == "signalled" and ending.code in _POLITE_SIGNALS)
-
-        told = [ending for ending in self.endings.values() if was_told(ending)]
-        others = [ending for ending in self.endings.values() if not was_told(ending)]
-        if not told or all(ending.how == "completed" for ending in told):
-            return False
-        if len(told) == len(self.endings):  # a launcher that signals all of its ranks was itself told to
-            unprompted = [ending for ending in told if not ending.by_launcher and not ending.failure]
-            return not unprompted or not any(ending.by_launcher for ending in told) or len(unprompted) > len(told) / 2
-        is_cut_off = all(
-            ending.failure and ending.failure.is_consequence and ending.failure.symptom is None for ending in others
-        )
-        return (
-            is_cut_off
-            and all(ending.by_launcher or ending.failure for ending in told)
-            and all(ending.by_launcher for ending in others)
-        )
+        return was_cancelled(list(self.endings.values()))
 
     @functools.cached_property
     def is_fork_fatal(self) -> bool:

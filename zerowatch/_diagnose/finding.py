@@ -79,5 +79,11 @@ class Diagnosis:
     def has_error(self) -> bool:
         return any(finding.severity == "error" for finding in self.findings)
 
+    @property
+    def is_clear(self) -> bool:
+        """Nothing is known to have gone wrong."""
+        is_mild = all(finding.severity == "info" for finding in self.findings)
+        return is_mild and self.outcome in ("completed", "running", "unknown")
+
     def as_json(self) -> Facts:
         return {"schema": SCHEMA, **asdict(self)}

@@ -61,19 +61,15 @@ def find_placement(failure: Failure) -> Placement | None:
 
 def add_first_disagreement(failure: Failure, finding: Finding) -> None:
     """Deep mode saw where devices or dtypes first differed, which can be well before the module that raised."""
-    what = (
-        "devices"
-        if failure.symptom == "cross-device"
-        else "dtypes"
-        if re.search("dtype|(scalar|same) type", failure.message)
-        else None
-    )
+    if failure.symptom != "cross-device" and not re.search("dtype|(scalar|same) type", failure.message):
+        return
+    what = "devices" if failure.symptom == "cross-device" else "dtypes"
     since = max(failure.moment.pass_position, 0)
     notes = (note for note in failure.process.notes("disagreement") if note["what"] == what and note["event"] >= since)
     if (note := next(notes, None)) is None:
         return
     module = failure.names.module(note["module"])
-    shown = ", ".join(f"{tensor['name']} {tensor[what[:-1]]}" for tensor in note["tensors"]) if what else ""
+    shown = ", ".join(f"{tensor['name']} {tensor[what[:-1]]}" for tensor in note["tensors"])
     finding.evidence.insert(0, f"The {what} first disagreed in {module.name or note['class']}: {shown}.")
     if module.name:
         if finding.cause == "misplaced-state" and finding.modules[0] == module.name:

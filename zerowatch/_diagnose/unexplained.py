@@ -43,7 +43,7 @@ def describe_failure(failure: Failure) -> Finding:
         return failure.finding(
             f"the job raised {failure.note['type']}",
             evidence=evidence,
-            fix="start from the line above; the cause is not known",
+            fix=f"start from the {'line above' if failure.site().frames else 'traceback'}; the cause is not known",
         )
     symptom = SYMPTOMS[failure.symptom]
     ranked = rank_leads(symptom, failure.sighting, failure.process.versions)

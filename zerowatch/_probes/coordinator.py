@@ -92,10 +92,8 @@ def _reset_step(watch: Watch, coordinator: Any, *_: Any, **__: Any) -> Finish | 
         if error is None and mode != trace.engine.trace_modes.get(trace.name):
             site = watch.pass_site or watch.sites.here()
             if mode == "RECORD":
-                trace.began, trace.registrations = (
-                    {"step": watch.recorder.step, "site": site, "phases": watch.open_phase_names()},
-                    0,
-                )
+                trace.began = {"step": watch.recorder.step, "site": site, "phases": watch.open_phase_names()}
+                trace.registrations = 0
             _note_mode(watch, trace, mode, {"by": "reset_step", "site": site, "length": len(_order(coordinator))})
 
     return finish

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import Any
 
 from zerowatch._probes.probe import Finish, Probe
 from zerowatch._probes.tensors import describe_tensor, is_tensor, own_state
 from zerowatch._probes.watch import Watch
+from zerowatch._settings import is_deep
 
 probe = Probe("deep")
 
@@ -59,13 +59,9 @@ def _compare(watch: Watch, module: Any, inputs: Any, output: Any) -> None:
     # Mixed dtypes are common and harmless, unless they change the dtype of what flows on.
     is_dtype_changed = len(set(floats)) > 1 and is_tensor(result) and result.dtype != floats[0]
     is_autocast = sys.modules["torch"]._C._is_any_autocast_enabled()
-    what = (
-        "devices"
-        if len({tensor.device for _, tensor in tensors}) > 1
-        else "dtypes"
-        if is_dtype_changed and not is_autocast
-        else None
-    )
+    what = "dtypes" if is_dtype_changed and not is_autocast else None
+    if len({tensor.device for _, tensor in tensors}) > 1:
+        what = "devices"
     if what and given and watch.disagreed != (watch.last_pass, what):
         watch.disagreed = watch.last_pass, what
         described = [{"name": name, **describe_tensor(tensor)} for name, tensor in tensors[:8]]
@@ -78,10 +74,6 @@ def _compare(watch: Watch, module: Any, inputs: Any, output: Any) -> None:
         watch.recorder.note("disagreement", facts, pin=(facts["module"], facts["class"]))
 
 
-def _is_wanted() -> bool:
-    return os.environ.get("ZEROWATCH", "").strip().lower() == "deep"
-
-
 def _attach_gathers(module: Any) -> None:
     probe.wrap(module.GatheredParameters, "__enter__", _enter)
     probe.wrap(module.GatheredParameters, "__exit__", _exit)
@@ -91,6 +83,6 @@ def _attach_modules(module: Any) -> None:
     module.register_module_forward_hook(lambda *arguments: probe.run(_compare, *arguments))
 
 
-if _is_wanted():
+if is_deep():
     probe.on_import("deepspeed.runtime.zero.partition_parameters")(_attach_gathers)
     probe.on_import("torch.nn.modules.module")(_attach_modules)

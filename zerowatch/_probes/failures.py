@@ -53,9 +53,8 @@ def _record(watch: Watch, error: BaseException, through: str | None) -> None:
     if through and first_seen:
         return
     ended = list(traceback.walk_tb(error.__traceback__))[-_MOST_FRAMES:]
-    running = (
-        [(frame, frame.f_lineno) for frame in outward(sys._getframe(1))] if through else []
-    )  # with this frame it would be a cycle, and hold the failed pass's memory
+    # Not from this frame: that would be a cycle, and hold the failed pass's memory.
+    running = [(frame, frame.f_lineno) for frame in outward(sys._getframe(1))] if through else []
     scene = Scene(watch, ended, {id(frame) for frame, _ in running})
     frames = [describe_frame(*entry) for entry in ended]
     message, private_texts = _message(error), []

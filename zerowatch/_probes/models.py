@@ -98,14 +98,8 @@ class Models:
         for parameter in {id(p): p for module in modules for _, p in own_parameters(module)}.values():
             zero = vars(parameter)
             if "ds_status" in zero and zero["ds_status"].name != "NOT_AVAILABLE":
-                reason = (
-                    "persistent"
-                    if zero["ds_persist"]
-                    else "in use"
-                    if zero["ds_active_sub_modules"]
-                    else "kept or prefetched"
-                )
-                totals[reason] += zero["ds_numel"] * parameter.element_size()
+                use = "in use" if zero["ds_active_sub_modules"] else "kept or prefetched"
+                totals["persistent" if zero["ds_persist"] else use] += zero["ds_numel"] * parameter.element_size()
         return totals
 
     def holdings(self, limit: int = 40) -> list[Facts]:

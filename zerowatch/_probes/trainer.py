@@ -199,10 +199,8 @@ def _attach_vllm(module: Any) -> None:
 
 
 def _build_accelerator(watch: Watch, accelerator: Any, /, *_: Any, **options: Any) -> Finish:
-    site, stage = (
-        watch.sites.here(),
-        _configured_stage(SimpleNamespace(deepspeed_plugin=options.get("deepspeed_plugin"))),
-    )
+    site = watch.sites.here()
+    stage = _configured_stage(SimpleNamespace(deepspeed_plugin=options.get("deepspeed_plugin")))
 
     def finish(error: BaseException | None) -> None:
         if error is None and stage is not None:

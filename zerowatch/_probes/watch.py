@@ -20,7 +20,6 @@ from zerowatch._recording.format import Facts
 from zerowatch._settings import Settings
 
 T = TypeVar("T")
-_LIBRARIES = ("torch", "deepspeed", "transformers", "accelerate", "trl", "peft", "vllm")
 PASS_PHASES = ("forward", "backward", "step")
 
 
@@ -142,7 +141,7 @@ class Watch:
             memory[phase] = [self.memory.resident(), device_memory()]
 
     def note_versions(self) -> None:
-        loaded = {name: sys.modules[name] for name in _LIBRARIES if name in sys.modules}
+        loaded = {name: sys.modules[name] for name in fmt.LIBRARIES if name in sys.modules}
         versions = {name: str(module.__version__) for name, module in loaded.items() if hasattr(module, "__version__")}
         self.recorder.note("versions", {"versions": versions}, pin=tuple(versions))
 

@@ -81,10 +81,8 @@ def _note_save(watch: Watch, contents: Any, how: str, path: Any = None) -> None:
         return
     # A state dict's tensors have lost DeepSpeed's marks, so they are known by the ends of their names.
     modules = (module for model in list(watch.models.by_root.values()) for _, module in model.living())
-    endings = {name for module in modules for name, _, tensor in own_state(module) if is_placeholder(tensor)} or {
-        "weight",
-        "bias",
-    }
+    endings = {name for module in modules for name, _, tensor in own_state(module) if is_placeholder(tensor)}
+    endings = endings or {"weight", "bias"}
     names = [name for name, tensor in empty if is_placeholder(tensor) or name.rpartition(".")[2] in endings]
     site = watch.sites.here()
     calls = watch.site(site)["through"]
@@ -110,10 +108,8 @@ def _safetensors_save(watch: Watch, tensors: Any, filename: Any = None, *_: Any,
 
 
 def _save_pretrained(watch: Watch, model: Any, /, *args: Any, **kwargs: Any) -> None:
-    only_rank_0_writes = (
-        "save_function"
-        not in inspect.signature(sys.modules["transformers.modeling_utils"].PreTrainedModel.save_pretrained).parameters
-    )
+    method = sys.modules["transformers.modeling_utils"].PreTrainedModel.save_pretrained
+    only_rank_0_writes = "save_function" not in inspect.signature(method).parameters  # from transformers 5
     if kwargs.get("is_main_process") is False or (watch.rank and (only_rank_0_writes or "state_dict" in kwargs)):
         return  # the usual call on every rank, of which only the first has weights to write
     # It takes empty weights for copies of each other and drops them, so the file's writer may never see them.

@@ -3,103 +3,90 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import TextIO
+
+import numpy as np
 
 from zerowatch._diagnose.actions import describe_collective
 from zerowatch._diagnose.failure import headline
+from zerowatch._diagnose.spans import Span, spans_of
 from zerowatch._recording import format as fmt
+from zerowatch._recording.files import kinds
 from zerowatch._recording.format import Facts
 from zerowatch._recording.process import Process
 from zerowatch._recording.run import Run
 
-_TRACKS = ("phases", "forward", "backward", "recompute", "collectives", "notes")
-_BEGINS = {**fmt.ENTRIES, fmt.PHASE: "phases"}
-_ENDS = {**fmt.EXITS, fmt.PHASE_END: "phases", fmt.PHASE_RAISED: "phases"}
+_TRACKS = ("phase", "forward", "backward", "recompute", "collectives", "notes")
+_LABELS: dict[str, Callable[[Facts], str]] = {
+    "exception": headline,
+    "stall": lambda _: "stall",
+    "register": lambda _: "hooks registered",
+    "trace": lambda note: f"trace {note['mode']}",
+    "chapter": lambda note: f"end of step {note['step']}" if note["next_step"] != note["step"] else "",
+}
+
+
+def _nested(spans: Iterable[Span]) -> Iterator[Span]:
+    """Perfetto wants the spans of a track to nest, so one that outlasts the span around it is cut off there."""
+    around: dict[str, list[int]] = defaultdict(list)
+    for span in spans:
+        ends = around[span.kind]
+        while ends and ends[-1] <= span.start:
+            ends.pop()
+        inner = replace(span, end=ends[-1], has_exit=False) if ends and span.end > ends[-1] else span
+        ends.append(inner.end)
+        yield inner
 
 
 class _Rank:
     def __init__(self, process: Process, origin_ns: int) -> None:
         self._process, self._origin = process, origin_ns
-        self._open: dict[str, list[tuple[int, int, int]]] = {
-            track: [] for track in _BEGINS.values()
-        }  # index, time, event
+        self._ring = process.ring_events()
+        # A damaged event has no time of its own, and the clock can be set back.
+        self._times: list[int] = np.maximum.accumulate(self._ring.times).tolist()
 
     def _event(self, track: str, name: str, time: int, **fields: object) -> Facts:
-        return {
-            "name": name,
-            "pid": self._process.rank,
-            "tid": _TRACKS.index(track),
-            "ts": (time - self._origin) / 1000,
-            **fields,
-        }
+        place = {"pid": self._process.rank, "tid": _TRACKS.index(track), "ts": (time - self._origin) / 1000}
+        return {"name": name, **place, **fields}
 
-    def _close(self, track: str, depth: int, time: int, how: str) -> Iterator[Facts]:
-        """Spans on a track must nest, so closing one closes those inside it."""
-        names, spans = self._process.names, self._open[track]
-        while len(spans) > depth:
-            index, began, position = spans.pop()
-            state = how if len(spans) == depth else "unfinished"
-            name = names.phase(index)["name"] if track == "phases" else str(names.module(index))
-            details = {"event": position, "unfinished": state != "finished"}
-            yield self._event(
-                track,
-                name if state == "finished" else f"{name} ({state})",
-                began,
-                ph="X",
-                dur=max(0, time - began) / 1000,
-                cat=state,
-                args=details,
-            )
+    def _time(self, position: int) -> int:
+        return self._times[min(position, self._ring.end - 1) - self._ring.first]
 
-    def _apply(self, position: int, code: int, time: int) -> Iterator[Facts]:
-        kind, index, _ = fmt.split_code(code)
-        if kind in _BEGINS:
-            self._open[_BEGINS[kind]].append((index, time, position))
-        elif kind == fmt.COLLECTIVE:
-            yield self._event(
-                "collectives", describe_collective(self._process, code), time, ph="i", s="t", args={"event": position}
-            )
-        elif kind == fmt.PASS:
-            yield from self._close("forward", 0, time, "unfinished")
-        elif kind in _ENDS:
-            track = _ENDS[kind]
-            if track == "phases" and (
-                kind == fmt.PHASE_RAISED or self._process.names.phase(index)["name"] == "backward"
-            ):
-                for inner in ("forward", "backward", "recompute"):
-                    yield from self._close(inner, 0, time, "unfinished")
-            depths = [depth for depth, span in enumerate(self._open[track]) if span[0] == index]
-            for depth in depths[-1:]:
-                yield from self._close(track, depth, time, "raised" if kind == fmt.PHASE_RAISED else "finished")
+    def _spans(self) -> Iterator[Facts]:
+        process, ring = self._process, self._ring
+        spans = spans_of(process, process.stream.chapters(ring.first)) if self._times else []
+        for span in _nested(span for span in spans if span.start >= ring.first and self._time(span.start)):
+            began, ended = self._time(span.start), self._time(span.end - 1)
+            if not span.has_exit and span.end >= ring.end:
+                ended = max(ended, int(process.last_seen * 1e9))
+            state = "raised" if span.has_raised else "finished" if span.has_exit else "unfinished"
+            names = process.names
+            name = names.phase(span.index)["name"] if span.kind == "phase" else str(names.module(span.index))
+            details = {"event": span.start, "unfinished": state != "finished"}
+            label = name if state == "finished" else f"{name} ({state})"
+            yield self._event(span.kind, label, began, ph="X", dur=(ended - began) / 1000, cat=state, args=details)
 
-    def events(self) -> Iterator[Facts]:
-        process, ring = self._process, self._process.ring_events()
-        yield {
-            "ph": "M",
-            "name": "process_name",
-            "pid": process.rank,
-            "args": {"name": f"rank {process.rank} on {process.host}"},
-        }
-        for number, track in enumerate(_TRACKS):
-            yield {"ph": "M", "name": "thread_name", "pid": process.rank, "tid": number, "args": {"name": track}}
-        times = ring.times.tolist()
-        for position, (code, time) in enumerate(zip(ring.codes.tolist(), times, strict=True), ring.first):
-            yield from self._apply(position, code, time) if code else ()
-        for track in self._open:
-            yield from self._close(track, 0, max([*times[-1:], int(process.last_seen * 1e9)]), "unfinished")
-        first = next(filter(None, times), 0) if ring.first else 0
-        labels: dict[str, Callable[[Facts], str]] = {
-            "exception": headline,
-            "stall": lambda _: "stall",
-            "register": lambda _: "hooks registered",
-            "trace": lambda note: f"trace {note['mode']}",
-            "chapter": lambda note: f"end of step {note['step']}" if note["next_step"] != note["step"] else "",
-        }
-        for kind, label in labels.items():
+    def _instants(self) -> Iterator[Facts]:
+        process, ring = self._process, self._ring
+        for offset in np.flatnonzero(kinds(ring.codes) == fmt.COLLECTIVE).tolist():
+            name, details = describe_collective(process, int(ring.codes[offset])), {"event": ring.first + offset}
+            yield self._event("collectives", name, self._times[offset], ph="i", s="t", args=details)
+        first = next(filter(None, self._times), 0) if ring.first else 0
+        for kind, label in _LABELS.items():
             for note in process.notes(kind):
                 if note["time"] * 1e9 >= first and (text := label(note)):
                     yield self._event("notes", text, int(note["time"] * 1e9), ph="i", s="t")
+
+    def events(self) -> Iterator[Facts]:
+        rank, title = self._process.rank, f"rank {self._process.rank} on {self._process.host}"
+        yield {"ph": "M", "name": "process_name", "pid": rank, "args": {"name": title}}
+        for number, track in enumerate(_TRACKS):
+            yield {"ph": "M", "name": "thread_name", "pid": rank, "tid": number, "args": {"name": track}}
+        yield from self._spans()
+        yield from self._instants()
 
 
 def write_trace(run: Run, file: TextIO) -> None:

@@ -95,19 +95,14 @@ def verdict(diagnosis: Diagnosis) -> str:
     state = {"running": "is running", "unknown": "ended in a way that was not recorded"}.get(
         diagnosis.outcome, diagnosis.outcome
     )
-    return f"run {run['name']} {state} ({counted(run['world'], 'rank')}, step {run['steps']})" + "; no fault found" * (
-        not diagnosis.findings
-    )
+    ending = "" if diagnosis.findings else "; no fault found"
+    return f"run {run['name']} {state} ({counted(run['world'], 'rank')}, step {run['steps']}){ending}"
 
 
 def render(diagnosis: Diagnosis, colour: bool = False, all_clear: str | None = None) -> str:
     directory = (diagnosis.run or {}).get("directory")
     blocks = [render_finding(finding, directory, colour) for finding in diagnosis.findings]
-    if all(finding.severity == "info" for finding in diagnosis.findings) and diagnosis.outcome in (
-        "completed",
-        "running",
-        "unknown",
-    ):
+    if diagnosis.is_clear:
         blocks.append(f"zerowatch: {printable(all_clear or verdict(diagnosis))}")
     if diagnosis.notes:
         blocks.append("\n".join(line for note in diagnosis.notes for line in _wrap(note, "zerowatch: ", "  ")))

@@ -11,7 +11,7 @@ import numpy as np
 from zerowatch._analysis.pictures import canvas
 from zerowatch._analysis.pictures.canvas import Bar, Figure, text
 from zerowatch._analysis.pictures.marks import Mark, cause_of, ending_of
-from zerowatch._analysis.pictures.spans import Span, spans_of
+from zerowatch._diagnose.spans import Span, spans_of
 from zerowatch._errors import UnreadableInput
 from zerowatch._recording import format as fmt
 from zerowatch._recording.files import kinds

@@ -64,6 +64,8 @@ def explain(case: Case, failure: Failure) -> Finding | None:
             else "gather fewer weights at a time, such as one layer's"
         )
     resident, device = failure.origin["memory"]
+    users = f"; the users are {some(list(dict.fromkeys(holders)))}" if holders else ""
+    on_device = f" and {amount(device)} on its device" if device else ""
     return failure.finding(
         "memory ran out while weights were being gathered",
         symptom="oom-on-gather",
@@ -72,10 +74,8 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         sites=[failure.site("the gather")],
         evidence=[
             asked,
-            "Already whole on this rank: "
-            f"{some(held) or 'nothing'}{f'; the users are {some(list(dict.fromkeys(holders)))}' if holders else ''}.",
-            f"The process held {amount(resident)} of host "
-            f"memory{f' and {amount(device)} on its device' if device else ''}.",
+            f"Already whole on this rank: {some(held) or 'nothing'}{users}.",
+            f"The process held {amount(resident)} of host memory{on_device}.",
         ],
         fix=fix,
         wont_help=["more GPUs: each needs the whole weight"] * is_explicit,

@@ -23,10 +23,8 @@ def survey(case: Case) -> Iterator[Finding]:
         note, names = shared.note, shared.process.names
         modifier = note["modifier_rank"]
         if is_lost_write(note):
-            why, fix = (
-                "The gather had no modifier_rank, so each rank kept its old shard.",
-                "pass modifier_rank=0 to GatheredParameters",
-            )
+            why = "The gather had no modifier_rank, so each rank kept its old shard."
+            fix = "pass modifier_rank=0 to GatheredParameters"
         elif modifier in case.run.ranks and modifier not in shared.ranks and case.endings[modifier].how != "running":
             why = f"Only {rank_list(shared.ranks)} wrote, and rank {modifier}'s unchanged weight was then sent to all."
             fix = f"make the change on rank {modifier}, the modifier_rank"

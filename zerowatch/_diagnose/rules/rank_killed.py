@@ -66,13 +66,9 @@ def survey(case: Case) -> Iterator[Finding]:
     ranks = [other for other in case.killed if case.endings[other].code == ending.code]
     moment = moment_at(process)
     module = process.names.module(moment.module)
-    where = (
-        f"in the {moment.direction} of {module}"
-        if moment.module
-        else f"in {moment.label}"
-        if moment.label
-        else "outside any pass"
-    )
+    where = f"in {moment.label}" if moment.label else "outside any pass"
+    if moment.module:
+        where = f"in the {moment.direction} of {module}"
     evidence = [f"Its recording ends at step {moment.step}, {where}."]
     if process.last("exit"):
         evidence = ["Its script had finished, and the interpreter was shutting down."]

@@ -102,8 +102,8 @@ def survey(case: Case) -> Iterator[Finding]:
         evidence.append(
             f"Waiting for it: {rank_list(pending)}, in the {describe_collective(entry.process, entry.code)}{at(site)}."
         )
-    is_sure = bool(stand.frames) and (not case.alignment.is_asynchronous or stand.is_surely_on_the_host)
-    if case.alignment.is_asynchronous and not is_sure:
+    may_wait_for_gpu = case.alignment.is_asynchronous and not (stand.frames and stand.is_surely_on_the_host)
+    if may_wait_for_gpu:
         evidence.append("It could also be waiting for its GPU. With TORCH_FR_BUFFER_SIZE=2000, zerowatch can tell.")
     if is_live:
         evidence.append("It may only be slow. This is withdrawn if the job goes on.")
@@ -114,11 +114,7 @@ def survey(case: Case) -> Iterator[Finding]:
         symptom=case.collective_symptom if pending else None,
         severity="warning" if is_live else "error",
         provisional=is_live,
-        confidence="possible"
-        if not is_sure and case.alignment.is_asynchronous
-        else "established"
-        if is_sure and not is_live
-        else "likely",
+        confidence="possible" if may_wait_for_gpu else "established" if stand.frames and not is_live else "likely",
         ranks=ranks,
         step=moment.step,
         phase=moment.label,

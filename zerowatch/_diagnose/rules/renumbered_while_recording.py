@@ -54,10 +54,8 @@ def _story(case: Case, process: Process, register: Facts, trace: Facts) -> Facts
     site, began = names.site(register["site"]), trace["began"] or {}
     began_site = names.site(began.get("site"))
     is_other_engine = trace["engine"] != register["engine"]
-    owner = (
-        "Engine "
-        f"{trace['engine']}{at(names.site(names.engine(trace['engine']).get('site'))).replace(' at', ', built at')},"
-    )
+    built = at(names.site(names.engine(trace["engine"]).get("site")))
+    owner = f"Engine {trace['engine']}{built and f', built{built},'}"
     modules = [names.module(index) for index in trace["modules"]]
     moved = modules[0].name or "the root module"
     who = (

@@ -32,10 +32,8 @@ def _time_lost(process: Process, first_step: int) -> list[str]:
     chapters = [note for note in process.notes("chapter") if note["step"] >= first_step]
     if len(chapters) < 2 or chapters[-1]["time"] <= chapters[0]["time"]:
         return []
-    lost, span = (
-        sum(note.get("unprefetched_seconds", 0) for note in chapters[1:]),
-        chapters[-1]["time"] - chapters[0]["time"],
-    )
+    lost = sum(note.get("unprefetched_seconds", 0) for note in chapters[1:])
+    span = chapters[-1]["time"] - chapters[0]["time"]
     return [
         f"Rank {process.rank} spent {lost:.2f} s of those steps' {span:.2f} s ({lost / span:.0%}) in gathers that "
         "were not prefetched."

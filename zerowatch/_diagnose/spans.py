@@ -22,6 +22,7 @@ class Span:
     start: int
     end: int
     has_exit: bool = False
+    has_raised: bool = False
 
 
 def spans_of(process: Process, chapters: list[Chapter]) -> list[Span]:
@@ -47,7 +48,7 @@ def spans_of(process: Process, chapters: list[Chapter]) -> list[Span]:
         elif kind in _ENDS:
             span = next((s for s in reversed(unfinished) if (s.kind, s.index) == (_ENDS[kind], index)), None)
             if span:
-                span.end, span.has_exit = moment.position + 1, True
+                span.end, span.has_exit, span.has_raised = moment.position + 1, True, kind == fmt.PHASE_RAISED
                 unfinished.remove(span)
                 if span.kind == "phase":
                     cut_off(moment.position, "forward", "backward", "recompute", since=span.start)
