@@ -59,10 +59,47 @@ def test_a_trainers_run_gets_metrics_alerts_and_findings(tmp_path):
 
 
 @pytest.mark.live
-def test_another_ranks_failure_is_reported_before_the_launcher_stops_the_runs_owner(tmp_path):
-    job = jobs.run(tmp_path, "logged_to_wandb.py", [*jobs.torchrun(), "train.py", "--alone"], offline(tmp_path))
+@pytest.mark.parametrize(("script", "flag"), [("logged_to_wandb.py", "--alone"), ("one_rank_fails.py", "--wandb")])
+def test_another_ranks_failure_is_reported_before_the_launcher_stops_the_runs_owner(script, flag, tmp_path):
+    job = jobs.run(tmp_path, script, [*jobs.torchrun(), "train.py", flag], offline(tmp_path))
     assert "error[rank-raised]" in job.console
     assert findings_table(tmp_path)[0]["cause"] == "rank-raised"
+
+
+INTERRUPTED = """
+import os, signal, sys, threading
+import wandb, zerowatch
+from zerowatch import _session
+zerowatch.install()
+_session._rank._recorder.emit(12)  # as any job does
+wandb.init()
+signal.signal(signal.SIGTERM, lambda *_: (wandb.finish(), sys.exit(7)))
+threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGTERM)).start()
+wandb.finish()
+"""
+
+
+def test_a_signal_handler_can_finish_the_run_while_findings_are_being_sent(tmp_path):
+    with jobs.start(tmp_path, None, ["python", "-c", INTERRUPTED], offline(tmp_path)) as job:
+        assert job.wait(60) == 7
+
+
+HEALTHY = """
+import subprocess, sys
+import wandb, zerowatch
+zerowatch.install()
+wandb.init()
+subprocess.run([sys.executable, "-c", "import zerowatch; zerowatch.install(); raise KeyError('other job')"])
+zerowatch._session._rank._recorder.emit(12)
+wandb.finish()
+"""
+
+
+def test_another_job_in_the_same_launch_is_not_reported_to_this_ones_run(tmp_path):
+    job = jobs.run(tmp_path, None, ["zerowatch", "run", "--", "python", "-c", HEALTHY], offline(tmp_path))
+    assert job.process.returncode == 0
+    assert len(list(job.recording.glob("*/rank0*"))) == 2
+    assert records(tmp_path, "alert") == []
 
 
 def test_upload_sends_the_report_and_the_bundle(tmp_path):

@@ -11,10 +11,12 @@ from zerowatch._capture.privacy import scrub_config, scrub_message
         ("GET /run?api_key=0123456789abcdef failed", "0123456789"),
         ("bad value tensor([[0.1234, -5.0e-3]], device='cuda:0')", "0.1234"),
         ("refused: open-sesame-42", "sesame"),
+        ("refused: tulip", "tulip"),
     ],
 )
 def test_secrets_and_values_leave_a_message(message, secret, monkeypatch):
     monkeypatch.setenv("SOME_SETTING", "open-sesame-42")
+    monkeypatch.setenv("DB_PASSWORD", "tulip")
     scrubbed = scrub_message(message)
     assert secret not in scrubbed
     assert scrubbed[:3] == message[:3]

@@ -102,6 +102,18 @@ SFT = "per_device_train_batch_size: 2\ngradient_accumulation_steps: 2\nmax_steps
             "no-sync-incompatible",
         ),
         (
+            {"ds.json": ZERO3, "t.yaml": SFT},
+            {"stack": "2024-10", "deepspeed": "0.16.0", "transformers": "4.45.2"},
+            {"stack": "2024-10", "deepspeed": "0.16.0", "accelerate": "1.9.0"},
+            "no-sync-incompatible",
+        ),
+        (
+            {"ds.json": ZERO3, "t.yaml": f"{SFT}num_generations: 2\n"},
+            {"stack": "2025-02", "ranks": 2, "rows": 10},
+            {"stack": "2025-02", "ranks": 2, "rows": 10, "trl": "0.16.0"},
+            "short-accumulation-window",
+        ),
+        (
             {"ds.json": ZERO3, "t.yaml": "num_generations: 2\n"},
             {"stack": "2025-02", "deepspeed": "0.16.4"},
             {"stack": "2025-02"},

@@ -35,6 +35,13 @@ def test_export_has_a_process_for_each_rank_and_marks_what_never_finished(tmp_pa
     assert unfinished == [f"{name} (unfinished)" for name in ("(root)", "blocks", "blocks.1", "blocks.1.up")]
 
 
+def test_the_module_that_a_rank_waited_in_lasts_as_long_as_the_wait(tmp_path):
+    assert jobs.zerowatch("export", stored("stuck_until_timeout"), cwd=tmp_path).returncode == 0
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    waits = [event["dur"] for event in events if (event["name"], event["pid"]) == ("embed (unfinished)", 0)]
+    assert 12e6 < max(waits) < 13e6  # the scenario's timeout, in microseconds
+
+
 @pytest.mark.parametrize("name", ["sigkill", "oom_skip", "frozen_recompute", "healthy_grpo"])
 def test_exported_spans_nest_on_every_track(name, tmp_path):
     assert jobs.zerowatch("export", stored(name), cwd=tmp_path).returncode == 0

@@ -53,9 +53,9 @@ def test_a_cause_at_step_1_outlives_many_wraps_of_the_rings(fault, cause, warm, 
     process = find_runs([tmp_path])[0].first
     assert process.stream.end > 3 * fmt.EVENT_SLOTS
     assert process.last("exit")["number"] > 2.5 * len(process.notes("gather"))
-    (finding,) = diagnose(tmp_path).findings
+    (finding,) = (finding for finding in diagnose(tmp_path).findings if finding.severity != "info")
     assert (finding.cause, finding.confidence) == (cause, "established")
-    assert finding.step == 1 or finding.sites[0].what.startswith("the copy")
+    assert finding.step == 1 or "first run at step 1," in finding.evidence[0]
 
 
 def _damage(path, chance):

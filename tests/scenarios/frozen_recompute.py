@@ -1,8 +1,15 @@
-"""Save memory by checkpointing the loss over a frozen final norm and head, outside the model's forward."""
+"""Save memory by checkpointing the loss over a frozen final norm and head, outside the model's forward.
+
+With --inside, the model's forward does it.
+"""
+
+import sys
 
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from toy import FIXED, D, TinyLM, batch, done, lm_loss, make_engine, setup, update
+
+INSIDE = "--inside" in sys.argv
 
 
 class Backbone(TinyLM):
@@ -11,7 +18,8 @@ class Backbone(TinyLM):
         self.final_norm = nn.LayerNorm(D)
 
     def forward(self, ids):
-        return self.blocks(self.embed(ids))
+        hidden = self.blocks(self.embed(ids))
+        return checkpoint(chunk_loss, hidden, ids, use_reentrant=FIXED) if INSIDE else hidden
 
 
 def chunk_loss(hidden, ids):
@@ -25,6 +33,6 @@ model.head.requires_grad_(False)
 engine = make_engine(model)
 for step in range(4):
     ids = batch(step)
-    loss = checkpoint(chunk_loss, engine(ids), ids, use_reentrant=FIXED)
+    loss = engine(ids) if INSIDE else checkpoint(chunk_loss, engine(ids), ids, use_reentrant=FIXED)
     update(engine, loss)
 done()

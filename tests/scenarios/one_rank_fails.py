@@ -12,6 +12,10 @@ def look_up_label(*_):
 
 
 setup()
+if "--wandb" in sys.argv and RANK == 0:
+    import wandb
+
+    wandb.init()
 model = TinyLM()
 model.blocks[0].down.register_forward_hook(look_up_label)
 engine = make_engine(model)

@@ -10,8 +10,9 @@ from typing import Any
 from zerowatch._capture.identity import ALLOWED_VARIABLES
 
 REMOVED = "[removed]"
-_SHORTEST_SECRET, _LONGEST_MESSAGE = 8, 3000
+_SHORTEST_SECRET, _SHORTEST_PASSWORD, _LONGEST_MESSAGE = 8, 4, 3000
 _SECRET_NAME = re.compile(r"token|secret|passw|credential|api_?key|auth|_key$", re.IGNORECASE)
+_PASSWORD_NAME = re.compile(r"passw|secret", re.IGNORECASE)
 _SECRET_TEXT = re.compile(
     r"\b(?:hf_|sk-|ghp_|AKIA)[A-Za-z0-9_-]{16,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=Bearer )\S+"
     r"|(?:(?<=token=)|(?<=key=)|(?<=password=)|(?<=secret=))[^\s&'\"]{8,}"
@@ -30,6 +31,9 @@ def scrub_message(message: str, private_texts: Iterable[str] = ()) -> str:
     for text in sorted({*from_environment, *private_texts}, key=len, reverse=True):
         if len(text) >= _SHORTEST_SECRET:
             message = message.replace(text, REMOVED).replace(repr(text)[1:-1], REMOVED)
+    for name, value in os.environ.items():
+        if _PASSWORD_NAME.search(name) and len(value) >= _SHORTEST_PASSWORD:
+            message = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", REMOVED, message)
     message = _TENSOR_VALUES.sub(rf"\1({REMOVED}", _SECRET_TEXT.sub(REMOVED, message))
     return message[:_LONGEST_MESSAGE]
 

@@ -40,14 +40,11 @@ def claim(root: Path, run: str, occasion: str, since: float) -> tuple[bool, Path
     return True, path
 
 
-def _run_reader(entry: str, *arguments: str, patience: float = _PATIENCE_SECONDS) -> subprocess.CompletedProcess[bytes]:
+def _run_reader(place: Path, occasion: str, patience: float) -> subprocess.CompletedProcess[bytes]:
     # Not `-m`: the job's working folder may hold a file named like one of the reader's imports.
-    start = (
-        f"import sys; sys.path[:1] = []; sys.path.append({str(Path(__file__).parents[2])!r}); from {entry} import "
-        "main; main()"
-    )
+    start = f"import sys; sys.path[:1] = []; sys.path.append({str(Path(__file__).parents[2])!r}); "
     return subprocess.run(
-        [sys.executable, "-c", start, *arguments],
+        [sys.executable, "-c", f"{start}from zerowatch._cli.speak import main; main()", str(place), occasion],
         env={**os.environ, "ZEROWATCH": "0", "OMP_NUM_THREADS": "1"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -56,33 +53,32 @@ def _run_reader(entry: str, *arguments: str, patience: float = _PATIENCE_SECONDS
     )
 
 
-def speak(launch: Path, occasion: str) -> int:
-    """Explain the run in a launch's folder. Returns the subprocess's exit code."""
+def speak(place: Path, occasion: str) -> int:
+    """Explain a rank's run, given its folder, or a launcher's last. Returns the subprocess's exit code."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
     try:
-        return _run_reader("zerowatch._cli.speak", str(launch), occasion).returncode
+        return _run_reader(place, occasion, _PATIENCE_SECONDS).returncode
     except (OSError, subprocess.TimeoutExpired, KeyboardInterrupt):
-        say(f"for the explanation, run: zerowatch explain {launch}")
+        say(f"for the explanation, run: zerowatch explain {place if occasion == 'launcher' else place.parent}")
         return 0
 
 
-def ask_for_findings(launch: Path, patience: float) -> list[Facts] | None:
+def ask_for_findings(folder: Path, patience: float) -> list[Facts] | None:
     """None if the reader has no answer in that time."""
     try:
-        report = _run_reader("zerowatch._cli", "explain", str(launch), "--json", patience=patience).stdout
-        findings: list[Facts] = json.loads(report)["findings"]
+        findings: list[Facts] = json.loads(_run_reader(folder, "json", patience).stdout)
     except (subprocess.TimeoutExpired, ValueError):
         return None
     return findings
 
 
-def speak_once(launch: Path, run: str, occasion: str, since: float) -> None:
+def speak_once(folder: Path, run: str, since: float) -> None:
     """One of the failing ranks speaks. The others wait for it, or the launcher would cut it short."""
-    is_first, token = claim(launch.parent, run, "end", since)
+    is_first, token = claim(folder.parents[1], run, "end", since)
     if is_first:
-        speak(launch, occasion)
+        speak(folder, "failure")
         token.write_text("done")
         return
     deadline = time.monotonic() + 15

@@ -94,7 +94,7 @@ def _batches_per_epoch(job: Job) -> int | None:
 
 def _short_window(job: Job) -> Iterator[Finding]:
     accumulation = job.accumulation
-    has_whole_windows = job.generates and job.is_from("trl", "0.17.0")  # its sampler drops the rest
+    has_whole_windows = job.generates and job.is_from("trl", "0.16.0")  # its sampler drops the rest
     if job.stage is None or accumulation == 1 or not job.is_before("accelerate", "1.8.0") or has_whole_windows:
         return
     batches = _batches_per_epoch(job)

@@ -94,7 +94,7 @@ def _stage_3(job: Job) -> Iterator[Finding]:
             severity="warning",
             confidence="possible",
             sites=[job.trainer.site("gradient_checkpointing_kwargs.use_reentrant")],
-            fix=either(["set use_reentrant: true", *upgrade(job.versions, "deepspeed", "0.20.3")]),
+            fix=either(["set use_reentrant: true", *upgrade(job.versions, "deepspeed", "0.19.3")]),
         )
     if job.offloads and job.is_from("deepspeed", "0.14.1") and job.is_before("deepspeed", "0.14.3"):
         yield Finding(
@@ -120,14 +120,20 @@ def findings(job: Job) -> Iterator[Finding]:
     if job.stage == 3:
         yield from _generation(job) if job.generates else ()
         yield from _stage_3(job)
-    enters_no_sync = job.is_from("transformers", "4.46.0") and job.is_before("transformers", "4.47.1")
+    enters_no_sync = job.is_before("transformers", "4.47.1") and job.is_before("accelerate", "1.9.0")
     if job.stage in (2, 3) and job.accumulation > 1 and job.is_from("deepspeed", "0.16.0") and enters_no_sync:
         yield Finding(
             "Trainer will enter no_sync to accumulate gradients, which this DeepSpeed refuses",
             symptom="no-sync-incompatible",
             confidence="likely",
-            evidence=[f"Installed: {_installed(job, 'transformers', 'deepspeed')}."],
-            fix=either([*upgrade(job.versions, "transformers", "4.47.1"), "use deepspeed 0.15.4"]),
+            evidence=[f"Installed: {_installed(job, 'transformers', 'accelerate', 'deepspeed')}."],
+            fix=either(
+                [
+                    *upgrade(job.versions, "transformers", "4.47.1"),
+                    *upgrade(job.versions, "accelerate", "1.9.0"),
+                    "use deepspeed 0.15.4",
+                ]
+            ),
         )
     has_own_optimizer = bool(job.deepspeed.get("optimizer"))
     if (

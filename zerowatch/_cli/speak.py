@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 import sys
@@ -29,12 +30,18 @@ def _is_first_launcher(launch: Path, run: Run) -> bool:
     return claim(launch.parent, run.first.header["run"], "end", began)[0]
 
 
-def _once_settled(launch: Path) -> list[Run]:
+def _own_run(runs: list[Run], place: Path) -> Run:
+    """A script may have started several jobs in one launch. A launcher's own is the last."""
+    return next((run for run in runs if any(p.folder.name == place.name for p in run.processes)), runs[-1])
+
+
+def _once_settled(place: Path) -> list[Run]:
     """Give the other ranks a moment to meet the failure too, and to print their tracebacks."""
     deadline = time.monotonic() + 3
     while True:
-        runs = find_runs([launch])
-        if time.monotonic() > deadline or all(p.last("exit") or not p.is_running for p in runs[-1].processes):
+        runs = find_runs([place.parent])
+        ranks = _own_run(runs, place).processes
+        if time.monotonic() > deadline or all(p.last("exit") or not p.is_running for p in ranks):
             return runs
         time.sleep(0.2)
 
@@ -48,23 +55,30 @@ def _worth_saying(diagnosis: Diagnosis, occasion: str) -> bool:
 
 
 def main() -> None:
-    launch, occasion = Path(sys.argv[1]), sys.argv[2]
+    place, occasion = Path(sys.argv[1]), sys.argv[2]
+    launch = place if occasion == "launcher" else place.parent
     shown = os.path.relpath(launch) if launch.is_relative_to(Path.cwd()) else str(launch)
     again = f"zerowatch explain {shlex.quote(shown)}"
     try:
         finish_copies(launch)
-        runs = _once_settled(launch) if occasion == "failure" else find_runs([launch])
-        diagnosis = investigate(runs[-1])
+        runs = _once_settled(place) if occasion == "failure" else find_runs([launch])
+        run = _own_run(runs, place)
+        diagnosis = investigate(run)
     except UnreadableInput:
         return
     except Exception as error:
         say(f"could not explain this run ({type(error).__name__}: {error}). Its recording is in {shown}")
         return
+    if occasion == "json":
+        json.dump(diagnosis.as_json()["findings"], sys.stdout)
+        return
+    if run is not runs[-1]:
+        again += f" --run {runs.index(run) + 1}"
     if occasion == "launcher" and len(runs) > 1:
         diagnosis.notes.append(f"this is the last of {len(runs)} attempts; --run N explains an earlier one")
     if not _worth_saying(diagnosis, occasion):
         return
-    if occasion == "launcher" and not _is_first_launcher(launch, runs[-1]):
+    if occasion == "launcher" and not _is_first_launcher(launch, run):
         say(f"another host's launcher has explained this run. To read it here: {again}")
         return
     sys.stderr.write(f"\n{render(diagnosis, wants_colour(sys.stderr))}\n\nzerowatch: to read this again: {again}\n")

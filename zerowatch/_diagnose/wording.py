@@ -9,6 +9,8 @@ from packaging.version import InvalidVersion, Version
 
 from zerowatch._recording.format import Facts
 
+UNITS = (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10))
+
 
 def rank_list(ranks: Iterable[int]) -> str:
     """Such as "rank 3" or "ranks 0-5,7"."""
@@ -35,7 +37,7 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def amount(size: float) -> str:
-    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+    for unit, scale in UNITS:
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
     return f"{size:.0f} bytes"

@@ -104,6 +104,7 @@ def _step(watch: Watch, engine: Any, /, *_: Any, **__: Any) -> Finish:
         state.steps = watch.recorder.summary["engine_step"] = engine.global_steps
         if watch.trainer is None and state.steps > watch.recorder.step:
             watch.recorder.set_step(state.steps)
+            watch.on_event("on_engine_step")
 
     return finish
 

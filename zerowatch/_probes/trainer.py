@@ -166,7 +166,7 @@ def _on_step_end(watch: Watch, state: Any, facts: dict[str, Any]) -> None:
 
 def _event(watch: Watch, handler: Any, event: str, args: Any, state: Any, /, *_: Any, **__: Any) -> None:
     watch.recorder.progress += 1
-    watch.on_trainer_event(event)
+    watch.on_event(event)
     if event == "on_train_begin":
         _on_train_begin(watch, handler, args, state)
     elif watch.trainer is None:

@@ -90,7 +90,7 @@ class Watch:
         self.has_new_assignment = False
         self.checksums: Attached[Any] = Attached()
         self.disagreed: object = None
-        self.on_trainer_event: Callable[[str], None] = lambda _: None
+        self.on_event: Callable[[str], None] = lambda _: None  # a trainer's events, and on_engine_step
         self.engine_numbers = itertools.count()
         self._phases: dict[tuple[object, ...], int] = {}
         self._phase_names: dict[int, str] = {}

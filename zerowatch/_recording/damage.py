@@ -19,7 +19,7 @@ def _lost_events(process: Process, events: Events) -> int:
     return int((events.codes[1:] == 0).sum()) + max(0, expected - events.end)
 
 
-def _is_journal_short(process: Process, ring: Lines, journal: Lines, events: Events) -> bool:
+def _is_journal_short(ring: Lines, journal: Lines, events: Events) -> bool:
     """The rings refer to rows that it should have."""
     if "exit" in ring.by_kind and "exit" not in journal.by_kind:
         return True
@@ -39,7 +39,7 @@ def find_damage(process: Process, ring: Lines, journal: Lines, events: Events) -
     is_changing = (process.is_running or process.is_lagging_copy) and process.status.get("idle", 0) < 2
     problems = {
         f"{fmt.JOURNAL_FILE}: {journal.damaged} damaged line(s)": journal.damaged > is_changing,
-        f"{fmt.JOURNAL_FILE}: rows are missing": _is_journal_short(process, ring, journal, events),
+        f"{fmt.JOURNAL_FILE}: rows are missing": _is_journal_short(ring, journal, events),
         f"{fmt.NOTES_FILE}: {max(lost_notes, ring.damaged)} note(s) damaged or missing": (
             (lost_notes > 1 or ring.damaged > (oldest > 1) + (not process.last("exit"))) and not is_changing
         ),

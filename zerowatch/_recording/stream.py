@@ -92,7 +92,6 @@ class Stream:
         first = last.end if last else 0
         self.end = max(events.end, first)
         self.ring_first = events.first
-        self.last_event_time = int(events.times[-1]) / 1e9 if len(events.times) else None
         first = max(first, self.end - fmt.EVENT_SLOTS)
         self._tail_codes = events.between(first, self.end)
         self.tail = Chapter(

@@ -29,15 +29,20 @@ _LABELS: dict[str, Callable[[Facts], str]] = {
 }
 
 
+def _last_event(span: Span) -> int:
+    """Its exit, or else the event that cut it off: a wait inside it lasts until then."""
+    return span.end - span.has_exit
+
+
 def _nested(spans: Iterable[Span]) -> Iterator[Span]:
     """Perfetto wants the spans of a track to nest, so one that outlasts the span around it is cut off there."""
     around: dict[str, list[int]] = defaultdict(list)
     for span in spans:
-        ends = around[span.kind]
-        while ends and ends[-1] <= span.start:
-            ends.pop()
-        inner = replace(span, end=ends[-1], has_exit=False) if ends and span.end > ends[-1] else span
-        ends.append(inner.end)
+        lasts = around[span.kind]
+        while lasts and lasts[-1] <= span.start:
+            lasts.pop()
+        inner = replace(span, end=lasts[-1], has_exit=False) if lasts and _last_event(span) > lasts[-1] else span
+        lasts.append(_last_event(inner))
         yield inner
 
 
@@ -59,7 +64,7 @@ class _Rank:
         process, ring = self._process, self._ring
         spans = spans_of(process, process.stream.chapters(ring.first)) if self._times else []
         for span in _nested(span for span in spans if span.start >= ring.first and self._time(span.start)):
-            began, ended = self._time(span.start), self._time(span.end - 1)
+            began, ended = self._time(span.start), self._time(_last_event(span))
             if not span.has_exit and span.end >= ring.end:
                 ended = max(ended, int(process.last_seen * 1e9))
             state = "raised" if span.has_raised else "finished" if span.has_exit else "unfinished"

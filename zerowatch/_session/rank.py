@@ -46,9 +46,9 @@ class RankSession:
             self._mirror.start()
         self._began = (self._folder / HEADER_FILE).stat().st_mtime  # by the file system's clock, as claims are
         self._watch = Watch(self._recorder, settings)
-        self._wandb = WandbRelay(self._watch, self._folder.parent)
+        self._wandb = WandbRelay(self._watch, self._folder)
         self._signals = SignalDumps(self._recorder.folder)
-        self._voice = StallVoice(self._recorder, self._folder.parent, self._publish, self._wandb.send_findings)
+        self._voice = StallVoice(self._recorder, self._folder, self._publish, self._wandb.send_findings)
         self._watchdog = Watchdog(self._recorder, self._watch.memory, self._voice.on_stall, self._voice.on_resume)
         self._warnings = EarlyWarnings(self._watch, self._folder.parent, self._began, self._wandb.warn)
         self._recorder.on_note = self._warnings.on_note
@@ -108,7 +108,7 @@ class RankSession:
         """In a forked child, which has the files but none of the threads."""
         self._detach()
         self._signals.silence()
-        self._wandb.is_on = False
+        self._wandb.disown()
 
     def _close(self) -> None:
         self._detach()
@@ -154,8 +154,8 @@ class RankSession:
             self._wandb.wait_for_owner()
 
     def _speak(self) -> None:
-        header, launch = self._recorder.header, self._folder.parent
+        header = self._recorder.header
         if self._fatal or self._exit_code:
-            speaker.speak_once(launch, header["run"], "failure", self._began)
+            speaker.speak_once(self._folder, header["run"], self._began)
         elif header["rank"] == 0 and self._recorder.events:
-            speaker.speak(launch, "success")
+            speaker.speak(self._folder, "success")

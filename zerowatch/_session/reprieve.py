@@ -9,41 +9,56 @@ import time
 from pathlib import Path
 
 from zerowatch._capture.speaker import CLAIMS_FOLDER, claim_stem
+from zerowatch._recording.format import Facts
 
 _LONGEST_WAIT_SECONDS = 10
 
 
-def _lock_file(launch: Path) -> Path:
-    return launch.parent / CLAIMS_FOLDER / f"{claim_stem(launch.name, 'reprieve')}.1"
-
-
 class Reprieve:
-    """It is a lock on a file, so it also ends with its process, however that dies."""
+    """A lock on a file, so that it ends with its holder's process, however that dies."""
 
-    def __init__(self, launch: Path) -> None:
-        path = _lock_file(launch)
-        path.parent.mkdir(exist_ok=True)
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        os.ftruncate(self._descriptor, 0)
-        self.is_held = True
+    def __init__(self, launch: Path, header: Facts) -> None:
+        # One launch can hold several jobs, and several attempts of one.
+        job = [header["environment"].get(name) for name in ("MASTER_PORT", "TORCHELASTIC_RESTART_COUNT")]
+        self._path = launch.parent / CLAIMS_FOLDER / f"{claim_stem(f'{launch.name} {job}', 'reprieve')}.1"
+        self._has_peers: bool = header["world"] > 1
+        self._descriptor: int | None = None
+
+    def take(self) -> bool:
+        """False if there is no need, another rank holds it, or the file system has no locks."""
+        if self._has_peers and self._descriptor is None:
+            try:
+                self._path.parent.mkdir(exist_ok=True)
+                self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.ftruncate(self._descriptor, 0)
+            except OSError:
+                self.let_go()
+        return self.is_held
+
+    @property
+    def is_held(self) -> bool:
+        return self._descriptor is not None
 
     @property
     def is_awaited(self) -> bool:
-        return os.fstat(self._descriptor).st_size > 0
+        with contextlib.suppress(OSError):
+            return self._path.stat().st_size > 0
+        return False
 
-    def end(self) -> None:
-        self.is_held = False
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+    def let_go(self) -> None:
+        """A forked child must do this too: the lock lasts as long as any copy of the descriptor."""
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
 
-
-def wait_for_reprieve(launch: Path) -> None:
-    """Tell its holder, if there is one, that this rank has failed, and wait for a while."""
-    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-    with contextlib.suppress(OSError), _lock_file(launch).open("r+b", buffering=0) as file:
-        file.write(b"!")
-        while time.monotonic() < deadline:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                return
-            time.sleep(0.05)
+    def wait(self) -> None:
+        """Tell its holder, if there is one, that this rank has failed, and wait for a while."""
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        with contextlib.suppress(OSError), self._path.open("r+b", buffering=0) as file:
+            file.write(b"!")
+            while time.monotonic() < deadline:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    return
+                time.sleep(0.05)

@@ -21,10 +21,10 @@ _MOST_WITHDRAWN = 3
 
 class StallVoice:
     def __init__(
-        self, recorder: Recorder, launch: Path, publish: Callable[[], None], relay: Callable[[], None]
+        self, recorder: Recorder, folder: Path, publish: Callable[[], None], relay: Callable[[], None]
     ) -> None:
         self._relay = relay
-        self._recorder, self._launch, self._publish = recorder, launch, publish
+        self._recorder, self._folder, self._publish = recorder, folder, publish
         self._resumed = threading.Event()
         self._has_spoken = False
         self._pauses: list[float] = []
@@ -62,8 +62,8 @@ class StallVoice:
         if resumed.wait(max(_SETTLE_SECONDS, patience)):
             return
         with contextlib.suppress(OSError):
-            if speaker.claim(self._launch.parent, self._recorder.header["run"], "stall", began)[0]:
-                self._has_spoken = speaker.speak(self._launch, "stall") == speaker.SAID_PROVISIONALLY
+            if speaker.claim(self._folder.parents[1], self._recorder.header["run"], "stall", began)[0]:
+                self._has_spoken = speaker.speak(self._folder, "stall") == speaker.SAID_PROVISIONALLY
                 if resumed.is_set():
                     self._withdraw()
         self._relay()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
 import os
 import sys
@@ -17,23 +16,23 @@ from zerowatch._capture import speaker
 from zerowatch._imports import when_imported
 from zerowatch._probes.watch import Watch, device_memory
 from zerowatch._recording.findings_table import COLUMNS, table_rows
-from zerowatch._session.reprieve import Reprieve, wait_for_reprieve
+from zerowatch._session.reprieve import Reprieve
 from zerowatch._settings import OFF, RAISE, say
 
 _PATIENCE_SECONDS = 5  # for the reader's answer
 
 
 class WandbRelay:
-    def __init__(self, watch: Watch, launch: Path) -> None:
-        self._watch, self._launch = watch, launch
+    def __init__(self, watch: Watch, folder: Path) -> None:
+        self._watch, self._folder = watch, folder
         self.is_on = os.environ.get("ZEROWATCH_WANDB", "1").strip().lower() not in OFF
         self._known_run: str | None = None
         self._waiting: list[tuple[str, str, str]] = []  # alerts: title, text, level
         self._alerted: set[str] = set()
         self._sent: object = []
-        self._sending = threading.Lock()
-        self._reprieve: Reprieve | None = None
-        watch.on_trainer_event = self._on_trainer_event
+        self._sending = threading.RLock()  # a signal handler may call finish() in the middle of a sending
+        self._reprieve = Reprieve(folder.parent, watch.recorder.header)
+        watch.on_event = self._on_event
         when_imported("wandb.sdk.wandb_run", lambda module: self._contained(self._hook_finish, module))
 
     def _contained(self, action: Callable[..., None], *arguments: Any) -> None:
@@ -56,7 +55,7 @@ class WandbRelay:
             try:
                 return original(*args, **kwargs)
             finally:
-                self._contained(self._end_reprieve)
+                self._contained(self._reprieve.let_go)
 
         module.Run.finish = finish
 
@@ -68,38 +67,37 @@ class WandbRelay:
             self._known_run = run.id
             self._watch.recorder.note("wandb", {"id": run.id, "project": run.project, "entity": run.entity}, pin=run.id)
             atexit.register(self.send_findings)  # after wandb registered its own, so this runs first
-            self._end_reprieve()
-            with contextlib.suppress(OSError):  # another rank has a run too, or the file system has no locks
-                self._reprieve = Reprieve(self._launch)
-                threading.Thread(
-                    target=self._contained,
-                    args=(self._attend_peers, self._reprieve),
-                    name="zerowatch-wandb",
-                    daemon=True,
-                ).start()
+            if not self._reprieve.is_held and self._reprieve.take():
+                self._start_attending()
         while self._waiting:
             title, text, level = self._waiting.pop(0)
             run.alert(title=title[:64], text=text[:4000], level=level, wait_duration=0)
         return run
 
-    def _attend_peers(self, reprieve: Reprieve) -> None:
-        """Report another rank's failure, although this rank's main thread may be stuck in a collective."""
-        while reprieve.is_held and not reprieve.is_awaited:
-            time.sleep(1)
-        if reprieve.is_held:
-            self._send_findings()
-            time.sleep(1)  # for wandb to pass it on
-        if threading.main_thread().is_alive():  # else this rank is ending too, and wandb has yet to close the run
-            reprieve.end()
+    def _start_attending(self) -> None:
+        try:
+            threading.Thread(target=self._contained, args=(self._attend,), name="zerowatch-wandb", daemon=True).start()
+        except RuntimeError:  # Python 3.12 starts none at exit, where the main thread does the sending anyway
+            return
 
-    def _end_reprieve(self) -> None:
-        if self._reprieve:
-            self._reprieve.end()
+    def _attend(self) -> None:
+        """Report another rank's failure, although this rank's main thread may be stuck in a collective."""
+        while self._reprieve.is_held and not self._reprieve.is_awaited:
+            time.sleep(1)
+        if self._reprieve.is_held:
+            self.send_findings()
+            time.sleep(1)  # for wandb to pass it on
+            if threading.main_thread().is_alive():  # else this rank is ending too, and wandb has yet to close the run
+                self._reprieve.let_go()
 
     def wait_for_owner(self) -> None:
         """In a failing rank: give the rank that owns the run the time to report it."""
         if self.is_on and self._known_run is None:
-            wait_for_reprieve(self._launch)
+            self._reprieve.wait()
+
+    def disown(self) -> None:
+        self.is_on = False
+        self._reprieve.let_go()
 
     def look_for_run(self) -> None:
         self._contained(self._current_run)
@@ -114,8 +112,8 @@ class WandbRelay:
         self._queue(code, text, "WARN")
         self.look_for_run()
 
-    def _on_trainer_event(self, event: str) -> None:
-        if event in ("on_log", "on_epoch_begin"):
+    def _on_event(self, event: str) -> None:
+        if event in ("on_log", "on_epoch_begin", "on_engine_step"):
             self._contained(self._log_health if event == "on_log" else self._current_run)
 
     def _log_health(self) -> None:
@@ -134,14 +132,17 @@ class WandbRelay:
         self._contained(self._send_findings)
 
     def _send_findings(self) -> None:
-        with self._sending:
-            if (run := self._current_run()) is not None:
-                self._send_findings_to(run)
+        if self._sending.acquire(timeout=_PATIENCE_SECONDS):
+            try:
+                if (run := self._current_run()) is not None:
+                    self._send_findings_to(run)
+            finally:
+                self._sending.release()
 
     def _send_findings_to(self, run: Any) -> None:
-        answer = speaker.ask_for_findings(self._launch, _PATIENCE_SECONDS)
+        answer = speaker.ask_for_findings(self._folder, _PATIENCE_SECONDS)
         findings = [finding for finding in answer or () if not finding["provisional"]]
-        if answer is None or (rows := table_rows(findings)) == self._sent:
+        if answer is None or run is not self._current_run() or (rows := table_rows(findings)) == self._sent:
             return
         self._sent = rows
         for finding in findings:

@@ -117,7 +117,8 @@ SYMPTOMS = (
         (
             Lead(
                 "DeepSpeed 0.16.0 or later is paired with an older transformers or accelerate",
-                "upgrade transformers to 4.47.1 or later (accelerate, for a loop of your own), or use DeepSpeed 0.15.4",
+                "upgrade accelerate to 1.9.0 or later (under a Trainer, transformers 4.47.1 does too), or use "
+                "DeepSpeed 0.15.4",
                 hint="no_sync",
             ),
         ),

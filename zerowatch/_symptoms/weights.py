@@ -116,7 +116,8 @@ SYMPTOMS = (
         (
             Lead(
                 "non-reentrant checkpointing met frozen weights, as with LoRA",
-                "pass use_reentrant=True in the checkpointing arguments, or upgrade DeepSpeed",
+                "pass use_reentrant=True in the checkpointing arguments; for a checkpoint inside the model's forward, "
+                "DeepSpeed 0.19.3 or later does too",
                 "released-during-recompute",
                 hint="recomputed metadata",
             ),

@@ -11,6 +11,7 @@ import pandas as pd
 
 from zerowatch._analysis.pictures import canvas
 from zerowatch._analysis.pictures.canvas import Figure
+from zerowatch._diagnose.wording import UNITS
 from zerowatch._recording import format as fmt
 from zerowatch._recording.files import indexes, kinds, sizes
 from zerowatch._recording.process import Process
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from zerowatch._analysis.run import Run
 
 _MOST_POINTS = 400
-_UNITS = (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10))
 
 
 def gathered_bytes(process: Process) -> dict[int, int]:
@@ -54,7 +54,7 @@ def _peaks(series: pd.Series) -> pd.Series:
 
 
 def _unit(largest: float) -> tuple[str, int]:
-    return next((unit for unit in _UNITS if largest >= unit[1]), _UNITS[-1])
+    return next((unit for unit in UNITS if largest >= unit[1]), UNITS[-1])
 
 
 def _add_memory(figure: Figure, samples: pd.DataFrame, column: str, first: int, scale: int) -> None:

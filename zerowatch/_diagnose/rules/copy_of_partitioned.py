@@ -32,7 +32,9 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     proof = next((tensor for tensor in empty if "copied_at" in tensor), None)
     if not copies or not empty or (proof is None and placeholder(failure)):
         return None
-    site = failure.names.site(proof["copied_at"] if proof else copies[-1]["site"])
+    number = proof["copied_at"] if proof else copies[-1]["site"]
+    site = failure.names.site(number)
+    when = next((f", first run at step {note['step']}," for note in copies if note["site"] == number), "")
     tensor = proof or empty[0]
     return failure.finding(
         "a deep copy of a partitioned model has empty weights",
@@ -40,7 +42,7 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         parameters=[tensor["state"]] if tensor["state"] else [],
         sites=[Site.of("the copy", site), failure.site("the use")],
         evidence=[
-            f"The deep copy{at(site)} was made while the weights were partitioned, so it took their empty "
+            f"The deep copy{at(site)}{when} was made while the weights were partitioned, so it took their empty "
             "placeholders.",
             f"{tensor['state'] or '`' + tensor['name'] + '`'} {'is one of those' if proof else 'is empty'}.",
         ],

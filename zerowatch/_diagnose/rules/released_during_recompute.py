@@ -4,13 +4,14 @@ Non-reentrant checkpointing keeps the tensors that a recomputed forward saves. F
 itself, and ZeRO-3's hook after the module frees it. torch then finds shape `[0]` where the first pass saw the whole
 weight. LoRA, or any frozen layer, under `use_reentrant=False` sets this up.
 
-**Fix.** `use_reentrant=True`. DeepSpeed 0.20.3 handles checkpoints inside the engine's forward, but not those outside
-it, such as a checkpointed loss.
+**Fix.** `use_reentrant=True`. From 0.19.3, DeepSpeed handles checkpoints inside the model's forward, but not those
+outside it, such as a checkpointed loss.
 """
 
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.failure import Failure
@@ -22,20 +23,25 @@ from zerowatch._recording import format as fmt
 from zerowatch._recording.names import tensors_of
 
 
-def _last_recompute(failure: Failure) -> dict[int, int]:
-    """The modules recomputed since backward last entered one, each with the site of its forward pass."""
-    sites: dict[int, int] = {}
-    recomputed: dict[int, int] = {}
+class _Call(NamedTuple):
+    site: int = 0  # of its pass
+    is_nested: bool | None = None  # in another module's forward; None if that call is not recorded
+
+
+def _last_recompute(failure: Failure) -> dict[int, _Call]:
+    """The modules recomputed since backward last entered one, each with its original call."""
+    calls: dict[int, _Call] = {}
+    recomputed: dict[int, _Call] = {}
     is_stale = False
     for moment, code in replay(failure.process, lead_up(failure.process, failure.origin["event"])):
         kind, index, _ = fmt.split_code(code)
         if moment.position >= failure.origin["event"]:
             break
         if kind == fmt.FORWARD:
-            sites[index] = moment.pass_site
+            calls[index] = _Call(moment.pass_site, bool(moment.stack))
         elif kind == fmt.RECOMPUTE:
             recomputed = {} if is_stale else recomputed
-            recomputed[index], is_stale = sites.get(index, 0), False
+            recomputed[index], is_stale = calls.get(index, _Call()), False
         is_stale |= kind == fmt.BACKWARD
     return recomputed
 
@@ -60,7 +66,9 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     if not suspects:
         return None
     culprits = frozen or suspects
-    site = next(site for index, site in recomputed.items() if names.module(index).name == culprits[0].module)
+    site = next(call.site for index, call in recomputed.items() if names.module(index).name == culprits[0].module)
+    is_inside_model = all(call.is_nested for call in recomputed.values())
+    is_outside_model = any(call.is_nested is False for call in recomputed.values())
     return failure.finding(
         "activation checkpointing recomputed with weights that ZeRO-3 had released",
         confidence="established" if frozen else "likely",
@@ -76,10 +84,10 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         fix=either(
             [
                 "use reentrant checkpointing: use_reentrant=True, also in gradient_checkpointing_kwargs",
-                *upgrade(case.versions, "deepspeed", "0.20.3"),
+                *upgrade(case.versions, "deepspeed", "0.19.3") * is_inside_model,
             ]
         ),
-        wont_help=["use_cache=False"],
+        wont_help=["use_cache=False", *["a newer DeepSpeed: this checkpoint is outside the model"] * is_outside_model],
     )
 
 
