@@ -28,7 +28,7 @@ recordings: $(READY)
 docs: $(READY)
 	$(BIN)/python -m tests.test_docs
 
-# The figures in docs/cost.md. It needs a quiet machine, and about 25 minutes.
+# The figures in docs/cost.md. It needs a quiet machine, and about half an hour.
 bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.bench_step
 	$(BIN)/python -m tests.benchmarks.bench_start

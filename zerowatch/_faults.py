@@ -41,6 +41,11 @@ def is_lost_write(write: Facts) -> bool:
     return write["modifier_rank"] is None
 
 
+def is_lost_save(save: Facts) -> bool:
+    """Not so if the main process writes the same file with the real weights, which usually come last."""
+    return not save.get("beside_main")
+
+
 def stray_stage_3(config: Facts, path: str = "") -> str | None:
     """Where a configuration says "stage 3" under a key that DeepSpeed does not read."""
     for key, value in config.items():

@@ -1,6 +1,6 @@
 """Prints the CPU time and peak memory of `zerowatch explain` on large and hostile logs. Linux only.
 
-python tests/benchmarks/bench_logs.py [--megabytes 1000] [--others 100] [CASE...]
+python tests/benchmarks/bench_logs.py [--megabytes 1000] [CASE...]
 """
 
 import argparse
@@ -75,8 +75,7 @@ def report(name, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}, or unreadable (default: all)")
-    parser.add_argument("--megabytes", type=int, default=1000, help="the size of the training log")
-    parser.add_argument("--others", type=int, default=100, help="the size of each other log")
+    parser.add_argument("--megabytes", type=int, default=1000, help="the size of each log")
     arguments = parser.parse_args()
     print(f"{'case':<17}{'MB':>6}{'iterate s':>11}{'explain s':>11}{'ratio':>7}{'peak MB':>9}  answer")
     with tempfile.TemporaryDirectory() as folder:
@@ -89,7 +88,7 @@ def main():
                 report("empty", path)
                 report("missing", Path(folder, "missing.log"))
             else:
-                write(path, CASES[name], arguments.megabytes if name == "training" else arguments.others)
+                write(path, CASES[name], arguments.megabytes)
                 report(name, path)
 
 

@@ -27,6 +27,8 @@ elif kind == "reward":
     model = AutoModelForSequenceClassification.from_pretrained(folder, num_labels=1)
 else:
     Trainer, Config, rows = trl.SFTTrainer, trl.SFTConfig, {"text": words}
+if kind in ("dpo", "kto") and trl.__version__.startswith("0."):  # it cannot copy a partitioned model
+    extra["ref_model"] = folder
 if kind == "lora":
     extra["peft_config"] = LoraConfig(r=2, target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM")
     options["gradient_checkpointing_kwargs"] = {"use_reentrant": True}

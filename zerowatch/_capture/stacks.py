@@ -19,6 +19,7 @@ _LIBRARIES = frozenset({*LIBRARIES, "ray", "zerowatch"})
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PLUMBING = re.compile(r"(zerowatch|python)\b|torch\.(nn|utils|autograd|_)|deepspeed\.(utils|comm)|trl\.extras")
 _RANK_TEST = re.compile(r"rank|main_process|process_zero|process_index|is_master|is_main|should_save", re.IGNORECASE)
+_SETUP_TEST = re.compile(r"is_initialized|is_available|world_size|num_processes|distributed$", re.IGNORECASE)
 _MOST_SITES, _DEEPEST, _LARGEST_SOURCE = 4096, 200, 300_000
 
 
@@ -61,13 +62,23 @@ def _blocks_of(file: str) -> list[tuple[str, int, int]]:
     ]
 
 
+def _is_about_setup(test: ast.expr) -> bool:
+    """Such as `dist.is_initialized()` or `world_size > 1`, which every rank answers alike."""
+    if isinstance(test, ast.BoolOp):
+        return all(map(_is_about_setup, test.values))
+    if isinstance(test, ast.Compare):
+        return _is_about_setup(test.left) and all(isinstance(other, ast.Constant) for other in test.comparators)
+    asked = test.func if isinstance(test, ast.Call) else test
+    return isinstance(asked, ast.Attribute | ast.Name) and bool(_SETUP_TEST.search(ast.unparse(asked)))
+
+
 def _block(node: ast.AST, parent: ast.AST) -> tuple[str, int, int] | None:
     if isinstance(node, ast.For | ast.While):
         return "loop", node.lineno, node.end_lineno or 0
     if not isinstance(node, ast.If | ast.IfExp):
         return None
     if not _RANK_TEST.search(ast.unparse(node.test)):
-        return "test", node.lineno, node.end_lineno or 0
+        return None if _is_about_setup(node.test) else ("test", node.lineno, node.end_lineno or 0)
     # `if rank != 0: return` governs all that follows it.
     is_guard = isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Continue)
     return "rank-test", node.lineno, getattr(parent if is_guard else node, "end_lineno", None) or node.end_lineno or 0

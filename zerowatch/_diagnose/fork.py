@@ -71,6 +71,7 @@ def find_fork(run: Run, alignment: Alignment, finished: list[int]) -> Fork | Non
 
     fork = parted_within(steps_back=1)  # DeepSpeed compares the ranks' traces only when the next pass begins
     # A rank that skips a batch can stay in step with the others' collectives, and only shows it by ending early.
-    if fork.kind == "data" and (earlier := parted_within(steps_back=1000)).kind in ("backward", "exception"):
+    may_be_an_end = fork.kind == "data" or not fork.is_certain
+    if may_be_an_end and (earlier := parted_within(steps_back=1000)).kind in ("backward", "exception"):
         return earlier
     return fork

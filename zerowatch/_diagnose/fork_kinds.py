@@ -103,6 +103,18 @@ def _has_fewer_batches(side: Side, other: Side) -> bool:
     return bool(ours) and (not theirs or min(ours) < min(theirs))
 
 
+def _is_past_the_loop(action: Action, in_loop: Action) -> bool:
+    """Whether `action` lies below the loop that the other is in, with no loop around it to lead back there."""
+    if action.blocks("loop") or action.moment.phase("train"):
+        return False
+    for ours, theirs in zip(action.site["frames"][::-1], in_loop.site["frames"][::-1], strict=False):
+        if (ours["file"], ours["function"]) != (theirs["file"], theirs["function"]):
+            break
+        if ours["line"] != theirs["line"]:
+            return ours["line"] > theirs["line"] and any(kind == "loop" for kind, _ in theirs.get("blocks", ()))
+    return False
+
+
 def _against_a_new_pass(side: Side, other: Side, sides: list[Side]) -> Fork | None:
     """`other` begins a training pass. What did `side` do instead?"""
     action = side.action
@@ -114,6 +126,8 @@ def _against_a_new_pass(side: Side, other: Side, sides: list[Side]) -> Fork | No
         return Fork("backward", other, side, sides)
     if action.moment.phase("step"):
         return Fork("data", side, other, sides, is_certain=False)
+    if not action.begins_training_pass and _is_past_the_loop(action, other.action):
+        return Fork("data", side, other, sides)
     left_trainer = other.action.moment.phase("train") and not action.moment.phase("train")
     has_left = left_trainer or _own_blocks(other, side, "loop")
     if action.begins_training_pass or not has_left or _own_blocks(side, other, "rank-test"):

@@ -88,6 +88,7 @@ class Watch:
         self.copies: dict[int, int] = {}  # id of a placeholder's deep copy -> site
         self.assignments: dict[int, int] = {}  # id of what was attached to a watched model -> site
         self.has_new_assignment = False
+        self.is_saving_beside_main = False
         self.checksums: Attached[Any] = Attached()
         self.disagreed: object = None
         self.on_event: Callable[[str], None] = lambda _: None  # a trainer's events, and on_engine_step

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from zerowatch._capture.stacks import describe_frame, describe_site, outward
-from zerowatch._probes.probe import Probe
+from zerowatch._probes.probe import Finish, Probe
 from zerowatch._probes.tensors import (
     is_module,
     is_placeholder,
@@ -95,6 +95,7 @@ def _note_save(watch: Watch, contents: Any, how: str, path: Any = None) -> None:
             "empty": len(names),
             "tensors": len(tensors),
             "names": names[:8],
+            "beside_main": watch.is_saving_beside_main,
         }
         watch.recorder.note("empty-save", facts, pin=repr(watch.site(site)["frames"]))
 
@@ -107,16 +108,19 @@ def _safetensors_save(watch: Watch, tensors: Any, filename: Any = None, *_: Any,
     _note_save(watch, tensors, "safetensors", filename)
 
 
-def _save_pretrained(watch: Watch, model: Any, /, *args: Any, **kwargs: Any) -> None:
+def _save_pretrained(watch: Watch, model: Any, /, *args: Any, **kwargs: Any) -> Finish | None:
     method = sys.modules["transformers.modeling_utils"].PreTrainedModel.save_pretrained
     only_rank_0_writes = "save_function" not in inspect.signature(method).parameters  # from transformers 5
     if kwargs.get("is_main_process") is False or (watch.rank and (only_rank_0_writes or "state_dict" in kwargs)):
-        return  # the usual call on every rank, of which only the first has weights to write
+        # The usual call on every rank, of which only the first has weights. transformers 4 lets the others write too.
+        watch.is_saving_beside_main = True
+        return lambda _: setattr(watch, "is_saving_beside_main", False)
     # It takes empty weights for copies of each other and drops them, so the file's writer may never see them.
     given = kwargs.get("state_dict", next((argument for argument in args[1:] if isinstance(argument, dict)), None))
     _note_save(
         watch, model if given is None else given, "save_pretrained", args[0] if args else kwargs.get("save_directory")
     )
+    return None
 
 
 @probe.on_import("deepspeed.runtime.zero.partition_parameters")

@@ -38,7 +38,7 @@ def _foresee(kind: str, note: Facts, world: int) -> tuple[str, str, str] | None:
             "under TRL, use DeepSpeed 0.19.2 or TRL 1.5.0; with two engines on one model, destroy() the "
             "first beforehand",
         )
-    if kind == "empty-save":
+    if kind == "empty-save" and _faults.is_lost_save(note):
         return (
             "saved-partitioned",
             f"{note['how']} is writing {note['empty']} of {note['tensors']} tensors empty, because they "

@@ -7,6 +7,9 @@ DeepSpeed's own checkpoints are not affected: they hold the shards.
 **Fix.** On every rank, call `trainer.save_model()` or `engine.save_16bit_model()`, with
 `stage3_gather_16bit_weights_on_model_save` on. Weights from a finished run can be recovered only from a DeepSpeed
 checkpoint, with its `zero_to_fp32.py`.
+
+In transformers 4, `save_pretrained(is_main_process=False)` still writes its empty `model.safetensors`. The main
+process usually writes over it, so that is reported as `info`. Call it on the main process alone.
 """
 
 from __future__ import annotations
@@ -17,7 +20,8 @@ from zerowatch._diagnose.case import Case, Shared
 from zerowatch._diagnose.failure import Failure
 from zerowatch._diagnose.finding import Finding, Site
 from zerowatch._diagnose.rules import Rule
-from zerowatch._diagnose.wording import some
+from zerowatch._diagnose.wording import rank_list, some
+from zerowatch._faults import is_lost_save
 from zerowatch._recording.format import Facts
 
 
@@ -53,7 +57,16 @@ def explain(case: Case, failure: Failure) -> Finding | None:
 
 def survey(case: Case) -> Iterator[Finding]:
     for shared in case.shared("empty-save")[:3]:
-        yield Finding(severity="warning", **_story(shared))
+        story = _story(shared)
+        if is_lost_save(shared.note):
+            yield Finding(severity="warning", **story)
+        else:
+            story["summary"] = (
+                f"{rank_list(shared.ranks)} wrote an empty {shared.note['path'] or 'file'} beside the main process"
+            )
+            story["evidence"].append("It stays if it was written last, or if the real weights went into shards.")
+            story["fix"] = "check that file's size; get the state dict on every rank, and save on the main one alone"
+            yield Finding(severity="info", confidence="possible", **story)
 
 
 RULE = Rule("saved-partitioned", __doc__, ("empty-checkpoint",), explain, survey)
