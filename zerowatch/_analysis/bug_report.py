@@ -11,7 +11,7 @@ from zerowatch._analysis.overview import all_versions, rank_table
 from zerowatch._analysis.run import Run
 from zerowatch._recording.run import find_runs
 from zerowatch._report.bundle import write_bundle
-from zerowatch._report.terminal import printable, render
+from zerowatch._report.terminal import aligned, printable, render
 
 _LAST_FRAMES, _LONGEST_MESSAGE = 25, 2000
 
@@ -20,11 +20,6 @@ def _block(lines: list[str]) -> str:
     text = "\n".join(printable(line).rstrip() for line in lines)
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
 
 
 def _traceback(run: Run) -> list[str]:
@@ -53,8 +48,8 @@ def _sections(run: Run) -> str:
     sections = {
         "What happened": [run._title, "", *render(run._diagnosis).splitlines()],
         "Traceback": _traceback(run),
-        "Ranks": _aligned(rank_table(run)),
-        "Versions": _aligned([list(pair) for pair in all_versions(run).items()]),
+        "Ranks": aligned(rank_table(run)),
+        "Versions": aligned([list(pair) for pair in all_versions(run).items()]),
         "DeepSpeed configuration": _configuration(run),
     }
     parts = [f"### {heading}\n\n{_block(lines)}" for heading, lines in sections.items() if lines]

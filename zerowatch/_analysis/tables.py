@@ -68,9 +68,8 @@ PLACEMENTS = ("rank", "when", "step", "model", "module", "name", "kind", "device
 def placements(process: Process) -> Rows:
     names, rank = process.names, process.rank
     for table in _latest_tables(process):
-        model, where = names.model(table["id"]), process.table("placement").get(table["first"], {})
-        for row, tensor in enumerate(tensors_of(table)):
-            device = where.get("others", {}).get(str(row), where.get("device"))
+        model = names.model(table["id"])
+        for tensor, device in names.placed(table):
             yield rank, "setup", None, model, tensor.module, tensor.name, tensor.kind, device, tensor.dtype
     for note in process.notes("inputs"):
         model = names.model(names.engine(note["engine"]).get("model"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,11 @@ class Tensor:
     number: int | None  # DeepSpeed's id, for a partitioned parameter
     trainable: bool
     persistent: bool
+
+
+def bits_of(dtype: str) -> int:
+    digits = re.search(r"\d+", dtype)
+    return int(digits[0]) if digits else 8  # bool
 
 
 def tensors_of(table: Facts) -> list[Tensor]:
@@ -73,6 +79,12 @@ class Names:
     def parameter(self, number: int) -> list[Tensor]:
         """A tied weight has several names, and one outside every engine has none."""
         return self._parameters.get(number, [])
+
+    def placed(self, table: Facts) -> list[tuple[Tensor, str | None]]:
+        """A model's tensors, each with its device at set-up."""
+        where = self._process.table("placement").get(table["first"], {})
+        others, usual = where.get("others", {}), where.get("device")
+        return [(tensor, others.get(str(row), usual)) for row, tensor in enumerate(tensors_of(table))]
 
     def parameter_name(self, number: int) -> str:
         return next((tensor.name for tensor in self.parameter(number)), f"parameter {number}")

@@ -14,7 +14,7 @@ from zerowatch._diagnose.wording import amount, counted, duration, rank_list
 from zerowatch._recording import format as fmt
 from zerowatch._recording.files import kinds
 from zerowatch._recording.process import Process
-from zerowatch._report.terminal import printable
+from zerowatch._report.terminal import aligned, printable
 
 COLUMNS = ("rank", "host", "state", "step", "phase", "module", "last collective", "idle", "memory")
 _WIDEST = 44
@@ -79,7 +79,5 @@ def _waiting_line(case: Case) -> str | None:
 def render_status(case: Case) -> str:
     rows = [list(COLUMNS), *([printable(cell) for cell in row] for row in rank_rows(case))]
     rows = [[cell if len(cell) <= _WIDEST else f"{cell[:20]}...{cell[23 - _WIDEST :]}" for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
     title = printable(f"run {case.run.name}, {counted(case.run.world, 'rank')}")
-    return "\n".join([title, *table, *filter(None, [_waiting_line(case)])])
+    return "\n".join([title, *aligned(rows), *filter(None, [_waiting_line(case)])])

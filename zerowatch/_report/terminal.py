@@ -20,6 +20,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: " " if match[0].isspace() else "?", text)
 
 
+def aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
 def _wrap(text: str, lead: str = "  ", hang: str = "  ") -> list[str]:
     return textwrap.wrap(
         printable(text),

@@ -25,15 +25,16 @@ class Reprieve:
         self._descriptor: int | None = None
 
     def take(self) -> bool:
-        """False if there is no need, another rank holds it, or the file system has no locks."""
-        if self._has_peers and self._descriptor is None:
-            try:
-                self._path.parent.mkdir(exist_ok=True)
-                self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                os.ftruncate(self._descriptor, 0)
-            except OSError:
-                self.let_go()
+        """False if there is no need, this rank or another already holds it, or the file system has no locks."""
+        if self.is_held or not self._has_peers:
+            return False
+        try:
+            self._path.parent.mkdir(exist_ok=True)
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.ftruncate(self._descriptor, 0)
+        except OSError:
+            self.let_go()
         return self.is_held
 
     @property

@@ -67,7 +67,7 @@ class WandbRelay:
             self._known_run = run.id
             self._watch.recorder.note("wandb", {"id": run.id, "project": run.project, "entity": run.entity}, pin=run.id)
             atexit.register(self.send_findings)  # after wandb registered its own, so this runs first
-            if not self._reprieve.is_held and self._reprieve.take():
+            if self._reprieve.take():
                 self._start_attending()
         while self._waiting:
             title, text, level = self._waiting.pop(0)

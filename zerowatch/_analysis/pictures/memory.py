@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,7 @@ from zerowatch._analysis.pictures.canvas import Figure
 from zerowatch._diagnose.wording import UNITS
 from zerowatch._recording import format as fmt
 from zerowatch._recording.files import indexes, kinds, sizes
+from zerowatch._recording.names import bits_of
 from zerowatch._recording.process import Process
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def gathered_bytes(process: Process) -> dict[int, int]:
     widths = np.zeros(max(calls, default=0) + 2, np.int64)
     for number, call in calls.items():
         if call["operation"] == "all_gather" and call["parameters"]:
-            widths[number] = int(bits[0]) // 8 if (bits := re.search(r"\d+", call["dtype"] or "")) else 1
+            widths[number] = bits_of(call["dtype"] or "") // 8
     totals: Counter[int] = Counter()
     by_outline: dict[object, int | None] = {}
     lost = set()

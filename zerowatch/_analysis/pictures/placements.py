@@ -10,7 +10,6 @@ from zerowatch._analysis.pictures import canvas
 from zerowatch._analysis.pictures.canvas import Bar, Figure
 from zerowatch._diagnose.placement import find_placement
 from zerowatch._diagnose.wording import counted, some
-from zerowatch._recording.names import tensors_of
 from zerowatch._recording.process import Process
 
 if TYPE_CHECKING:
@@ -41,11 +40,7 @@ class _Model(NamedTuple):
 def _models(run: Run, process: Process) -> list[_Model]:
     names, models = process.names, {}
     for table in names.model_tables:
-        where = process.table("placement").get(table["first"], {})
-        devices = {
-            tensor.name: where.get("others", {}).get(str(row), where.get("device")) or _UNKNOWN
-            for row, tensor in enumerate(tensors_of(table))
-        }
+        devices = {tensor.name: device or _UNKNOWN for tensor, device in names.placed(table)}
         models[table["id"]] = _Model(str(names.model(table["id"])), "at set-up", devices)
     failure = run._case.endings[process.rank].failure
     if failure and (scene := failure.note["model"]) and scene["devices"]:

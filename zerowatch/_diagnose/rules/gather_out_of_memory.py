@@ -18,12 +18,11 @@ from zerowatch._diagnose.failure import Failure
 from zerowatch._diagnose.finding import Finding
 from zerowatch._diagnose.rules import Rule
 from zerowatch._diagnose.wording import amount, counted, some
-from zerowatch._recording.names import Tensor, expand
+from zerowatch._recording.names import Tensor, bits_of, expand
 
 
 def _bytes(weight: Tensor) -> int:
-    bits = re.search(r"\d+", weight.dtype)
-    return math.prod(weight.shape or []) * int(bits[0] if bits else 8) // 8
+    return math.prod(weight.shape or []) * bits_of(weight.dtype) // 8
 
 
 def _wanted(failure: Failure) -> tuple[list[Tensor], bool]:
