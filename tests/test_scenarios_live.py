@@ -8,7 +8,8 @@ from tests import jobs
 from tests.catalogue import SCENARIOS
 from tests.expectations import check, stored
 from zerowatch._recording.run import find_runs
-from zerowatch._report.bundle import Anonymiser, write_bundle
+from zerowatch._report.anonymiser import Anonymiser
+from zerowatch._report.bundle import write_bundle
 
 
 def _forms():
@@ -37,7 +38,7 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
         console, report = job.console, jobs.explain(job.recording)
         if request.config.getoption("--record") and stack == scenario.stacks[0]:
             run, target = find_runs([job.recording])[-1], stored(scenario.name, fixed)
-            write_bundle(run, target)
+            write_bundle(run, target, keeps_all=True)
             if not fixed:
                 scrub = Anonymiser(run).text
                 target.with_suffix(".log").write_text("".join(map(scrub, console.splitlines(keepends=True))))

@@ -25,6 +25,12 @@ def when_imported(name: str, action: Callable[[Any], None]) -> None:
         sys.meta_path.insert(0, _finder)
 
 
+def skip_in_warnings(function: Any) -> None:
+    """A warning with a `stacklevel` must name the job's line. Python skips a frame whose file is named like this."""
+    code = function.__code__
+    function.__code__ = code.replace(co_filename=f"{code.co_filename} (skipped like importlib._bootstrap)")
+
+
 class _Loader:
     def __init__(self, real: Any) -> None:
         self._real = real
@@ -35,7 +41,11 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         spec: Any = module.__spec__
         module.__loader__ = spec.loader = self._real
-        self._real.exec_module(module)
+        try:
+            self._real.exec_module(module)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # without this frame
+            raise
         spec._initializing = False  # so that an action can ask for this same module
         for action in _waiting.pop(spec.name, ()):
             action(module)
@@ -61,4 +71,5 @@ class _Finder:
         return None
 
 
+skip_in_warnings(_Loader.exec_module)
 _finder = _Finder()

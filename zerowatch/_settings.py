@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+from zerowatch._console import say
 
 DEFAULT_FOLDER = "zerowatch-runs"
 OFF = ("", "0", "false", "off", "no")
@@ -15,14 +16,8 @@ OFF = ("", "0", "false", "off", "no")
 # Passed from one zerowatch process to its children. Private.
 LAUNCH_FOLDER = "_ZEROWATCH_LAUNCH"  # set by a hooked launcher, which will have the last word
 PARENT = "_ZEROWATCH_PARENT"  # "rank" or "script": an ancestor records, so this process is probably its helper
+PARENT_FOLDER = "_ZEROWATCH_PARENT_FOLDER"  # where that script records, so that a job which it starts can tell it
 RAISE = "_ZEROWATCH_RAISE"  # tests: let a fault inside zerowatch raise
-
-
-def say(message: str) -> None:
-    """One line on the job's console. A closed console is no reason to fail."""
-    with contextlib.suppress(Exception):
-        sys.stderr.write(f"zerowatch: {message}\n")
-        sys.stderr.flush()
 
 
 def recordings_folder() -> Path:
@@ -31,6 +26,10 @@ def recordings_folder() -> Path:
 
 def is_deep() -> bool:
     return os.environ.get("ZEROWATCH", "").strip().lower() == "deep"
+
+
+def sends_all_to_wandb() -> bool:
+    return os.environ.get("ZEROWATCH_WANDB", "").strip().lower() == "all"
 
 
 def _positive(name: str, default: float) -> float:

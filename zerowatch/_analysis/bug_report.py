@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-import tempfile
-from pathlib import Path
 
 from zerowatch._analysis.overview import all_versions, rank_table
 from zerowatch._analysis.run import Run
-from zerowatch._recording.run import find_runs
-from zerowatch._report.bundle import write_bundle
-from zerowatch._report.terminal import aligned, printable, render
+from zerowatch._console import printable
+from zerowatch._report.bundle import shared_copy
+from zerowatch._report.terminal import aligned, render
 
 _LAST_FRAMES, _LONGEST_MESSAGE = 25, 2000
 
@@ -44,7 +42,7 @@ def _configuration(run: Run) -> list[str]:
     ]
 
 
-def _sections(run: Run) -> str:
+def _sections(run: Run, keeps_all: bool) -> str:
     sections = {
         "What happened": [run._title, "", *render(run._diagnosis).splitlines()],
         "Traceback": _traceback(run),
@@ -53,12 +51,10 @@ def _sections(run: Run) -> str:
         "DeepSpeed configuration": _configuration(run),
     }
     parts = [f"### {heading}\n\n{_block(lines)}" for heading, lines in sections.items() if lines]
-    return "\n\n".join([*parts, "Written by `zerowatch report`, with user names, hosts and home paths replaced.\n"])
+    messages = "" if keeps_all else " Of error messages, only what libraries are known to write is kept."
+    return "\n\n".join([*parts, f"Written by `zerowatch report`, without user names, hosts and folders.{messages}\n"])
 
 
-def render_markdown(run: Run) -> str:
-    # It is written from a bundle, so it holds nothing that a bundle would not. Replacing words in the finished text
-    # instead would turn "the root module" into "the user module" for a job run as root.
-    with tempfile.TemporaryDirectory() as folder:
-        write_bundle(run._recording, bundle := Path(folder, "run.zip"))
-        return _sections(Run(find_runs([bundle])[-1]))
+def render_markdown(run: Run, keeps_all: bool = False) -> str:
+    with shared_copy(run._recording, keeps_all) as shared:
+        return _sections(Run(shared), keeps_all)

@@ -8,12 +8,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from zerowatch._console import printable
 from zerowatch._report import terminal
 
 
 def _shown(value: Any) -> Any:
     """Escaping leaves alone what reorders text, and lone surrogates, which no file can hold."""
-    return terminal.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 @functools.cache

@@ -11,6 +11,7 @@ import pandas as pd
 from zerowatch._analysis import pictures, questions, tables
 from zerowatch._analysis.events import recent_excerpt, step_excerpt
 from zerowatch._analysis.markup import fill
+from zerowatch._console import printable
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.finding import Diagnosis, Finding
 from zerowatch._diagnose.investigate import investigate
@@ -18,7 +19,7 @@ from zerowatch._diagnose.wording import counted, rank_list
 from zerowatch._errors import UnreadableInput
 from zerowatch._recording.process import Process
 from zerowatch._recording.run import Run as Recording
-from zerowatch._report.terminal import printable, render, render_finding, verdict
+from zerowatch._report.terminal import render, render_finding, verdict
 
 _TIMES = ("time", "end")
 _COUNTS = (

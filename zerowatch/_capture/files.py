@@ -75,15 +75,12 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
-        self._room = dict(JOURNAL_SHARES)
-
-    def has_room(self, share: str) -> bool:
-        return self._room[share] > 0
+        self.room = dict(JOURNAL_SHARES)
 
     def append(self, share: str, line: bytes) -> bool:
         """False once the share is used up. OSError if the disk is."""
-        self._room[share] -= len(line)
-        if self._room[share] <= 0:
+        self.room[share] -= len(line)
+        if self.room[share] <= 0:
             return False
         if os.write(self._descriptor, line) != len(line):
             raise OSError("the disk is full")

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import socket
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from zerowatch._recording import format as fmt
 from zerowatch._recording.format import Facts
 from zerowatch._recording.liveness import machine_id, start_ticks
-from zerowatch._settings import LAUNCH_FOLDER, Settings, is_deep
+from zerowatch._settings import LAUNCH_FOLDER, PARENT_FOLDER, Settings, is_deep
 from zerowatch._version import VERSION
 
 # Only these variables are ever recorded.
@@ -21,6 +23,7 @@ ALLOWED_VARIABLES = (
     *("TORCHELASTIC_RESTART_COUNT", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "SLURM_PROCID"),
     *("CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "DS_ACCELERATOR", "OMP_NUM_THREADS", "PYTORCH_CUDA_ALLOC_CONF"),
     *("NCCL_P2P_DISABLE", "NCCL_IB_DISABLE", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"),
+    *("TORCH_NCCL_ASYNC_ERROR_HANDLING", "TORCH_NCCL_TRACE_BUFFER_SIZE", "TORCH_FR_BUFFER_SIZE"),
     *("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_CPU", "ACCELERATE_DEEPSPEED_ZERO_STAGE"),
     *("ZEROWATCH", "ZEROWATCH_RUN_ID", "ZEROWATCH_STALL", "ZEROWATCH_STRICT"),
 )
@@ -71,14 +74,31 @@ def _run_key(world: int, launch: Path) -> str:
     return f"{socket.gethostname() if is_local else env['MASTER_ADDR']}:{env.get('MASTER_PORT', '')}"
 
 
-def describe_process(settings: Settings, role: str, place: tuple[int, int] | None = None) -> tuple[Path, Facts]:
-    """The process's folder and header. `place` is (rank, world size) where torch already knows better."""
+def tell_parent_script() -> None:
+    """A script that has started this job, as LLaMA-Factory's command does, is not itself the job."""
+    if folder := os.environ.pop(PARENT_FOLDER, None):
+        with contextlib.suppress(OSError):
+            Path(folder, fmt.DELEGATED_FILE).write_text(f"{os.getpid()}\n")
+
+
+class Place(NamedTuple):
+    """What torch says, where it knows better than the environment."""
+
+    rank: int
+    world: int
+    is_late: bool  # collectives may have been issued before the recording began
+    leads: bool = False  # this process has started the other ranks itself, as Lightning's first does
+
+
+def describe_process(settings: Settings, role: str, place: Place | None = None) -> tuple[Path, Facts]:
+    """The process's folder and header."""
     rank, world = launched_rank(), _number("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE") or 1
     if rank is None and (_number("SLURM_STEP_NUM_TASKS") or 0) > 1:
         rank, world = _number("SLURM_PROCID"), _number("SLURM_STEP_NUM_TASKS") or 1
-    rank, world = place or (rank or 0, world)
+    rank, world = (place.rank, place.world) if place else (rank or 0, world)
     pid, host = os.getpid(), socket.gethostname()
-    launch = launch_folder(settings, os.getppid() if role == "rank" and world > 1 else pid)
+    is_child = role == "rank" and world > 1 and not (place and place.leads)
+    launch = launch_folder(settings, os.getppid() if is_child else pid)
     header = {
         "format": fmt.VERSION,
         "zerowatch": VERSION,
@@ -94,9 +114,10 @@ def describe_process(settings: Settings, role: str, place: tuple[int, int] | Non
         "started": time.time(),
         "program": os.path.basename(getattr(sys, "argv", [""])[0]),
         "cwd": os.getcwd(),
-        "home": os.path.expanduser("~"),  # so that a bundle can remove it
+        "home": os.path.expanduser("~"),  # these two, so that a bundle can remove them
+        "user": os.environ.get("USER") or os.environ.get("LOGNAME"),
         "python": sys.version.split()[0],
-        "joined_late": place is not None,  # collectives may have been issued before the recording began
+        "joined_late": place is not None and place.is_late,
         "deep": is_deep(),
         "stall_seconds": settings.stall_seconds,
         "environment": {name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ},

@@ -1,41 +1,47 @@
-"""Keeps secrets, prompts and tensor values out of the only free text that is recorded: messages and configs."""
+"""Keeps credentials out of the only free text that is recorded: messages and configs."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
 from typing import Any
 
-from zerowatch._capture.identity import ALLOWED_VARIABLES
-
 REMOVED = "[removed]"
-_SHORTEST_SECRET, _SHORTEST_PASSWORD, _LONGEST_MESSAGE = 8, 4, 3000
+_SHORTEST_SECRET, _LONGEST_MESSAGE = 4, 20_000
 _SECRET_NAME = re.compile(r"token|secret|passw|credential|api_?key|auth|_key$", re.IGNORECASE)
-_PASSWORD_NAME = re.compile(r"passw|secret", re.IGNORECASE)
-_SECRET_TEXT = re.compile(
-    r"\b(?:hf_|sk-|ghp_|AKIA)[A-Za-z0-9_-]{16,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=Bearer )\S+"
-    r"|(?:(?<=token=)|(?<=key=)|(?<=password=)|(?<=secret=))[^\s&'\"]{8,}"
+_SECRET_VARIABLE = re.compile(
+    r"(TOKEN|SECRETS?|PASSWORD|PASSWD|CREDENTIALS?|APIKEY)(_|$)|(^|_)(KEY|PASS|AUTH|PAT)(_ID)?$", re.IGNORECASE
 )
-_TENSOR_VALUES = re.compile(r"\b(tensor|array)\([\[\]\d\s.,eE+-]*\d(?:[\[\]\d\s.,eE+-]|nan|inf)*")
+_SECRET_TEXT = re.compile(
+    r"\b(?:hf_(?=[A-Za-z0-9]{16})|sk-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|wandb_v1_|AKIA|ASIA|AIza)[\w-]{16,}"
+    r"|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=Bearer )[\w.~+/=-]{8,}"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
+)
+_SECRET_ASSIGNMENT = re.compile(
+    r"((?:\b(?:access_|auth_|hf_|hub_)?token|api[_-]?key|[?&]key|password|secret|signature)"
+    r"(?:=['\"]?|['\"]: ['\"]))[^\s&'\"]{8,}",
+    re.IGNORECASE,
+)
 _PLAIN_CONFIG_TEXT = re.compile(r"auto|none|cpu|nvme|(torch\.)?(bf|fp|b?float)\d+|[\d.eE+-]{1,12}|true|false", re.I)
 
 
-def scrub_message(message: str, private_texts: Iterable[str] = ()) -> str:
-    message = message[: 4 * _LONGEST_MESSAGE]
-    from_environment = (
-        value
-        for name, value in os.environ.items()
-        if name not in ALLOWED_VARIABLES and (_SECRET_NAME.search(name) or not value.startswith("/"))
-    )
-    for text in sorted({*from_environment, *private_texts}, key=len, reverse=True):
-        if len(text) >= _SHORTEST_SECRET:
-            message = message.replace(text, REMOVED).replace(repr(text)[1:-1], REMOVED)
-    for name, value in os.environ.items():
-        if _PASSWORD_NAME.search(name) and len(value) >= _SHORTEST_PASSWORD:
-            message = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", REMOVED, message)
-    message = _TENSOR_VALUES.sub(rf"\1({REMOVED}", _SECRET_TEXT.sub(REMOVED, message))
-    return message[:_LONGEST_MESSAGE]
+def _secrets_in_environment() -> list[str]:
+    values = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+    return [value for value in values if len(value) >= _SHORTEST_SECRET and value.lower() not in ("true", "false")]
+
+
+def without_credentials(message: str) -> str:
+    """The whole message otherwise, unless it is enormous: then its two ends."""
+    half = _LONGEST_MESSAGE // 2
+    if len(message) > 4 * _LONGEST_MESSAGE:  # first only roughly, so that no secret is cut in two and missed
+        message = message[: 4 * half] + message[-4 * half :]
+    for secret in sorted(_secrets_in_environment(), key=len, reverse=True):
+        if len(secret) >= 8:
+            message = message.replace(secret, REMOVED)
+        else:
+            message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", REMOVED, message)
+    message = _SECRET_ASSIGNMENT.sub(rf"\1{REMOVED}", _SECRET_TEXT.sub(REMOVED, message))
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]} [...] {message[-half:]}"
 
 
 def scrub_config(value: Any, key: str = "", depth: int = 0) -> Any:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from zerowatch._capture.files import LineRing, begin_folder, map_new_file
 from zerowatch._capture.history import LONGEST_PIECE, History
+from zerowatch._console import say
 from zerowatch._recording import format as fmt
 from zerowatch._recording.format import Facts
-from zerowatch._settings import say
 
 _MOST_PINS = 20_000
 
@@ -46,7 +46,11 @@ class Recorder:
         facts.update(event=self.events, step=self.step, time=round(time.time(), 4))
         line = fmt.encode_line(number, kind, facts)
         self._notes.append(line)
-        if pin is not None and (kind, pin) not in self._pinned and len(self._pinned) < _MOST_PINS:
+        if (
+            pin is not None
+            and (kind, pin) not in self._pinned
+            and (len(self._pinned) < _MOST_PINS or share == "ending")
+        ):
             self._pinned.add((kind, pin))
             self._keep(share, line)
             if self.on_note:
@@ -60,6 +64,14 @@ class Recorder:
     def define(self, share: str, kind: str, facts: Facts) -> bool:
         """Add a row to one of the journal's tables. False if there is no room."""
         return self._keep(share, fmt.encode_line(0, kind, facts))
+
+    def room(self, share: str) -> int:
+        return self._journal.room[share]
+
+    def note_full(self, table: str) -> None:
+        """From here on, that table's facts are coarser or missing."""
+        if ("table-full", table) not in self._pinned:
+            self.note("table-full", {"table": table}, pin=table, share="ending")
 
     def cut(self) -> None:
         self.history.cut(self.step)
@@ -77,7 +89,7 @@ class Recorder:
         if self.impaired:
             return False
         try:
-            had_room = self._journal.has_room(share)
+            had_room = self.room(share) > 0
             if self._journal.append(share, line):
                 return True
             if had_room:

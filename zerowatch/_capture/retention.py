@@ -9,8 +9,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from zerowatch._capture.mirror import finish_copies
-from zerowatch._capture.speaker import CLAIMS_FOLDER
+from zerowatch._capture.claims import CLAIMS_FOLDER
+from zerowatch._capture.copier import finish_copies
 from zerowatch._recording import format as fmt
 from zerowatch._recording.liveness import is_alive
 

@@ -1,86 +1,62 @@
-"""Prints a run's explanation from inside the job: once, and from a subprocess, so no rank imports the reader."""
+"""Has a subprocess explain the run, so that no process of the job imports the reader or reads shared storage."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
-import os
+import shlex
 import subprocess
 import sys
-import time
+import tempfile
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import IO, Literal
 
-from zerowatch._recording.format import Facts
-from zerowatch._settings import say
+from zerowatch._capture.children import start_python, wait_or_kill
+from zerowatch._console import say
 
-CLAIMS_FOLDER = ".spoken"
 SAID_PROVISIONALLY = 3
 _PATIENCE_SECONDS = 60
 
 
-def claim_stem(key: str, occasion: str) -> str:
-    return f"{hashlib.sha256(key.encode()).hexdigest()[:16]}-{occasion}"
+@dataclass(frozen=True)
+class Request:
+    # script: a process that imported torch and never trained has failed. cell and findings: answer on standard output.
+    occasion: Literal["launcher", "success", "failure", "script", "stall", "cell", "findings"]
+    place: str  # a rank's folder; for a launcher, its launch's
+    directory: str  # the job's working folder, from which paths are shown
+    run: str = ""
+    claims: str = ""  # this host's folder of claims, if only one of the processes that ask is to speak
+    since: float = 0
+
+    @property
+    def launch(self) -> Path:
+        return Path(self.place) if self.occasion == "launcher" else Path(self.place).parent
 
 
-def claim(root: Path, run: str, occasion: str, since: float) -> tuple[bool, Path]:
-    """Whether this process is the first of its run to ask since `since`, and the file that settled it."""
-    folder = root / CLAIMS_FOLDER
-    folder.mkdir(exist_ok=True)
-    stem = claim_stem(run, occasion)
-    latest = max((int(path.suffix[1:]) for path in folder.glob(f"{stem}.*")), default=0)
-    path = folder / f"{stem}.{latest}"
-    if latest and path.stat().st_mtime >= since:
-        return False, path
-    path = folder / f"{stem}.{latest + 1}"
-    try:
-        path.touch(exist_ok=False)
-    except FileExistsError:
-        return False, path
-    return True, path
+def start(request: Request, output: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
+    code = "from zerowatch._cli.speak import main; main()"
+    return start_python(code, [json.dumps(asdict(request))], output=output)
 
 
-def _run_reader(place: Path, occasion: str, patience: float) -> subprocess.CompletedProcess[bytes]:
-    # Not `-m`: the job's working folder may hold a file named like one of the reader's imports.
-    start = f"import sys; sys.path[:1] = []; sys.path.append({str(Path(__file__).parents[2])!r}); "
-    return subprocess.run(
-        [sys.executable, "-c", f"{start}from zerowatch._cli.speak import main; main()", str(place), occasion],
-        env={**os.environ, "ZEROWATCH": "0", "OMP_NUM_THREADS": "1"},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        start_new_session=True,  # so it outlives a launcher that kills this rank's process group
-        timeout=patience,
-    )
-
-
-def speak(place: Path, occasion: str) -> int:
-    """Explain a rank's run, given its folder, or a launcher's last. Returns the subprocess's exit code."""
+def speak(request: Request) -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
-    try:
-        return _run_reader(place, occasion, _PATIENCE_SECONDS).returncode
-    except (OSError, subprocess.TimeoutExpired, KeyboardInterrupt):
-        say(f"for the explanation, run: zerowatch explain {place if occasion == 'launcher' else place.parent}")
-        return 0
+    with contextlib.suppress(OSError, KeyboardInterrupt):
+        if wait_or_kill(start(request), _PATIENCE_SECONDS) is not None:
+            return
+    say(f"for the explanation, run: zerowatch explain {shlex.quote(str(request.launch))}")
 
 
-def ask_for_findings(folder: Path, patience: float) -> list[Facts] | None:
+def ask(request: Request, patience: float = _PATIENCE_SECONDS) -> str | None:
     """None if the reader has no answer in that time."""
-    try:
-        findings: list[Facts] = json.loads(_run_reader(folder, "json", patience).stdout)
-    except (subprocess.TimeoutExpired, ValueError):
-        return None
-    return findings
+    with tempfile.TemporaryFile() as output:
+        if wait_or_kill(start(request, output), patience) is None:
+            return None
+        output.seek(0)
+        return output.read().decode(errors="replace")
 
 
-def speak_once(folder: Path, run: str, since: float) -> None:
-    """One of the failing ranks speaks. The others wait for it, or the launcher would cut it short."""
-    is_first, token = claim(folder.parents[1], run, "end", since)
-    if is_first:
-        speak(folder, "failure")
-        token.write_text("done")
-        return
-    deadline = time.monotonic() + 15
-    while time.monotonic() < deadline and not token.stat().st_size:
-        time.sleep(0.05)
+def say_not_copied(target: Path, local: Path) -> None:
+    say(f"{target} does not answer, so this host's recording stays in {local}")

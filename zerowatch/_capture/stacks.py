@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import functools
-import linecache
 import os
 import re
 import sys
@@ -12,15 +9,15 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 
 from zerowatch._capture.recorder import Recorder
+from zerowatch._capture.sources import blocks_around, settings_behind
 from zerowatch._recording.format import LIBRARIES, Facts
+from zerowatch._recording.frames import own_package, package_of
 
 # These count as libraries even when installed from a checkout.
 _LIBRARIES = frozenset({*LIBRARIES, "ray", "zerowatch"})
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PLUMBING = re.compile(r"(zerowatch|python)\b|torch\.(nn|utils|autograd|_)|deepspeed\.(utils|comm)|trl\.extras")
-_RANK_TEST = re.compile(r"rank|main_process|process_zero|process_index|is_master|is_main|should_save", re.IGNORECASE)
-_SETUP_TEST = re.compile(r"is_initialized|is_available|world_size|num_processes|distributed$", re.IGNORECASE)
-_MOST_SITES, _DEEPEST, _LARGEST_SOURCE = 4096, 200, 300_000
+_MOST_SITES, _DEEPEST = 4096, 200
 
 
 def library_of(frame: FrameType) -> str | None:
@@ -50,52 +47,28 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-@functools.lru_cache(maxsize=64)
-def _blocks_of(file: str) -> list[tuple[str, int, int]]:
-    source = "".join(linecache.getlines(file))
-    try:
-        tree = ast.parse(source if len(source) < _LARGEST_SOURCE else "")
-    except (SyntaxError, ValueError, RecursionError):
-        return []
-    return [
-        block for parent in ast.walk(tree) for node in ast.iter_child_nodes(parent) if (block := _block(node, parent))
-    ]
+def _with_context(frame: Facts) -> Facts:
+    described = dict(frame)
+    # Loops and rank tests tell "ran out of data" from "only this rank made the call".
+    if blocks := blocks_around(frame["file"], frame["line"]):
+        described["blocks"] = [[block.kind, block.first] for block in blocks]
+    if "library" in frame and (settings := settings_behind(frame["file"], frame["line"])):
+        described["settings"] = settings
+    return described
 
 
-def _is_about_setup(test: ast.expr) -> bool:
-    """Such as `dist.is_initialized()` or `world_size > 1`, which every rank answers alike."""
-    if isinstance(test, ast.BoolOp):
-        return all(map(_is_about_setup, test.values))
-    if isinstance(test, ast.Compare):
-        return _is_about_setup(test.left) and all(isinstance(other, ast.Constant) for other in test.comparators)
-    asked = test.func if isinstance(test, ast.Call) else test
-    return isinstance(asked, ast.Attribute | ast.Name) and bool(_SETUP_TEST.search(ast.unparse(asked)))
-
-
-def _block(node: ast.AST, parent: ast.AST) -> tuple[str, int, int] | None:
-    if isinstance(node, ast.For | ast.While):
-        return "loop", node.lineno, node.end_lineno or 0
-    if not isinstance(node, ast.If | ast.IfExp):
-        return None
-    if not _RANK_TEST.search(ast.unparse(node.test)):
-        return None if _is_about_setup(node.test) else ("test", node.lineno, node.end_lineno or 0)
-    # `if rank != 0: return` governs all that follows it.
-    is_guard = isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Continue)
-    return "rank-test", node.lineno, getattr(parent if is_guard else node, "end_lineno", None) or node.end_lineno or 0
-
-
-def describe_site(frames: Iterable[Facts]) -> Facts:
-    """The user's frames, and the library calls beneath the innermost of them. Both run from the inside out."""
-    user: list[Facts] = []
+def describe_site(stack: Iterable[Facts]) -> Facts:
+    """The job's own frames, and the library calls beneath the innermost of them. Both run from the inside out."""
+    frames = list(stack)
+    package = own_package(frames)
+    own: list[Facts] = []
     beneath: list[str] = []
     for frame in frames:
-        if "library" not in frame:
-            # Loops and rank tests tell "ran out of data" from "only this rank made the call".
-            blocks = [[kind, start] for kind, start, end in _blocks_of(frame["file"]) if start <= frame["line"] <= end]
-            user.append({**frame, "blocks": blocks} if blocks else frame)
-        elif not user and not _PLUMBING.match(frame["library"]) and "<locals>" not in frame["name"]:
-            beneath.append(f"{frame['library'].partition('.')[0]} {frame['name']}")
-    return {"frames": user[:12], "through": list(dict.fromkeys(beneath))[:16]}
+        if package_of(frame) == package:
+            own.append(frame)
+        elif not own and not _PLUMBING.match(frame["library"]) and "<locals>" not in frame["name"]:
+            beneath.append(f"{package_of(frame)} {frame['name']}")
+    return {"frames": [_with_context(frame) for frame in own[:12]], "through": list(dict.fromkeys(beneath))[:16]}
 
 
 class Sites:
@@ -119,6 +92,7 @@ class Sites:
 
     def _learn(self, key: int, start: FrameType) -> int:
         if len(self._numbers) >= _MOST_SITES:
+            self._recorder.note_full("sites")
             return 0
         frames = list(outward(start))
         self._code_in_use.update((id(frame.f_code), frame.f_code) for frame in frames)

@@ -8,14 +8,17 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from zerowatch._capture.memory import Memory
 from zerowatch._capture.recorder import Recorder
-from zerowatch._capture.stacks import describe_frame, outward
+from zerowatch._capture.stacks import describe_frame, library_of, outward
+from zerowatch._console import say
 from zerowatch._recording.format import Facts
-from zerowatch._settings import RAISE, say
+from zerowatch._settings import RAISE
 
 _MOST_THREADS, _MOST_FRAMES = 24, 80
+_MOST_RETAKES = 20
 _MEMORY_CHANGE = 0.02
 
 
@@ -34,15 +37,34 @@ def all_stacks() -> list[Facts]:
     return stacks
 
 
+class _Position(NamedTuple):
+    lines: list[int]  # of the script's two outermost frames
+    is_distributed: bool
+
+
+def _main_position() -> _Position:
+    frames = list(outward(sys._current_frames().get(threading.main_thread().ident or 0)))
+    libraries = [library_of(frame) for frame in frames]
+    own = [frame.f_lineno for frame, library in zip(frames, libraries, strict=True) if library is None]
+    return _Position(own[-2:], any(library and library.startswith("torch.distributed") for library in libraries))
+
+
 class Watchdog:
     def __init__(
-        self, recorder: Recorder, memory: Memory, on_stall: Callable[[float], None], on_resume: Callable[[float], None]
+        self,
+        recorder: Recorder,
+        memory: Memory,
+        on_stall: Callable[[float], None],
+        on_resume: Callable[[float], None],
+        is_at_prompt: Callable[[], bool],
     ) -> None:
         self._recorder, self._memory = recorder, memory
-        self._on_stall, self._on_resume = on_stall, on_resume
+        self._on_stall, self._on_resume, self._is_at_prompt = on_stall, on_resume, is_at_prompt
         self._limit: float = recorder.header["stall_seconds"]
         self._stopped = threading.Event()
-        self._seen = (0, 0)
+        self._seen = (0, 0, 0)
+        self._position: _Position | None = None
+        self._retakes = 0
         self._is_stalled = False
         self._idle = 0.0
         self._noted: Facts = {}
@@ -66,7 +88,7 @@ class Watchdog:
             self._sample = self._memory.sample()
         memory = dict(self._sample)
         status = {"time": time.time(), "idle": round(self._idle, 1), "events": self._recorder.events, "ended": ended}
-        self._recorder.write_status({**status, "memory": memory})
+        self._recorder.write_status({**status, "at_prompt": self._is_at_prompt(), "memory": memory})
         used = {name: memory[name][0] for name in ("host", "cgroup") if name in memory} | {"own": memory["resident"]}
         if any(abs(size - self._noted.get(name, 0)) > _MEMORY_CHANGE * size for name, size in used.items()):
             self._noted = used
@@ -81,8 +103,10 @@ class Watchdog:
             say(f"the watchdog is off (it raised {type(error).__name__}: {error}); the job goes on")
 
     def _notice_progress(self) -> bool:
-        progress = self._recorder.events, self._recorder.progress
-        if progress == self._seen:
+        # Before the first event, imports count too: from shared storage they can take minutes.
+        events = self._recorder.events
+        progress = events, self._recorder.progress, 0 if events else len(sys.modules)
+        if progress == self._seen and not self._is_at_prompt():
             return False
         if self._is_stalled:
             self._recorder.note("resumed", {"idle": round(self._idle, 1)})
@@ -90,13 +114,23 @@ class Watchdog:
         self._seen, self._is_stalled, self._idle = progress, False, 0.0
         return True
 
+    def _note_stall(self) -> None:
+        """Again if the script moves on without making an event, or its first stack would be taken for its last."""
+        position, before = _main_position(), self._position
+        if self._is_stalled and (position == before or self._retakes >= _MOST_RETAKES):
+            return
+        is_news = not self._is_stalled or (position.is_distributed and not (before and before.is_distributed))
+        self._retakes = self._retakes + 1 if self._is_stalled else 0
+        self._position, self._is_stalled = position, True
+        self._recorder.note("stall", {"idle": round(self._idle, 1), "threads": all_stacks()})
+        if is_news:
+            self._on_stall(self._idle)
+
     def _watch(self) -> None:
         tick = min(1.0, self._limit / 4)
         while not self._stopped.wait(tick):
             if not self._notice_progress():
                 self._idle += tick  # by ticks and not by the clock, so that a suspended job has not stalled
-            if self._idle >= self._limit and not self._is_stalled:
-                self._is_stalled = True
-                self._recorder.note("stall", {"idle": round(self._idle, 1), "threads": all_stacks()})
-                self._on_stall(self._idle)
+            if self._idle >= self._limit:
+                self._note_stall()
             self._beat()

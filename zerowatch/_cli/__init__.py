@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from zerowatch._console import say
 from zerowatch._errors import UnreadableInput
 from zerowatch._version import VERSION
 
@@ -19,6 +20,12 @@ def _add_recording(parser: argparse.ArgumentParser, what: str = "a folder of rec
     )
     parser.add_argument(
         "--run", type=int, metavar="N", help="which of several runs, counting from 1 (default: the latest)"
+    )
+
+
+def _add_keep_all(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--keep-all", action="store_true", help="keep error messages whole, although they can quote your data"
     )
 
 
@@ -64,14 +71,17 @@ def _parser() -> argparse.ArgumentParser:
         ("report", "write a report: self-contained HTML, or with -o report.md a bug report", "report.html"),
         ("notebook", "write a post-mortem notebook for a run", "post-mortem.ipynb"),
         ("export", "write a timeline for Perfetto", "trace.json"),
-        ("bundle", "pack a run into one file, without user names, hosts and home paths", "run.zip"),
+        ("bundle", "pack a run into one file that is safe to publish", "run.zip"),
     ):
         writer = command(name, purpose)
         _add_recording(writer)
         writer.add_argument("-o", "--output", default=default, metavar="FILE", help=f"default: {default}")
+        if name in ("report", "bundle"):
+            _add_keep_all(writer)
 
     upload = command("upload", "send a run's report and bundle to Weights & Biases, as an Artifact")
     _add_recording(upload)
+    _add_keep_all(upload)
     upload.add_argument("--project", help="default: that of the job's own W&B run, or wandb's own default")
     upload.add_argument("--entity", help="default: likewise")
 
@@ -114,7 +124,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UnreadableInput, OSError) as error:
-        print("zerowatch:", "".join(letter if letter.isprintable() else "?" for letter in str(error)), file=sys.stderr)
+        say(str(error))
         return 2
     except KeyboardInterrupt:
         return 130

@@ -10,13 +10,14 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from zerowatch._console import printable, say
 from zerowatch._diagnose.finding import Diagnosis
 from zerowatch._diagnose.investigate import investigate
 from zerowatch._diagnose.wording import amount
 from zerowatch._errors import UnreadableInput
 from zerowatch._recording.run import Run, find_runs, select_run
-from zerowatch._report.terminal import printable, render, wants_colour
-from zerowatch._settings import recordings_folder, say
+from zerowatch._report.terminal import render, wants_colour
+from zerowatch._settings import recordings_folder
 
 
 def runs_in(paths: Sequence[str]) -> list[Run]:

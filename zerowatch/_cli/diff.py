@@ -6,12 +6,12 @@ from argparse import Namespace
 
 from zerowatch._analysis.questions import differences, module_trace
 from zerowatch._cli.common import chosen_run
+from zerowatch._console import printable
 from zerowatch._diagnose.investigate import investigate
 from zerowatch._diagnose.wording import counted, rank_list
 from zerowatch._errors import UnreadableInput
 from zerowatch._recording.process import Process
 from zerowatch._recording.run import Run, find_runs
-from zerowatch._report.terminal import printable
 
 _MOST_LINES, _MOST_PLACES = 12, 20
 

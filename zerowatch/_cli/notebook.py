@@ -9,10 +9,10 @@ from pathlib import Path
 
 from zerowatch._analysis.notebook import post_mortem
 from zerowatch._cli.common import runs_in, writing
+from zerowatch._console import printable, say
 from zerowatch._errors import UnreadableInput
 from zerowatch._recording.run import select_run
-from zerowatch._report.terminal import printable
-from zerowatch._settings import recordings_folder, say
+from zerowatch._settings import recordings_folder
 
 
 def _seen_from(folder: Path, path: Path) -> str:

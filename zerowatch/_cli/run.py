@@ -9,9 +9,10 @@ import sys
 from argparse import Namespace
 
 from zerowatch._capture.identity import launch_folder
-from zerowatch._capture.speaker import speak
+from zerowatch._console import say
 from zerowatch._errors import UnreadableInput
-from zerowatch._settings import LAUNCH_FOLDER, OFF, Settings, say
+from zerowatch._session.launcher import explain_launch
+from zerowatch._settings import LAUNCH_FOLDER, OFF, Settings
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGQUIT)
 
@@ -51,6 +52,7 @@ def main(arguments: Namespace) -> int:
         and environment.get("SLURM_STEP_NUM_TASKS", "1") == "1"
     )
     launch = launch_folder(Settings.from_environment(), os.getpid())
+    directory = os.getcwd()
     if speaks:
         environment[LAUNCH_FOLDER] = str(launch)
     try:
@@ -58,9 +60,7 @@ def main(arguments: Namespace) -> int:
     except OSError as error:
         say(f"cannot run {command[0]}: {error.strerror}")
         return 127 if isinstance(error, FileNotFoundError) else 126
-    if speaks and launch.exists():
-        speak(launch, "launcher")
-    elif speaks:
+    if speaks and not explain_launch(launch, directory):
         say("nothing was recorded: the command never imported torch, or its Python environment lacks zerowatch")
     if code < 0:  # die as the command did, so that a shell or scheduler sees the same
         sys.stderr.flush()

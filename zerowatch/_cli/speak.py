@@ -1,86 +1,52 @@
-"""The subprocess through which a job explains itself on its own console. It is silent about a sound run."""
+"""The subprocess through which a job explains itself on its own console. It is silent about a sound run.
+
+Every failing or stalled rank starts one. They settle which is to speak before they import the reader.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
-import os
-import shlex
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from zerowatch._capture.mirror import finish_copies
-from zerowatch._capture.speaker import SAID_PROVISIONALLY, claim
-from zerowatch._diagnose.finding import Diagnosis
-from zerowatch._diagnose.investigate import investigate
-from zerowatch._errors import UnreadableInput
-from zerowatch._recording import format as fmt
-from zerowatch._recording.run import Run, find_runs
-from zerowatch._report.terminal import render, wants_colour
-from zerowatch._settings import say
+from zerowatch._capture.claims import CLAIMS_FOLDER, Claim, claim_turn
+from zerowatch._capture.speaker import SAID_PROVISIONALLY, Request
+
+_SETTLE_SECONDS = 3  # for the other ranks' watchdogs to take their stacks too
+_PATIENCE = {"stall": 60, "failure": 15}  # a failing rank waits for the one that speaks, or the launcher would stop it
 
 
-def _is_first_launcher(launch: Path, run: Run) -> bool:
-    """Each host has a launcher, and one explanation is enough."""
-    if len({process.header["launch"] for process in run.processes}) == 1:
-        return True
-    began = max(
-        (path.stat().st_mtime for path in launch.glob(f"*/{fmt.HEADER_FILE}") if "rank" in path.parent.name), default=0
-    )
-    return claim(launch.parent, run.first.header["run"], "end", began)[0]
-
-
-def _own_run(runs: list[Run], place: Path) -> Run:
-    """A script may have started several jobs in one launch. A launcher's own is the last."""
-    return next((run for run in runs if any(p.folder.name == place.name for p in run.processes)), runs[-1])
-
-
-def _once_settled(place: Path) -> list[Run]:
-    """Give the other ranks a moment to meet the failure too, and to print their tracebacks."""
-    deadline = time.monotonic() + 3
-    while True:
-        runs = find_runs([place.parent])
-        ranks = _own_run(runs, place).processes
-        if time.monotonic() > deadline or all(p.last("exit") or not p.is_running for p in ranks):
-            return runs
-        time.sleep(0.2)
-
-
-def _worth_saying(diagnosis: Diagnosis, occasion: str) -> bool:
-    if occasion == "success" and diagnosis.outcome not in ("completed", "running"):
-        return False  # the rank that failed speaks
-    if diagnosis.outcome in ("completed", "running", "stalled"):
-        diagnosis.findings = [finding for finding in diagnosis.findings if finding.severity != "info"]
-    return bool(diagnosis.findings)
+def _claims_folders(request: Request) -> Iterator[Path]:
+    """This host's first, so that one process for each host asks the shared storage."""
+    if request.claims:
+        yield Path(request.claims)
+        shared = request.launch.parent / CLAIMS_FOLDER
+        if Path(request.claims).parent not in (request.launch, shared.parent):
+            yield shared
 
 
 def main() -> None:
-    place, occasion = Path(sys.argv[1]), sys.argv[2]
-    launch = place if occasion == "launcher" else place.parent
-    shown = os.path.relpath(launch) if launch.is_relative_to(Path.cwd()) else str(launch)
-    again = f"zerowatch explain {shlex.quote(shown)}"
-    try:
-        finish_copies(launch)
-        runs = _once_settled(place) if occasion == "failure" else find_runs([launch])
-        run = _own_run(runs, place)
-        diagnosis = investigate(run)
-    except UnreadableInput:
-        return
-    except Exception as error:
-        say(f"could not explain this run ({type(error).__name__}: {error}). Its recording is in {shown}")
-        return
-    if occasion == "json":
-        json.dump(diagnosis.as_json()["findings"], sys.stdout)
-        return
-    if run is not runs[-1]:
-        again += f" --run {runs.index(run) + 1}"
-    if occasion == "launcher" and len(runs) > 1:
-        diagnosis.notes.append(f"this is the last of {len(runs)} attempts; --run N explains an earlier one")
-    if not _worth_saying(diagnosis, occasion):
-        return
-    if occasion == "launcher" and not _is_first_launcher(launch, run):
-        say(f"another host's launcher has explained this run. To read it here: {again}")
-        return
-    sys.stderr.write(f"\n{render(diagnosis, wants_colour(sys.stderr))}\n\nzerowatch: to read this again: {again}\n")
-    if diagnosis.findings[0].provisional:
+    request = Request(**json.loads(sys.argv[1]))
+    occasion = "stall" if request.occasion == "stall" else "end"
+    held: list[Claim] = []
+    for folder in _claims_folders(request):
+        with contextlib.suppress(OSError):  # better said twice than never
+            turn = claim_turn(folder, request.run, occasion, request.since, _PATIENCE[request.occasion])
+            if turn is None:
+                for claim in held:
+                    claim.close(has_spoken=request.occasion == "failure")
+                return
+            held.append(turn)
+    if request.occasion == "stall":
+        time.sleep(_SETTLE_SECONDS)
+    from zerowatch._cli.verdict import answer
+
+    said = answer(request)
+    for claim in held:
+        with contextlib.suppress(OSError):
+            claim.close(has_spoken=said is not None or request.occasion == "failure")
+    if said is not None and said.provisional:
         sys.exit(SAID_PROVISIONALLY)

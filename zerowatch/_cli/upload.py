@@ -25,8 +25,8 @@ def main(arguments: Namespace) -> int:
     job = next(filter(None, (process.last("wandb") for process in recording.processes)), {})
     with tempfile.TemporaryDirectory() as scratch:
         bundle, report = Path(scratch, "run.zip"), Path(scratch, "report.html")
-        write_bundle(recording, bundle)
-        anonymous = find_runs([bundle])[-1]  # so the report has no user names, hosts or home paths either
+        write_bundle(recording, bundle, arguments.keep_all)
+        anonymous = find_runs([bundle])[-1]  # so the report holds nothing that the bundle does not
         report.write_text(render_html(Run(anonymous)), encoding="utf-8")
         findings = investigate(anonymous).as_json()["findings"]
         try:

@@ -22,11 +22,12 @@ _WINDOW = 1 << 16
 @dataclass
 class Alignment:
     members: dict[str, set[int]] = field(default_factory=dict)  # lane -> its ranks, recorded or not
-    backends: dict[str, str] = field(default_factory=dict)
+    backends: set[str] = field(default_factory=set)
     ranks: set[int] = field(default_factory=set)  # those whose recording can be compared
     conflict: dict[int, Entry] = field(default_factory=dict)  # if ranks differ: what each issued at that point
     pending: dict[int, Entry] = field(default_factory=dict)  # each rank's first collective that some member lacks
     lost_conflict: bool = False  # the hashes differ, but the events that would say where are overwritten
+    is_coarse: bool = False  # some rank's table of calls filled, after which it no longer told weights apart
 
     @property
     def awaited(self) -> list[int]:
@@ -36,7 +37,7 @@ class Alignment:
 
     @property
     def is_asynchronous(self) -> bool:
-        return any("ccl" in backend for backend in self.backends.values())
+        return any("ccl" in backend for backend in self.backends)
 
 
 def _first_difference(lanes: list[Lane], start: int) -> int | None:
@@ -74,7 +75,7 @@ def _mismatch(lanes: dict[int, Lane], alignment: Alignment) -> dict[int, Entry]:
         start = max(count for count, value in histories[0].items() if all(h.get(count) == value for h in histories))
     count = _first_difference([lanes[rank] for rank in spokesmen], start)
     if count is None:
-        alignment.lost_conflict |= len(alike) > 1
+        alignment.lost_conflict |= len(alike) > 1 and not alignment.is_coarse
         return {}
     entries = ((lanes[spokesman].entry(count), ranks) for spokesman, ranks in spokesmen.items())
     return {rank: entry for entry, ranks in entries if entry for rank in ranks}
@@ -101,17 +102,18 @@ def align(run: Run) -> Alignment:
     if len({process.header.get("joined_late", False) for process in usable.values()}) > 1:
         usable = {rank: process for rank, process in usable.items() if not process.header.get("joined_late")}
     alignment = Alignment(ranks=set(usable))
+    alignment.backends = {group["backend"] for process in run.processes for group in process.rows("group")}
     for process in usable.values():
         for group in process.rows("group"):
             if group["lane"] not in alignment.members:
                 alignment.members[group["lane"]] = set(expand(group["ranks"]))
-                alignment.backends[group["lane"]] = group["backend"]
     first_models = [process.rows("model")[:1] for process in usable.values()]
     is_one_model = all(model == first_models[0] for model in first_models)
-    is_traced = all(process.probe_problem("modules") is None for process in usable.values())
+    is_traced = all(p.probe_problem("modules") is None and not p.has_filled("models") for p in usable.values())
+    alignment.is_coarse = any(process.has_filled("calls") for process in usable.values())
     gradients = {fmt.GRADIENT_LANE: set(usable)} if is_one_model and is_traced else {}
     for name, members in {**alignment.members, **gradients}.items():
-        lanes = {rank: Lane(usable[rank], name) for rank in sorted(members & usable.keys())}
+        lanes = {rank: Lane(usable[rank], name, alignment.is_coarse) for rank in sorted(members & usable.keys())}
         if len(lanes) < 2:
             continue
         _keep_earliest(alignment.conflict, _mismatch(lanes, alignment))

@@ -12,7 +12,8 @@ from zerowatch._diagnose.failure import Failure
 from zerowatch._diagnose.fork import find_fork
 from zerowatch._diagnose.fork_kinds import Fork
 from zerowatch._diagnose.signals import killed_ranks, was_cancelled
-from zerowatch._diagnose.stalls import open_stall
+from zerowatch._diagnose.stalls import JOINING_FUNCTIONS, open_stall, standstill
+from zerowatch._diagnose.timeouts import Wait, follows_timeout, last_wait, was_aborted_waiting
 from zerowatch._recording.format import Facts
 from zerowatch._recording.process import Process
 from zerowatch._recording.run import Run
@@ -33,6 +34,49 @@ class Case:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.endings = find_endings(run)
+        self._waits: dict[int, Wait] = {}
+        for rank, ending in self.endings.items():
+            if ending.failure and not ending.failure.is_consequence and self.alignment.is_asynchronous:
+                ending.failure.follows_timeout = follows_timeout(ending.failure, ending, self.wait(rank))
+
+    def wait(self, rank: int) -> Wait:
+        if rank not in self._waits:
+            self._waits[rank] = last_wait(self.run.ranks[rank], self.endings[rank], self.alignment)
+        return self._waits[rank]
+
+    def _has_timed_out(self, rank: int) -> bool:
+        ending = self.endings[rank]
+        if ending.failure:
+            return ending.failure.follows_timeout or ending.failure.symptom == "collective-timeout"
+        return self.alignment.is_asynchronous and was_aborted_waiting(self.run.ranks[rank], ending, self.wait(rank))
+
+    @functools.cached_property
+    def timed_out(self) -> list[int]:
+        return [rank for rank in self.endings if self._has_timed_out(rank)]
+
+    @functools.cached_property
+    def is_whole(self) -> bool:
+        """Only then does it mean something that a fact is absent."""
+        return not self.run.missing and not any(p.damage for p in (*self.run.processes, *self.run.launchers))
+
+    @functools.cached_property
+    def has_vanished(self) -> bool:
+        """Every rank is gone in the middle of a job, and nobody saw any of them go."""
+        processes = self.run.processes
+        if len(self.ranks_that("vanished")) < len(processes) or not any(process.stream.end for process in processes):
+            return False
+        has_finished = all(not (process.last("default-group") or {}).get("exists", True) for process in processes)
+        return not has_finished and not any(process.status.get("at_prompt") for process in processes)
+
+    @functools.cached_property
+    def joining(self) -> list[int]:
+        """Ranks that have waited long for the others to form a process group with them."""
+        ranks = [rank for rank in self.hung if standstill(self.run.ranks[rank]).is_joining]
+        for rank in self.timed_out:
+            failure = self.endings[rank].failure
+            if failure and (failure.frames_in(*JOINING_FUNCTIONS) or "ncclUniqueId" in failure.message):
+                ranks.append(rank)
+        return sorted(set(ranks))
 
     @functools.cached_property
     def versions(self) -> dict[str, str]:
@@ -72,15 +116,23 @@ class Case:
         return align(self.run)
 
     @functools.cached_property
+    def hung(self) -> list[int]:
+        """Ranks that made no progress for the stall threshold, and none since, whatever has become of them."""
+        ranks = self.ranks_that("running", "signalled", "vanished", "raised", "exited")
+        return [rank for rank in ranks if open_stall(self.run.ranks[rank])]
+
+    @functools.cached_property
     def stalled(self) -> list[int]:
-        """Ranks that are alive and have made no progress for the stall threshold."""
-        return [rank for rank in self.ranks_that("running") if open_stall(self.run.ranks[rank])]
+        """Those of the hung ranks that are alive."""
+        return [rank for rank in self.hung if self.endings[rank].how == "running"]
 
     @functools.cached_property
     def fork(self) -> Fork | None:
         """Where the ranks parted ways, unless that only followed from one rank's end."""
         alignment = self.alignment
         completed = set(self.ranks_that("completed"))
+        # On NCCL, a rank that has finished hangs in destroy_process_group for as long as the others wait for it.
+        completed |= {rank for rank in alignment.awaited if standstill(self.run.ranks[rank]).is_leaving}
         is_stuck = any(
             rank not in completed and (rank in self.stalled or self.endings[rank].how != "running")
             for rank in alignment.pending
@@ -116,7 +168,7 @@ class Case:
 
     @functools.cached_property
     def is_cancelled(self) -> bool:
-        return was_cancelled(list(self.endings.values()))
+        return was_cancelled(self)
 
     @functools.cached_property
     def is_fork_fatal(self) -> bool:
@@ -125,9 +177,9 @@ class Case:
             return False
         if self.is_cancelled:
             return self.is_fork_recent
-        return bool(self.stalled or self.ranks_that("raised", "signalled", "exited"))
+        return bool(self.hung or self.ranks_that("raised", "signalled", "exited"))
 
     @property
     def collective_symptom(self) -> str | None:
-        seen = (failure.symptom for failure in self.failures if failure.symptom)
-        return next(seen, "collective-timeout" if self.stalled else None)
+        seen = (failure.symptom for failure in self.failures if failure.symptom and not failure.follows_timeout)
+        return next(seen, "collective-timeout" if self.stalled or self.timed_out else None)

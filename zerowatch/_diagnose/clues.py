@@ -104,6 +104,8 @@ def find_clues(log: Log, incident: Incident) -> Clues:
     if incident.moment.epoch is not None:
         _epoch(clues, incident.moment.epoch)
     if incident.code == "collective-timeout":
+        if "ncclUniqueId" in incident.sighting.message:
+            clues.add("That is a group's first collective, where all wait for its rank 0: it is late, or has died.")
         _timeouts(clues, reports.timed_out)
         _lagging_ranks(clues, reports)
         _silent_ranks(clues, reports.timed_out)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from zerowatch._diagnose.actions import describe_collective
@@ -49,11 +50,11 @@ def fork_finding(case: Case, fork: Fork, summary: str, evidence: list[str], **de
         if side.action
     ]
     if len(sites) == 2 and sites[0].frames == sites[1].frames:
-        sites = [Site("where the ranks parted", sites[0].frames)]
+        sites = [replace(sites[0], what="where the ranks parted")]
     action = fork.odd.action or fork.rest.action
     assert action is not None
     names = action.moment.process.names
-    failure = next((failure for failure in case.failures if failure.symptom), None) if case.is_fork_fatal else None
+    failure = next((failure for failure in case.failures if failure.symptom and not failure.follows_timeout), None)
     facts = {
         "symptom": case.collective_symptom if case.is_fork_fatal else None,
         "severity": "error" if case.is_fork_fatal else "warning",
@@ -63,7 +64,7 @@ def fork_finding(case: Case, fork: Fork, summary: str, evidence: list[str], **de
         "sites": sites,
         "phase": action.moment.label,
         "model": names.model((action.module or names.module(action.moment.last_module)).model),
-        "error": failure and failure.headline,
+        "error": failure.headline if failure and case.is_fork_fatal else None,
         "wont_help": [LONGER_TIMEOUT] if case.is_fork_fatal else [],
     }
     return Finding(summary, evidence=[*evidence, *_what_followed(case, fork)], **{**facts, **details})

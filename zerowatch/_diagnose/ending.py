@@ -14,6 +14,7 @@ from zerowatch._recording.format import Facts
 from zerowatch._recording.process import Process
 from zerowatch._recording.run import Run
 
+_AFTER_PRINTING_SECONDS = 5
 _FATAL_SIGNALS = {"Aborted": 6, "Segmentation fault": 11, "Bus error": 7, "Illegal instruction": 4, "Floating": 8}
 
 
@@ -38,7 +39,7 @@ class Ending:
 def _launcher_notes(run: Run) -> dict[tuple[str, int], dict[str, Facts]]:
     """(launch, rank) -> the launcher's first note of each kind about the child that ran that rank."""
     seen: dict[tuple[str, int], dict[str, Facts]] = {}
-    for launcher in run.launchers:
+    for launcher in (launcher for launcher in run.launchers if not launcher.damage):
         launch, pids = launcher.header["launch"], {}
         for note in launcher.pinned("child-start"):
             # By rank and time, not by pid: the launcher's child may be a shell around the Python process.
@@ -60,24 +61,48 @@ def _went_on_after(process: Process, exception: Facts) -> bool:
     return bool(((later == fmt.PASS) | (later == fmt.PHASE)).any())
 
 
+def _fatal_signal(process: Process) -> int | None:
+    """By faulthandler's dumps."""
+    if crash := re.search(r"Fatal Python error: (\w+ ?\w*)", process.text(fmt.FATAL_FILE)):
+        return next((number for name, number in _FATAL_SIGNALS.items() if crash[1].startswith(name)), None)
+    return signal.SIGTERM if process.text(fmt.SIGTERM_FILE) else None
+
+
+def _caught_ending(process: Process, code: int | None, is_gone: bool) -> Facts | None:
+    """The exception that ended the work although something caught it: IPython, Hydra, Ray or the script itself."""
+    marker = process.last("ended-by")
+    exceptions = [*process.recent("exception"), *process.recent("printed-exception")]
+    if marker and (marker["what"] == "cell" or code != 0):
+        named = next((note for note in exceptions if note["number"] == marker["exception"]), None)
+        if named and not _went_on_after(process, named):
+            return named
+    if not is_gone or code == 0:
+        return None
+    passed = process.last("exception")
+    printed = process.last("printed-exception")
+    if passed and not _went_on_after(process, passed):
+        return printed if printed and printed["first_seen"] == passed["number"] else passed
+    # One that was only printed may have been survived, unless the process exited right after it.
+    is_at_the_end = printed and process.last_seen - printed["time"] < _AFTER_PRINTING_SECONDS
+    return printed if printed and is_at_the_end and code and code > 0 and not _went_on_after(process, printed) else None
+
+
 def _ending(process: Process, seen: dict[str, Facts]) -> Ending:
-    exceptions, left = process.recent("exception"), process.last("exit")
-    end, by_launcher = seen.get("child-end"), "child-signal" in seen
-    code = end["code"] if end else left["code"] if left else None
-    fatal = next((note for note in exceptions if note["through"] is None), None)
+    left, end, by_launcher = process.last("exit"), seen.get("child-end"), "child-signal" in seen
+    code = end["code"] if end else process.exit_code
+    if code is None and left:
+        code = left["code"]
     is_gone = left is not None or not process.is_running
-    # Ray and `mp.spawn` catch a rank's exception themselves, so one that nothing followed counts as its end.
-    if fatal is None and exceptions and is_gone and code != 0 and not _went_on_after(process, exceptions[-1]):
-        fatal = exceptions[-1]
+    fatal = next((note for note in process.recent("exception") if note["through"] is None), None)
+    fatal = fatal or _caught_ending(process, code, is_gone)
     if fatal is not None:
         failure = Failure.of(process, fatal)
+        if not end and _fatal_signal(process) == signal.SIGABRT:
+            code = -signal.SIGABRT
         return Ending("raised", code, failure, by_launcher, failure.origin["time"])
     time = (left or end or {}).get("time", process.last_seen)
-    if code is None:
-        if crash := re.search(r"Fatal Python error: (\w+ ?\w*)", process.text(fmt.FATAL_FILE)):
-            code = next((-number for name, number in _FATAL_SIGNALS.items() if crash[1].startswith(name)), None)
-        elif process.text(fmt.SIGTERM_FILE):
-            code = -signal.SIGTERM
+    if code is None and (number := _fatal_signal(process)):
+        code = -number
     if code is None:
         if by_launcher and is_gone:
             return Ending("signalled", seen["child-signal"]["signal"], None, True, time)

@@ -15,17 +15,22 @@ from zerowatch._recording.process import Process
 from zerowatch._symptoms import Sighting, identify, is_peer_error
 
 
+def _is_about_a_peer(exception: Facts) -> bool:
+    return is_peer_error(f"{exception['type']}: {exception['message']}")
+
+
 @dataclass
 class Failure:
     process: Process
     note: Facts  # as it ended the process, with every frame
     origin: Facts  # as a probe first saw it, before any clean-up changed the scene
     ranks: list[int] = field(default_factory=list)  # all that failed in the same way
+    follows_timeout: bool = False  # it came of data that an aborted collective never delivered
 
     @classmethod
     def of(cls, process: Process, note: Facts) -> Failure:
         earlier = process.notes("exception")
-        if note["earlier"] and is_peer_error(note["message"]) and not is_peer_error(note["earlier"][-1]["message"]):
+        if note["earlier"] and _is_about_a_peer(note) and not _is_about_a_peer(note["earlier"][-1]):
             # Clean-up after the rank's own error ran into peers that were already gone.
             own = note["earlier"][-1]
             seen = (other for other in reversed(earlier) if other["message"] == own["message"])
@@ -53,7 +58,7 @@ class Failure:
     @property
     def is_consequence(self) -> bool:
         """It says only that another rank went away, or never came."""
-        return any(is_peer_error(entry["message"]) for entry in (self.note, *self.note["earlier"][-1:]))
+        return self.follows_timeout or any(map(_is_about_a_peer, (self.note, *self.note["earlier"][-1:])))
 
     @functools.cached_property
     def sighting(self) -> Sighting:

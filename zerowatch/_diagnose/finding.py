@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal, get_args
 
 from zerowatch._recording.format import Facts
+from zerowatch._recording.frames import package_of
 
 SCHEMA = 1
 Severity = Literal["error", "warning", "info"]
@@ -23,7 +24,9 @@ class Frame:
 @dataclass(frozen=True)
 class Site:
     what: str
-    frames: list[Frame]  # the user's own, innermost first
+    frames: list[Frame]  # the user's own, innermost first; or, if there are none, the framework's
+    framework: str | None = None  # the package whose frames they are
+    settings: list[str] = field(default_factory=list)  # of the framework, which lead to them
 
     @classmethod
     def of(cls, what: str, recorded: Facts) -> Site:
@@ -32,7 +35,9 @@ class Site:
         # The trainer's own method tells more than the entry point (`train`) or DeepSpeed's insides do.
         methods = [call for call in calls if call.startswith(("trl ", "transformers ")) and "Trainer." in call]
         call = next(iter(methods), calls[-1] if calls else None)
-        return cls(f"{what}, through {call}" if call else what, frames)
+        framework = package_of(recorded["frames"][0]) if frames else None
+        settings: list[str] = next((frame["settings"] for frame in recorded["frames"] if "settings" in frame), [])
+        return cls(f"{what}, through {call}" if call else what, frames, framework, settings)
 
 
 @dataclass

@@ -67,7 +67,9 @@ def find_fork(run: Run, alignment: Alignment, finished: list[int]) -> Fork | Non
     def parted_within(steps_back: int) -> Fork:
         partings = (_part(sides[0], side, steps_back) for side in sides[1:_MOST_SIDES])
         _, major, minor = min(partings, key=lambda parting: parting[0])
-        return classify(major, minor, sides)
+        fork = classify(major, minor, sides)
+        fork.is_certain = fork.is_certain and not alignment.is_coarse
+        return fork
 
     fork = parted_within(steps_back=1)  # DeepSpeed compares the ranks' traces only when the next pass begins
     # A rank that skips a batch can stay in step with the others' collectives, and only shows it by ending early.

@@ -8,10 +8,12 @@ from collections.abc import Iterable
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.failure import Failure
 from zerowatch._diagnose.finding import Diagnosis, Finding, Outcome, by_severity
+from zerowatch._diagnose.frameworks import add_setting
 from zerowatch._diagnose.placement import add_first_disagreement
 from zerowatch._diagnose.rules import Rule, all_rules
-from zerowatch._diagnose.unexplained import describe_coverage, describe_failure, describe_other_setup, describe_stop
-from zerowatch._diagnose.wording import rank_list
+from zerowatch._diagnose.stopped import describe_stop
+from zerowatch._diagnose.unexplained import describe_coverage, describe_failure, describe_other_setup
+from zerowatch._diagnose.wording import duration, rank_list
 from zerowatch._recording.run import Run
 from zerowatch._settings import RAISE
 
@@ -35,9 +37,19 @@ class _Inquiry:
                 raise
             self.notes.append(f"the {rule.code} rule could not be checked ({type(error).__name__}: {error})")
             return []
+        findings = [finding for finding in findings if self._stands(rule, finding)]
         for finding in findings:
             finding.cause = rule.code
         return findings
+
+    def _stands(self, rule: Rule, finding: Finding) -> bool:
+        """Lost evidence could have told this cause from another, so damage leaves no cause rather than a wrong one."""
+        run = self.case.run
+        if self.case.is_whole or rule.evidence == "own":
+            return True
+        if rule.evidence == "absence":
+            return not any(process.damage for process in (*run.processes, *run.launchers))
+        return not any(run.ranks[rank].damage for rank in finding.ranks if rank in run.ranks)
 
     def explain(self, failure: Failure) -> Finding:
         answers = (finding for rule in all_rules() for finding in self.ask(rule, failure))
@@ -55,30 +67,44 @@ class _Inquiry:
             if finding.cause in stopped_for and finding.severity != "error":
                 finding.severity = "error"
                 finding.evidence.append("ZEROWATCH_STRICT stopped the job here.")
-        if not any(finding.severity == "error" or finding.provisional for finding in findings):
-            findings += describe_stop(case)
+        if not any(f.provisional or (f.severity == "error" and f.cause != "job-killed") for f in findings):
+            findings = [*describe_stop(case), *findings]
         for finding in findings:
-            if (
-                case.run.missing
-                and finding.confidence == "established"
-                and finding.cause
-                and len(finding.ranks) < case.run.world
-            ):
-                finding.confidence = "likely"
-                finding.evidence.append(
-                    f"The fault may lie with {rank_list(case.run.missing)} too, of which there is no recording."
-                )
+            self._admit_gaps(finding)
+            add_setting(finding)
         findings = by_severity([*findings, *describe_other_setup(case)])
         if findings and findings[0].severity == "error":
             self._fold_consequences(findings[0])
         return findings
 
+    def _admit_gaps(self, finding: Finding) -> None:
+        run = self.case.run
+        if self.case.is_whole or finding.confidence != "established" or not finding.cause:
+            return
+        if len(finding.ranks) < run.world or not run.missing:
+            finding.confidence = "likely"
+        if len(finding.ranks) < run.world and run.missing:
+            finding.evidence.append(
+                f"The fault may lie with {rank_list(run.missing)} too, of which there is no recording."
+            )
+
     def _fold_consequences(self, root: Finding) -> None:
-        others = {rank: ending for rank, ending in self.case.endings.items() if rank not in root.ranks}
-        cut_off = [rank for rank, ending in others.items() if ending.failure and ending.failure.is_consequence]
+        case = self.case
+        others = {rank: ending for rank, ending in case.endings.items() if rank not in root.ranks}
+        failures = {rank: ending.failure for rank, ending in others.items() if ending.failure}
+        cut_off = [rank for rank, failure in failures.items() if failure.is_consequence and not failure.follows_timeout]
+        aborted = [rank for rank in case.timed_out if not case.endings[rank].failure]
         stopped = [rank for rank, ending in others.items() if ending.by_launcher and not ending.failure]
         if cut_off:
             root.evidence.append(f"The connection or timeout error on {rank_list(cut_off)} is a consequence.")
+        for failure in [failure for failure in case.failures if failure.follows_timeout][:_MOST_FAILURES]:
+            root.evidence.append(
+                f"After its wait was aborted, {rank_list(failure.ranks)} went on with data that had never arrived, "
+                f"and raised {failure.headline}"
+            )
+        if aborted:
+            waited = duration(case.wait(aborted[0]).seconds)
+            root.evidence.append(f"The SIGABRT on {rank_list(aborted)} is NCCL's watchdog, after a wait of {waited}.")
         if stopped:
             root.evidence.append(f"The launcher then stopped {rank_list(stopped)}.")
 
@@ -91,7 +117,9 @@ def _merge(findings: Iterable[Finding]) -> list[Finding]:
     return list(merged.values())
 
 
-def _outcome(case: Case) -> Outcome:
+def _outcome(case: Case, findings: list[Finding]) -> Outcome:
+    if case.has_vanished and any(finding.severity == "error" for finding in findings):
+        return "killed"
     if case.is_cancelled or (case.killed and not case.own_failures):
         return "killed"
     if case.ranks_that("raised", "exited", "signalled"):
@@ -128,4 +156,4 @@ def investigate(run: Run) -> Diagnosis:
         "directory": run.first.header.get("cwd"),
         "versions": {"python": run.first.header.get("python"), **inquiry.case.versions},
     }
-    return Diagnosis(_outcome(inquiry.case), findings, inquiry.notes, facts)
+    return Diagnosis(_outcome(inquiry.case, findings), findings, inquiry.notes, facts)

@@ -27,7 +27,7 @@ class Entry:
     code: int
 
 
-def _key_table(process: Process, lane: str) -> Codes:
+def _key_table(process: Process, lane: str, is_coarse: bool) -> Codes:
     """Event index -> key, or 0 for what is not in the lane."""
     if lane == fmt.GRADIENT_LANE:
         keys = {
@@ -37,16 +37,21 @@ def _key_table(process: Process, lane: str) -> Codes:
             if row[2] == "parameter" and row[6]
         }
     else:
-        keys = {number: call["key"] for number, call in process.table("call").items() if call["lane"] == lane}
+        calls = {number: call for number, call in process.table("call").items() if call["lane"] == lane}
+        keys = {
+            number: fmt.stable_key(call["operation"], call["dtype"]) if is_coarse else call["key"]
+            for number, call in calls.items()
+        }
     table = np.zeros(max(keys, default=0) + 2, np.uint64)
     table[list(keys)] = list(keys.values())
     return table
 
 
 class Lane:
-    def __init__(self, process: Process, name: str) -> None:
+    def __init__(self, process: Process, name: str, is_coarse: bool = False) -> None:
+        """One that `is_coarse` does not tell collectives apart by the weights that they carry."""
         self.process, self.name = process, name
-        self._table = _key_table(process, name)
+        self._table = _key_table(process, name, is_coarse)
         self._by_outline: dict[int | None, Codes] = {}
         tail = process.stream.tail
         self.length = self._start(tail) + len(self._select(tail)[0])

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from zerowatch._diagnose.case import Case
 
 _POLITE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+_NEVER_A_CONSEQUENCE = (signal.SIGKILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
 
 def _was_told_to_stop(ending: Ending) -> bool:
@@ -20,8 +21,11 @@ def _was_told_to_stop(ending: Ending) -> bool:
     return ending.by_launcher or (ending.how == "signalled" and ending.code in _POLITE)
 
 
-def was_cancelled(endings: list[Ending]) -> bool:
+def was_cancelled(case: Case) -> bool:
     """Every rank was told to stop from outside, and none had failed first."""
+    if case.timed_out:
+        return False
+    endings = list(case.endings.values())
     told = [ending for ending in endings if _was_told_to_stop(ending)]
     others = [ending for ending in endings if not _was_told_to_stop(ending)]
     if all(ending.how == "completed" for ending in told):
@@ -29,30 +33,52 @@ def was_cancelled(endings: list[Ending]) -> bool:
     if not others:  # a launcher that signals all of its ranks was itself told to
         unprompted = [ending for ending in told if not ending.by_launcher and not ending.failure]
         return not unprompted or not any(ending.by_launcher for ending in told) or len(unprompted) > len(told) / 2
+    # A rank can lose its connection to a peer that got the signal a moment sooner.
     is_cut_off = all(
-        ending.by_launcher and ending.failure and ending.failure.is_consequence and ending.failure.symptom is None
-        for ending in others
+        ending.failure and ending.failure.is_consequence and ending.failure.symptom is None for ending in others
     )
-    return is_cut_off and all(ending.by_launcher or ending.failure for ending in told)
+    if not case.run.launchers:
+        return is_cut_off and len(told) >= len(others) and not any(ending.failure for ending in told)
+    are_all_signalled = all(ending.by_launcher for ending in others)
+    return is_cut_off and are_all_signalled and all(ending.by_launcher or ending.failure for ending in told)
+
+
+def _outlived_the_wait(case: Case, rank: int) -> bool:
+    """It was still there, and stuck, when the others gave up. What ended it afterwards is beside the point."""
+    waits = [case.wait(other).seconds for other in case.timed_out if other != rank]
+    return bool(waits) and case.wait(rank).seconds >= 0.8 * min(waits)
 
 
 def _is_own_death(case: Case, rank: int) -> bool:
     ending = case.endings[rank]
-    if ending.how == "vanished":
-        return bool(case.stalled) or len(case.ranks_that("vanished")) < len(case.endings)
-    if ending.how != "signalled" or ending.by_launcher or case.is_cancelled:
+    if ending.how not in ("signalled", "vanished") or ending.by_launcher or case.is_cancelled:
         return False
-    # gloo aborts on a mismatch, and NCCL's watchdog on a timeout.
-    pending = case.alignment.pending
-    has_waited = case.run.ranks[rank].status.get("idle", 0) >= 5 and (rank in pending or not pending)
-    return ending.code != signal.SIGABRT or not (case.is_fork_recent or has_waited)
+    if ending.code in _NEVER_A_CONSEQUENCE:
+        return True
+    if rank in case.timed_out or _outlived_the_wait(case, rank) or not case.is_whole:
+        return False
+    # With no launcher, a scheduler stops the rest of a job once one rank has failed, and gloo aborts on a mismatch.
+    if case.is_fork_recent or (case.own_failures and ending.code != signal.SIGABRT):
+        return False
+    if ending.how == "vanished":
+        return bool(case.stalled or case.failures or case.ranks_that("signalled", "exited"))
+    return ending.code not in _POLITE or not case.ranks_that("exited")
+
+
+def _precedence(ending: Ending) -> int:
+    """NCCL's watchdog aborts a rank whose peer has died, and a scheduler then stops those that are left."""
+    if ending.code in _POLITE:
+        return 2
+    return 1 if ending.code == signal.SIGABRT else 0
 
 
 def killed_ranks(case: Case) -> list[int]:
-    """Ranks that a signal ended, other than through the launcher or as the result of a stuck collective."""
+    """Ranks that a signal ended, other than through the launcher or as the result of another rank's trouble."""
     killed = [rank for rank in case.endings if _is_own_death(case, rank)]
-    # Where nobody saw how a rank went, another's own error or clean end is the better explanation.
-    if case.own_failures or case.is_fork_recent or not (case.failures or case.stalled):
-        seen = [rank for rank in killed if case.endings[rank].how == "signalled"]
-        return [rank for rank in seen if case.endings[rank].code != signal.SIGTERM or not case.failures]
-    return killed
+    if case.alignment.is_asynchronous and case.own_failures:
+        killed = [rank for rank in killed if case.endings[rank].code != signal.SIGABRT]
+    seen = [rank for rank in killed if case.endings[rank].code not in (None, *_POLITE)]
+    if seen and not case.alignment.is_asynchronous:  # where nobody saw how a rank went, the others explain more
+        killed = seen
+    first = min((_precedence(case.endings[rank]) for rank in killed), default=0)
+    return [rank for rank in killed if _precedence(case.endings[rank]) == first]

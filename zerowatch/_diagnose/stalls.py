@@ -6,16 +6,21 @@ import json
 import re
 from dataclasses import dataclass
 
+from zerowatch._diagnose.wording import is_before
 from zerowatch._recording import format as fmt
 from zerowatch._recording.format import Facts
+from zerowatch._recording.frames import own_package, package_of
 from zerowatch._recording.process import Process
 
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _LIBRARY_PATH = re.compile(
-    r"(?:site|dist)-packages/(.*)\.py|/(?:lib/python3\.\d+|python)/(.*)\.py|^<frozen|/(zerowatch)/_"
+    r"(?:site|dist)-packages/(.*)\.py|/(?:lib/python3\.\d+|python)/(.*)\.py|^<frozen|/bin/[\w-]+$|/(zerowatch)/_"
 )
 _COMMUNICATION = re.compile(r"torch\.distributed|deepspeed\.comm|accelerate\.utils\.operations|zerowatch")
-_WAITS = ("wait", "synchronize", "wait_stream", "_allgather_params_coalesced", "_allgather_params_sequential")
+_GATHER_WAITS = ("wait", "_allgather_params_coalesced", "_allgather_params_sequential")
+_DEVICE_WAITS = ("synchronize", "wait_stream", "empty_cache")
+_ON_THE_HOST = ("python", "torch.utils.data", "urllib", "requests", "httpx", "httpcore", "datasets", "filelock")
+JOINING_FUNCTIONS = ("init_process_group", "_new_process_group_helper")
 
 
 @dataclass
@@ -26,35 +31,54 @@ class Standstill:
 
     @property
     def site(self) -> Facts:
-        inner = next((place for place, frame in enumerate(self.frames) if "library" not in frame), 0)
-        calls = [f"{frame['library'].partition('.')[0]} {frame['name']}" for frame in self.frames[:inner]]
-        return {"frames": [frame for frame in self.frames if "library" not in frame], "through": calls}
+        package = own_package(self.frames)
+        own = [frame for frame in self.frames if package_of(frame) == package]
+        inner = self.frames.index(own[0]) if own else 0
+        return {"frames": own, "through": [f"{package_of(frame)} {frame['name']}" for frame in self.frames[:inner]]}
+
+    def _is_in(self, *functions: str) -> bool:
+        return any(frame["function"] in functions and "library" in frame for frame in self.frames)
 
     @property
     def is_joining(self) -> bool:
-        return any(frame["function"] == "init_process_group" for frame in self.frames)
+        return self._is_in(*JOINING_FUNCTIONS)
+
+    @property
+    def is_leaving(self) -> bool:
+        return self._is_in("destroy_process_group")
+
+    @property
+    def _innermost(self) -> Facts:
+        """Beneath DeepSpeed's own decorators."""
+        frames = (frame for frame in self.frames[:3] if not frame.get("library", "").startswith("deepspeed.utils"))
+        return next(frames, {"function": ""})
 
     @property
     def is_communicating(self) -> bool:
+        """It waits for a collective."""
         if self.incomplete_collectives:
             return True
-        for frame in self.frames[:3]:
-            library = frame.get("library", "")
-            if _COMMUNICATION.match(library) or (
-                library.startswith(("deepspeed", "torch.cuda")) and frame["function"] in _WAITS
-            ):
-                return True
-            if not library.startswith("deepspeed.utils"):
-                break
-        return False
+        library, function = self._innermost.get("library", ""), self._innermost["function"]
+        if self.is_joining or self.is_leaving or function == "<module>":
+            return False
+        return bool(_COMMUNICATION.match(library)) or (library.startswith("deepspeed") and function in _GATHER_WAITS)
+
+    @property
+    def is_synchronising(self) -> bool:
+        """It waits for its GPU, which may be running a collective or any other kernel."""
+        is_library = self._innermost.get("library", "").startswith(("deepspeed", "torch"))
+        return is_library and self._innermost["function"] in _DEVICE_WAITS
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.is_communicating or self.is_synchronising
 
     @property
     def is_surely_on_the_host(self) -> bool:
         """Elsewhere it could be inside a device synchronisation, behind a collective that it has itself enqueued."""
-        library = self.frames[0].get("library", "") if self.frames else ""
-        return self.incomplete_collectives == [] or library.startswith(
-            ("python", "torch.utils.data", "urllib", "requests")
-        )
+        if self.is_synchronising:
+            return False
+        return self.incomplete_collectives == [] or self._innermost.get("library", "").startswith(_ON_THE_HOST)
 
     @property
     def incomplete_collectives(self) -> list[Facts] | None:
@@ -68,6 +92,24 @@ class Standstill:
             )
         except (ValueError, KeyError, TypeError):
             return None
+
+
+def flight_recorder_advice(stand: Standstill) -> list[str]:
+    """How to get the dump that would tell a collective from another kernel, if there is none."""
+    process = stand.process
+    if stand.incomplete_collectives is not None:
+        return []
+    variables = process.header.get("environment", {})
+    size = variables.get("TORCH_FR_BUFFER_SIZE") or variables.get("TORCH_NCCL_TRACE_BUFFER_SIZE")
+    is_on = size != "0" if size else "torch" in process.versions and not is_before(process.versions, "torch", "2.11")
+    if not is_on:  # every torch from 2.2 reads this name, and those from 2.8 read the other first
+        name = "TORCH_FR_BUFFER_SIZE" if variables.get("TORCH_FR_BUFFER_SIZE") else "TORCH_NCCL_TRACE_BUFFER_SIZE"
+        if is_before(process.versions, "torch", "2.8"):
+            name = "TORCH_NCCL_TRACE_BUFFER_SIZE"
+        return [f"With {name}=2000, torch's Flight Recorder lets zerowatch tell."]
+    if open_stall(process):
+        return ["torch's Flight Recorder could tell, but gave no dump."]
+    return ["With ZEROWATCH_STALL below the timeout, torch's Flight Recorder lets zerowatch tell."]
 
 
 def open_stall(process: Process) -> Facts | None:
@@ -86,7 +128,12 @@ def _dumped_frames(text: str) -> list[Facts]:
         if found := _LIBRARY_PATH.search(file):
             frame.update(library=(found[1] or found[3] or "python").replace("/", "."), name=function)
         frames.append(frame)
-    return frames
+    return [frame for frame in frames if frame.get("library") != "zerowatch"]
+
+
+def is_main_thread_current(process: Process) -> bool:
+    """Whether the fatal signal arose on the main thread."""
+    return re.findall(r"(?m)^(Current thread|Thread) ", process.text(fmt.FATAL_FILE))[-1:] == ["Current thread"]
 
 
 def _training_thread(threads: list[Facts]) -> list[Facts]:

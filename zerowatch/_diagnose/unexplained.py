@@ -6,14 +6,22 @@ import os
 
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.failure import Failure, headline
-from zerowatch._diagnose.finding import Finding, Site
+from zerowatch._diagnose.finding import Finding
 from zerowatch._diagnose.leads import best_fix, rank_leads
-from zerowatch._diagnose.replay import moment_at
-from zerowatch._diagnose.stalls import standstill
-from zerowatch._diagnose.wording import at, rank_list, some
+from zerowatch._diagnose.wording import at, rank_list
 from zerowatch._recording.process import NEVER_ATTACHED
 from zerowatch._recording.run import Run
 from zerowatch._symptoms import SYMPTOMS
+
+_FULL = {
+    "calls": "the table of collectives filled, so ranks are compared by operation, dtype and size, and not by weights",
+    "models": "the table of models filled, so the modules of later models have no names",
+    "sites": "the table of call sites filled, so lines that first ran later are not known",
+    "names": "the table of names filled, so lines and phases that first ran later are not known",
+    "patterns": "the history filled, so some later steps are known only while they are in the ring",
+    "history": "the history filled, so some later steps are known only while they are in the ring",
+    "pins": "the journal filled, so later notes are kept only while they are in the ring",
+}
 
 
 def describe_failure(failure: Failure) -> Finding:
@@ -58,86 +66,14 @@ def describe_failure(failure: Failure) -> Finding:
     )
 
 
-def describe_stop(case: Case) -> list[Finding]:
-    """A job that stopped or hangs with no rank to blame."""
-    run, stalled = case.run, case.stalled
-    cut_off = [failure for failure in case.failures if failure.is_consequence]
-    aborted = (
-        []
-        if case.is_cancelled
-        else [rank for rank in case.ranks_that("signalled") if not case.endings[rank].by_launcher]
-    )
-    stands = [standstill(run.ranks[rank]) for rank in (stalled or aborted)[:16]]
-    if case.is_cancelled or not (
-        cut_off or aborted or any(stand.is_communicating or stand.is_joining for stand in stands)
-    ):
-        return _describe_exit(case)
-    hosts = list(dict.fromkeys(process.host for process in run.processes))
-    unchecked = sorted(set(range(run.world)) - case.alignment.ranks)
-    if unchecked:
-        summary = "ranks waited for a rank whose recording is missing or incomplete"
-        evidence = [f"Those that can be compared agree. Nothing can be said of {rank_list(unchecked)}."]
-        fix = f"look at the host and console of {rank_list(unchecked)}, and give explain its folder too"
-    elif any(stand.is_joining for stand in stands):
-        summary = "ranks are waiting to form the process group"
-        evidence = ["init_process_group has not returned."]
-        fix = "check that every rank has started, and that MASTER_ADDR and MASTER_PORT can be reached from each host"
-    else:
-        summary = "all ranks issued the same collectives, and still one did not complete"
-        evidence = [
-            "No rank diverged, and none is known to have been busy elsewhere.",
-            f"That leaves the network, a GPU or a driver as possible, on {some(hosts, 8)}.",
-        ]
-        fix = "check those hosts: dmesg for Xid errors, nccl-tests between them, and a run with NCCL_DEBUG=INFO"
-    for stand in stands[:4]:
-        for entry in (stand.incomplete_collectives or [])[:1]:
-            evidence.append(
-                f"Flight Recorder: rank {stand.process.rank} enqueued {entry.get('profiling_name')} "
-                f"(number {entry.get('collective_seq_id')}), which has not completed."
-            )
-    is_live = bool(stalled) and not cut_off
-    sites = [cut_off[0].site("the wait")] if cut_off else [Site.of("the wait", stand.site) for stand in stands[:1]]
-    return [
-        Finding(
-            summary,
-            symptom=case.collective_symptom,
-            severity="warning" if is_live else "error",
-            provisional=is_live,
-            confidence="possible",
-            ranks=sorted(run.ranks),
-            step=run.first.stream.tail.step,
-            sites=sites,
-            error=cut_off[0].headline if cut_off else None,
-            evidence=evidence,
-            fix=fix,
-        )
-    ]
-
-
-def _describe_exit(case: Case) -> list[Finding]:
-    ranks = (
-        [] if case.is_cancelled else [rank for rank in case.ranks_that("exited") if not case.endings[rank].by_launcher]
-    )
-    if not ranks:
-        return []
-    process = case.run.ranks[ranks[0]]
-    return [
-        Finding(
-            f"the job exited with code {case.endings[ranks[0]].code}, and raised no exception",
-            confidence="established" if case.run.launchers else "likely",  # only a launcher sees the real code
-            ranks=ranks,
-            step=process.stream.tail.step,
-            phase=moment_at(process).label,
-            fix=f"read what {rank_list(ranks)} printed last: the script, or a library, chose to exit",
-        )
-    ]
-
-
 def describe_coverage(run: Run) -> list[str]:
     notes = []
     if run.missing:
         notes.append(f"no recording of {rank_list(run.missing)}: give explain the folders from every host")
     notes += [f"{folder} is too damaged to read" for folder in run.unreadable[:5]]
+    notes += [f"the launcher's recording on {p.host} is not whole ({p.damage[0]})" for p in run.launchers if p.damage][
+        :5
+    ]
     ranks_by_problem: dict[str, list[int]] = {}
     for process in run.processes:
         problems = [f"the recording is not whole ({problem})" for problem in process.damage]
@@ -146,9 +82,11 @@ def describe_coverage(run: Run) -> list[str]:
             for note in process.pinned("probe")
             if note["problem"]
         ]
+        problems += [_FULL[note["table"]] for note in process.pinned("table-full")]
+        problems += [_FULL[note["share"]] for note in process.pinned("share-full") if note["share"] in _FULL]
         if process.is_lagging_copy and not process.is_running:
             problems.append("this is a copy that may lack the last few seconds")
-        for problem in problems:
+        for problem in dict.fromkeys(problems):
             ranks_by_problem.setdefault(problem, []).append(process.rank)
     notes += [f"{rank_list(ranks)}: {problem}" for problem, ranks in list(ranks_by_problem.items())[:10]]
     return notes

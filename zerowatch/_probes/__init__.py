@@ -12,6 +12,7 @@ from zerowatch._probes import (
     deep,
     engine,
     failures,
+    functional,  # noqa: F401  (it adds to the collectives probe)
     gathers,
     generation,
     module_trace,

@@ -33,6 +33,11 @@ def _on_registration(owner: Any, name: str, value: Any) -> None:
         probe.run(_remember_site, value)
 
 
+# torch.compile traces these hooks when compiled code sets an attribute of a module. It gets one that does nothing,
+# from outside this package, whose own files it would break the graph at.
+vars(_on_registration)["_torchdynamo_inline"] = eval(compile("lambda *_: None", "<registration hook>", "eval"), {})
+
+
 def _compare(watch: Watch, engine: EngineState, root: Any) -> None:
     watch.has_new_assignment = False
     site_of: dict[str, int] = {}

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from zerowatch._probes.probe import Probe, hide_own_frame
-from zerowatch._probes.tensors import as_ranges
+from zerowatch._probes.probe import Probe
+from zerowatch._probes.tensors import as_ranges, is_tensor, without_overrides
 from zerowatch._probes.watch import Watch
 from zerowatch._recording import format as fmt
+from zerowatch._wrapping import around, hide_own_frame
 
 probe = Probe("collectives")
 
@@ -30,13 +32,22 @@ _METHODS: dict[str, tuple[str, int | None]] = {
     "gather": ("gather", 1),
 }
 _MOST_CALLS = 40_000
+_SPARE_BYTES = 1 << 20  # of the journal's table of names, for the coarse calls that follow a full table
 
 
-def _measure(value: Any) -> tuple[int, Any]:
-    if type(value) not in (list, tuple):
-        return (value.numel(), value.dtype) if hasattr(value, "numel") else (0, None)
-    parts = [_measure(item) for item in value]
+def measure(value: Any) -> tuple[int, Any]:
+    """The elements and the dtype of a tensor, or of nested lists of them."""
+    if is_tensor(value):
+        with without_overrides():
+            return value.numel(), value.dtype
+    parts = [measure(item) for item in value] if isinstance(value, list | tuple) else []
     return sum(size for size, _ in parts), parts[0][1] if parts else None
+
+
+def _timeout(group: Any) -> float | None:
+    with contextlib.suppress(Exception):  # private, and not every backend has it
+        return min(float(group._get_backend(device).options._timeout.total_seconds()) for device in group._device_types)
+    return None
 
 
 def _lane(watch: Watch, group: Any) -> str:
@@ -53,14 +64,29 @@ def _lane(watch: Watch, group: Any) -> str:
     lane = ""
     if re.fullmatch(r"\d+|[0-9a-f]{40}", name):  # torch's own naming; weight-sync groups choose theirs
         lane = name[:8] if len(ranks) == watch.recorder.header["world"] else f"{name[:8]}-{fmt.stable_key(ranks):x}"
-        watch.recorder.define("names", "group", {"lane": lane, "ranks": as_ranges(ranks), "backend": str(backend)})
+        clone = getattr(sys.modules.get("deepspeed.utils.groups"), "_WORLD_GROUP", None)
+        facts = {
+            "lane": lane,
+            "ranks": as_ranges(ranks),
+            "backend": str(backend),
+            "timeout": _timeout(group),
+            "owner": "default" if group is distributed.group.WORLD else "deepspeed" if group is clone else None,
+        }
+        watch.recorder.define("names", "group", facts)
     return watch.groups.put(group, lane)
 
 
 def _learn(watch: Watch, key: tuple[Any, ...]) -> int:
+    if len(watch.calls) < _MOST_CALLS and watch.recorder.room("names") > _SPARE_BYTES:
+        return _define(watch, key)
+    # A call that is new from here on has no site and no weights, which leaves few kinds of them.
+    watch.recorder.note_full("calls")
+    coarse = (*key[:3], None, 0, None)
+    return watch.calls.get(coarse) or _define(watch, coarse)
+
+
+def _define(watch: Watch, key: tuple[Any, ...]) -> int:
     lane, operation, dtype, carried, site, grad = key
-    if len(watch.calls) >= _MOST_CALLS:
-        raise OverflowError(f"more than {_MOST_CALLS} distinct collectives")
     dtype = dtype and str(dtype).removeprefix("torch.")
     call = {
         "id": len(watch.calls) + 1,
@@ -97,8 +123,19 @@ def _outside_hooks(
     return watch.carrying, site, grad
 
 
+def record_collective(watch: Watch, group: Any, operation: str, size: int, dtype: Any) -> None:
+    lane = watch.groups.get(group)
+    if lane is None:
+        lane = _lane(watch, group)
+    key: tuple[Any, ...]
+    if watch.in_fetch == threading.get_ident():
+        key = (lane, operation, dtype, watch.carrying, 0, None)
+    else:
+        key = (lane, operation, dtype, *_outside_hooks(watch, operation, size, group))
+    watch.recorder.emit((watch.calls.get(key) or _learn(watch, key)) | (size & fmt.SIZE_MASK) << fmt.SIZE_SHIFT)
+
+
 def _observer(method: str, operation: str, measured: int | None) -> Callable[[Any], Callable[..., Any]]:
-    size_shift, size_mask, this_thread = fmt.SIZE_SHIFT, fmt.SIZE_MASK, threading.get_ident
     tensor: Any = sys.modules["torch"].Tensor
 
     def build(original: Any) -> Callable[..., Any]:
@@ -107,16 +144,8 @@ def _observer(method: str, operation: str, measured: int | None) -> Callable[[An
             if watch is not None:
                 try:
                     whole: Any = args[measured] if measured is not None and len(args) > measured else None
-                    size, dtype = (whole.numel(), whole.dtype) if type(whole) is tensor else _measure(whole)
-                    lane = watch.groups.get(group)
-                    if lane is None:
-                        lane = _lane(watch, group)
-                    key: tuple[Any, ...]
-                    if watch.in_fetch == this_thread():
-                        key = (lane, operation, dtype, watch.carrying, 0, None)
-                    else:
-                        key = (lane, operation, dtype, *_outside_hooks(watch, operation, size, group))
-                    watch.recorder.emit((watch.calls.get(key) or _learn(watch, key)) | (size & size_mask) << size_shift)
+                    size, dtype = (whole.numel(), whole.dtype) if type(whole) is tensor else measure(whole)
+                    record_collective(watch, group, operation, size, dtype)
                 except Exception as fault:
                     probe.fail(fault)
             try:
@@ -140,14 +169,15 @@ def _attach(module: Any) -> None:
         if hasattr(module.ProcessGroup, method):
             probe.replace(module.ProcessGroup, method, _observer(method, operation, measured))
     # init_process_group calls this last, and looks it up each time, so `from ... import` cannot bypass it.
-    probe.replace(module, "_update_default_pg", _wake_on_default_group)
+    probe.replace(module, "_update_default_pg", lambda original: around(original, after=_on_default_group))
 
 
-def _wake_on_default_group(original: Any) -> Callable[..., Any]:
-    def update(group: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(group, *args, **kwargs)
-        if group is not None:
-            Probe.wake("process-group")
-        return result
+def _on_default_group(group: Any = None, *_: Any, **__: Any) -> None:
+    if group is not None:
+        Probe.wake("process-group")
+    probe.run(_note_membership, group is not None)
 
-    return update
+
+def _note_membership(watch: Watch, is_member: bool) -> None:
+    watch.recorder.progress += 1
+    watch.recorder.note("default-group", {"exists": is_member}, pin=is_member)

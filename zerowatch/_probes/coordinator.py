@@ -13,6 +13,7 @@ from zerowatch._probes.tensors import as_ranges
 from zerowatch._probes.watch import EngineState, Watch
 from zerowatch._recording import format as fmt
 from zerowatch._recording.format import Facts
+from zerowatch._wrapping import hide_own_frame
 
 probe = Probe("coordinator")
 _PRIVATE = "_PartitionedParameterCoordinator__"
@@ -169,10 +170,13 @@ def _root_only(original: Any) -> Any:
 
     def register(offload: Any, *args: Any, **kwargs: Any) -> Any:
         module = args[0] if args else kwargs.get("module")
-        if module is not getattr(offload, "module", None):
-            return original(offload, *args, **kwargs)
-        finish = probe.run(_register, offload, module)
-        result = original(offload, *args, **kwargs)
+        is_root = module is getattr(offload, "module", None)
+        finish = probe.run(_register, offload, module) if is_root else None
+        try:
+            result = original(offload, *args, **kwargs)
+        except BaseException as error:
+            hide_own_frame(error)
+            raise
         if finish:
             probe.run(lambda _: finish(None))
         return result

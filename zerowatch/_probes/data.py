@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from zerowatch._probes.probe import Probe, hide_own_frame
+from zerowatch._probes.probe import Probe
 from zerowatch._probes.watch import Watch
+from zerowatch._wrapping import hide_own_frame
 
 probe = Probe("data")
 

@@ -1,14 +1,16 @@
-"""`ZEROWATCH=deep`: the checks that read tensor values, and so synchronise, or that add a hook to every module."""
+"""`ZEROWATCH=deep`: the checks that read tensor values, and so synchronise, or that look at every module's call."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from zerowatch._probes.probe import Finish, Probe
-from zerowatch._probes.tensors import describe_tensor, is_tensor, own_state
+from zerowatch._probes.tensors import describe_tensor, is_tensor, own_state, without_overrides
 from zerowatch._probes.watch import Watch
 from zerowatch._settings import is_deep
+from zerowatch._wrapping import hide_own_frame
 
 probe = Probe("deep")
 
@@ -79,8 +81,23 @@ def _attach_gathers(module: Any) -> None:
     probe.wrap(module.GatheredParameters, "__exit__", _exit)
 
 
+def _observe_calls(original: Any) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            output = original(*args, **kwargs)
+        except BaseException as error:
+            hide_own_frame(error)
+            raise
+        with without_overrides():
+            probe.run(_compare, args[0], args[1:], output)
+        return output
+
+    return call
+
+
 def _attach_modules(module: Any) -> None:
-    module.register_module_forward_hook(lambda *arguments: probe.run(_compare, *arguments))
+    # Not a global forward hook: torch.compile warns of those, and traces them.
+    probe.replace(module.Module, "_call_impl", _observe_calls)
 
 
 if is_deep():

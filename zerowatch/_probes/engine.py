@@ -6,12 +6,12 @@ import sys
 from typing import Any
 
 from zerowatch._capture.privacy import scrub_config
+from zerowatch._console import say
 from zerowatch._probes.changes import known_parameters, look_for_strangers
 from zerowatch._probes.coordinator import adopt_offload, sample_hooks
 from zerowatch._probes.probe import Finish, Observer, Probe
-from zerowatch._probes.tensors import describe_tensor, is_tensor
+from zerowatch._probes.tensors import describe_tensor, is_tensor, without_overrides
 from zerowatch._probes.watch import EngineState, Watch
-from zerowatch._settings import say
 
 probe = Probe("engine")
 
@@ -73,7 +73,8 @@ def _forward(watch: Watch, engine: Any, /, *args: Any, **kwargs: Any) -> Finish:
     if watch.has_new_assignment or state.passes & (state.passes - 1) == 0:
         look_for_strangers(state, engine.module)
     inputs = [(name, value) for name, value in (*enumerate(args), *kwargs.items()) if is_tensor(value)]
-    placement = [(name, value.device, value.dtype) for name, value in inputs]
+    with without_overrides():
+        placement = [(name, value.device, value.dtype) for name, value in inputs]
     site = watch.sites.here()
     if placement != state.inputs:
         state.inputs = placement

@@ -11,6 +11,7 @@ from zerowatch._probes.coordinator import sample_hooks
 from zerowatch._probes.probe import Finish, Probe
 from zerowatch._probes.tensors import as_ranges
 from zerowatch._probes.watch import Watch
+from zerowatch._wrapping import hide_own_frame
 
 probe = Probe("gathers")
 _deepspeed_id = operator.attrgetter("ds_id")
@@ -63,7 +64,11 @@ def _tag_carried(original: Any) -> Callable[..., Any]:
                     watch.carrying_shares = deque((p.ds_id, p.ds_tensor.ds_numel) for p in sent)
             except Exception as fault:
                 probe.fail(fault)
-        return original(*args, **kwargs)
+        try:
+            return original(*args, **kwargs)
+        except BaseException as error:
+            hide_own_frame(error)
+            raise
 
     return ensure_availability
 

@@ -9,6 +9,7 @@ from zerowatch._probes.coordinator import sample_hooks
 from zerowatch._probes.probe import Finish, Probe
 from zerowatch._probes.tensors import is_tensor
 from zerowatch._probes.watch import Watch
+from zerowatch._wrapping import hide_own_frame
 
 probe = Probe("generation")
 
@@ -54,7 +55,11 @@ def _count_passes(original: Any) -> Callable[..., Any]:
             watch.generation["synced"] = (args[2] if len(args) > 2 else kwargs.get("synced_gpus")) is True
             watch.generation["passes"] += 1
             watch.recorder.progress += 1
-        return original(*args, **kwargs)
+        try:
+            return original(*args, **kwargs)
+        except BaseException as error:
+            hide_own_frame(error)
+            raise
 
     return has_unfinished_sequences
 

@@ -16,12 +16,13 @@ from zerowatch._recording.format import Facts
 @dataclass
 class Model:
     number: int
-    first: int  # the root's index; the other modules follow in `named_modules()` order
+    first: int  # the root's index; the others follow in `named_modules()` order. 0 if there was no room for them
     modules: list[weakref.ref[Any]]
+    names: list[str]
 
     def living(self) -> list[tuple[int, Any]]:
         pairs = ((index, reference()) for index, reference in enumerate(self.modules, self.first))
-        return [(index, module) for index, module in pairs if module is not None]
+        return [(index if self.first else 0, module) for index, module in pairs if module is not None]
 
 
 def deepspeed_id(module: Any) -> int | None:
@@ -44,7 +45,8 @@ class Models:
 
     def containing(self, module: Any) -> Model | None:
         index = self.index_of(module)
-        return next((model for model in self.by_root.values() if 0 <= index - model.first < len(model.modules)), None)
+        models = (model for model in self.by_root.values() if index and model.first)
+        return next((model for model in models if 0 <= index - model.first < len(model.modules)), None)
 
     def adopt(self, root: Any) -> Model:
         """Describe a model, unless it is known and has not changed."""
@@ -52,26 +54,31 @@ class Models:
         known = self.by_root.get(id(root))
         if known and [id(reference()) for reference in known.modules] == [id(module) for _, module in tree]:
             return known
-        first = self._next_index
-        if first + len(tree) > fmt.INDEX_MASK:
-            raise OverflowError("more modules than the format can number")
-        self._next_index += len(tree)
         self._models += known is None
-        model = self.by_root[id(root)] = Model(known.number if known else self._models - 1, first, [])
-        for index, (name, module) in enumerate(tree, first):
-            model.modules.append(weakref.ref(module, functools.partial(self._forget, id(module))))
+        model = self.by_root[id(root)] = Model(
+            number=known.number if known else self._models - 1,
+            first=self._next_index,
+            modules=[weakref.ref(module, functools.partial(self._forget, id(module))) for _, module in tree],
+            names=[name for name, _ in tree],
+        )
+        if model.first + len(tree) > fmt.INDEX_MASK or not self._describe(model, tree):
+            self._recorder.note_full("models")
+            model.first = 0
+            return model
+        self._next_index += len(tree)
+        for index, (name, module) in enumerate(tree, model.first):
             code = self.codes[id(module)] = index << fmt.INDEX_SHIFT
             if any(parameter.requires_grad for _, parameter in own_parameters(module)):
                 self._recorder.history.lane_of[code | fmt.BACKWARD] = fmt.GRADIENT_LANE, fmt.stable_key(name)
-        self.root_codes.add(first << fmt.INDEX_SHIFT)
-        self._describe(model, tree)
+        self.root_codes.add(model.first << fmt.INDEX_SHIFT)
         return model
 
     def _forget(self, key: int, _: object) -> None:
         self.codes.pop(key, None)
         self.by_root.pop(key, None)
 
-    def _describe(self, model: Model, tree: list[tuple[str, Any]]) -> None:
+    def _describe(self, model: Model, tree: list[tuple[str, Any]]) -> bool:
+        """False if the journal has no room for its table."""
         state, devices = [], []
         for position, (_, module) in enumerate(tree):
             for name, kind, tensor in own_state(module):
@@ -90,6 +97,7 @@ class Models:
         usual = max(set(devices), key=devices.count, default=None)
         others = {str(row): device for row, device in enumerate(devices) if device != usual}
         self._recorder.define("models", "placement", {"id": model.first, "device": usual, "others": others})
+        return self._recorder.room("models") > 0
 
     def gathered_bytes(self) -> dict[str, int]:
         """The size of the weights that are whole on this rank, by the reason."""

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from zerowatch._probes.coordinator import adopt_offload
-from zerowatch._probes.probe import Probe, hide_own_frame
+from zerowatch._probes.probe import Probe
 from zerowatch._probes.watch import Watch
 from zerowatch._recording import format as fmt
+from zerowatch._wrapping import hide_own_frame
 
 probe = Probe("modules")
 
@@ -51,11 +52,12 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
     forward, backward, recompute = fmt.FORWARD, fmt.BACKWARD, fmt.RECOMPUTE
 
     def build(original: Any) -> Callable[..., Any]:
-        def enter(offload: Any, sub_module: Any) -> Any:
+        def enter(*args: Any, **kwargs: Any) -> Any:
             watch = probe.watch
             if watch is None:
-                return original(offload, sub_module)
+                return original(*args, **kwargs)
             try:
+                offload, sub_module = (*args, *kwargs.values()) if kwargs else args
                 code = watch.models.codes.get(id(sub_module)) or _first_sight(watch, offload, sub_module)
                 if not is_forward:
                     watch.recorder.emit(code | backward)
@@ -71,13 +73,13 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
             watch.in_fetch = this_thread()
             start = 0.0 if watch.is_all_prefetched else clock()
             try:
-                return original(offload, sub_module)
+                return original(*args, **kwargs)
             except BaseException as error:
                 hide_own_frame(error)
                 raise
             finally:
                 if start and watch.carrying is not None:
-                    probe.run(_count_waiting, offload, clock() - start)
+                    probe.run(_count_waiting, args[0], clock() - start)
                 watch.in_fetch, watch.carrying = 0, None
 
         return enter
@@ -90,11 +92,11 @@ def _exit(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
     forward_end, backward_end, recompute_end = fmt.FORWARD_END, fmt.BACKWARD_END, fmt.RECOMPUTE_END
 
     def build(original: Any) -> Callable[..., Any]:
-        def leave(offload: Any, sub_module: Any) -> Any:
+        def leave(*args: Any, **kwargs: Any) -> Any:
             watch = probe.watch
             if watch is not None:
                 try:
-                    code = watch.models.codes.get(id(sub_module), 0)
+                    code = watch.models.codes.get(id(kwargs["sub_module"] if kwargs else args[1]), 0)
                     if not is_forward:
                         watch.recorder.emit(code | backward_end)
                     elif graph_task() != -1:
@@ -105,7 +107,11 @@ def _exit(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
                         watch.recorder.emit(code | forward_end)
                 except Exception as fault:
                     probe.fail(fault)
-            return original(offload, sub_module)
+            try:
+                return original(*args, **kwargs)
+            except BaseException as error:
+                hide_own_frame(error)
+                raise
 
         return leave
 
@@ -117,7 +123,7 @@ def _attach(module: Any) -> None:
     for direction in ("forward", "backward"):
         for moment, wrapper in (("pre", _entry), ("post", _exit)):
             name = f"{moment}_sub_module_{direction}_function"
-            # The wrappers spell their arguments out, which is faster, so they must be the right ones.
+            # The wrappers take their arguments by position, so they must be the right ones.
             if list(inspect.signature(getattr(module.DeepSpeedZeRoOffload, name)).parameters) != ["self", "sub_module"]:
                 raise TypeError(f"{name} takes other arguments")
             probe.replace(module.DeepSpeedZeRoOffload, name, wrapper(direction == "forward"))

@@ -8,8 +8,10 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from zerowatch._console import say
 from zerowatch._imports import when_imported
-from zerowatch._settings import RAISE, say
+from zerowatch._settings import RAISE
+from zerowatch._wrapping import disguise, hide_own_frame
 
 if TYPE_CHECKING:
     from zerowatch._probes.watch import Watch
@@ -107,7 +109,7 @@ class Probe:
             return
         if isinstance(inspect.getattr_static(owner, name), staticmethod | classmethod | property):
             raise AttributeError(f"{name} is no longer a plain method")
-        wrapper = functools.wraps(original)(build(original))
+        wrapper = disguise(build(original), original)
         setattr(wrapper, _WRAPPED, (*getattr(original, _WRAPPED, ()), self.name))
         setattr(owner, name, wrapper)
 
@@ -119,10 +121,9 @@ class Probe:
                 if wakes and self.watch is None:
                     Probe.wake(wakes)
                 watch, finish = self.watch, None
-                if watch is None:
-                    return original(*args, **kwargs)
                 try:
-                    finish = observer(watch, *args, **kwargs)
+                    if watch is not None:
+                        finish = observer(watch, *args, **kwargs)
                 except Exception as fault:
                     self.fail(fault)
                 try:
@@ -147,9 +148,3 @@ class Probe:
                 finish(error)
             except Exception as fault:
                 self.fail(fault)
-
-
-def hide_own_frame(error: BaseException) -> None:
-    """Leave the traceback as it would be without zerowatch. A bare `raise` does not add the frame again."""
-    if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
-        error.__traceback__ = error.__traceback__.tb_next

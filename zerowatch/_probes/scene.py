@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import linecache
 import re
 from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
+from zerowatch._capture.sources import source_line
 from zerowatch._probes.models import survey_placements
 from zerowatch._probes.tensors import (
     describe_tensor,
+    is_empty,
     is_module,
     is_tensor,
     join,
@@ -50,7 +52,7 @@ def _member(owner: Any, name: str) -> Any:
 
 def _named_on_line(frame: FrameType, line: int, variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """What the names on the failing line refer to, each followed as far as a tensor."""
-    for dotted in _DOTTED_NAME.findall(linecache.getline(frame.f_code.co_filename, line))[:_MOST_VALUES]:
+    for dotted in _DOTTED_NAME.findall(source_line(frame.f_code.co_filename, line))[:_MOST_VALUES]:
         name, *rest = re.findall(r"-?\w+", dotted)
         value = variables.get(name, frame.f_globals.get(name))
         for part in rest:
@@ -69,33 +71,66 @@ def _contents(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}.{key}", item) for key, item in pairs if type(key) is str and key.isidentifier())
 
 
+def _state_names(tree: list[tuple[str, Any]]) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for prefix, module in tree:
+        for name, _, tensor in own_state(module):
+            names.setdefault(id(tensor), join(prefix, name))
+    return names
+
+
 class Scene:
-    def __init__(self, watch: Watch, frames: list[tuple[FrameType, int]], running: set[int]) -> None:
-        """`frames` runs from the outside in. `running` has the ids of those that have not ended."""
-        self._watch, self._frames = watch, frames
+    def __init__(self, watch: Watch, frames: list[tuple[FrameType, int]], running: set[int], is_thorough: bool) -> None:
+        """`frames` runs from the outside in. `running` has the ids of those that have not ended.
+
+        Unless it `is_thorough`, its cost does not grow with the model: a job may catch an exception in every step.
+        """
+        self._watch, self._frames, self._is_thorough = watch, frames, is_thorough
         # Reading a running function's locals leaves a snapshot on its frame, which outlives a later `del`.
         self._variables = [
             {} if id(frame) in running and frame.f_code.co_name != "<module>" else dict(frame.f_locals)
             for frame, _ in frames
         ]
+        selves = [variables.get("self") for variables in self._variables]
+        self._at_work = [module for module in selves if is_module(module) and type(module).__name__ not in _WRAPPERS]
+        self._known = watch.models.containing(self._at_work[-1]) if self._at_work else None
         self._root = self._find_root()
-        self._tree = [] if self._root is None else walk_modules(self._root)
-        self._module_names = {id(module): name for name, module in self._tree}
-        self._state_names: dict[int, str] = {}
-        for prefix, module in self._tree:
-            for name, _, tensor in own_state(module):
-                self._state_names.setdefault(id(tensor), join(prefix, name))
+        self._module_names = self._name_modules()
+        named = [(self._module_names[id(each)], each) for each in self._at_work if id(each) in self._module_names]
+        self._near_state = _state_names(named)
 
     def _find_root(self) -> Any:
         """The outermost model that holds the innermost module, whether or not it has an engine."""
-        modules = [variables.get("self") for variables in self._variables]
-        modules = [module for module in modules if is_module(module) and type(module).__name__ not in _WRAPPERS]
-        if not modules:
-            return None
-        if (known := self._watch.models.containing(modules[-1])) and known.modules[0]() is not None:
-            return known.modules[0]()
-        distinct = {id(module): module for module in modules}.values()
-        return next(root for root in distinct if any(module is modules[-1] for _, module in walk_modules(root)))
+        if self._known and (root := self._known.modules[0]()) is not None:
+            return root
+        self._known = None
+        for root in {id(module): module for module in self._at_work}.values():
+            if any(module is self._at_work[-1] for _, module in walk_modules(root)):
+                return root
+        return None
+
+    @functools.cached_property
+    def _tree(self) -> list[tuple[str, Any]]:
+        return [] if self._root is None else walk_modules(self._root)
+
+    @functools.cached_property
+    def _all_state(self) -> dict[int, str]:
+        return _state_names(self._tree)
+
+    def _name_modules(self) -> dict[int, str]:
+        known = self._known
+        if known is None or self._is_thorough:
+            return {id(module): name for name, module in self._tree}
+        places = {id(module): self._watch.models.index_of(module) - known.first for module in self._at_work}
+        return {key: known.names[place] for key, place in places.items() if 0 <= place < len(known.names)}
+
+    def _state_name(self, tensor: Any) -> str | None:
+        if self._is_thorough:
+            return self._all_state.get(id(tensor))
+        # The reader can name an engine's weights by their ids. An empty one of any other model may be the fault.
+        if id(tensor) not in self._near_state and self._known is None and is_empty(tensor):
+            return self._all_state.get(id(tensor))
+        return self._near_state.get(id(tensor))
 
     def describe_model(self) -> Facts | None:
         if self._root is None:
@@ -104,7 +139,7 @@ class Scene:
         return {
             "class": type(self._root).__name__,
             "model": known and known.number,
-            "devices": survey_placements(self._tree),
+            "devices": survey_placements(self._tree) if self._is_thorough else {},
         }
 
     def describe_frame(self, position: int) -> Facts:
@@ -124,17 +159,10 @@ class Scene:
             for name, value in _contents(top, whole):
                 if is_tensor(value) and len(tensors) < _MOST_VALUES:
                     place: Facts = {"name": name, "argument": top in arguments, "on_line": top in on_line}
-                    if id(value) in self._watch.copies and type(value).__name__ == "Parameter" and not value.numel():
+                    if id(value) in self._watch.copies and type(value).__name__ == "Parameter" and is_empty(value):
                         place["copied_at"] = self._watch.copies[id(value)]
-                    tensors.append({**place, "state": self._state_names.get(id(value)), **describe_tensor(value)})
+                    tensors.append({**place, "state": self._state_name(value), **describe_tensor(value)})
                 elif type(value) is bool and len(flags) < _MOST_VALUES:
                     flags[name] = value
         types = {name: type(variables[name]).__name__ for name in arguments[:_MOST_VALUES] if name in variables}
         return {**facts, "tensors": tensors, "flags": flags, "argument_types": types}
-
-    def texts(self, position: int) -> Iterator[str]:
-        """The strings that a frame holds: any of them may be a prompt."""
-        for top, whole in self._variables[position].items():
-            if not top.startswith("__"):
-                for name, item in _contents(top, whole):
-                    yield from (value for _, value in _contents(name, item) if type(value) is str)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from zerowatch._recording.format import Facts
@@ -28,8 +29,21 @@ def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
+def without_overrides() -> AbstractContextManager[None]:
+    """Even `shape` runs the code of a tensor subclass or a torch mode, and that of a lazy weight raises."""
+    context: AbstractContextManager[None] = sys.modules["torch"]._C.DisableTorchFunction()
+    return context
+
+
+def is_empty(tensor: Any) -> bool:
+    """Whether it has the shape of a placeholder. A lazy module's weight has too, until its first pass."""
+    with without_overrides():
+        return _shape(tensor) == [0] and not hasattr(type(tensor), "materialize")
+
+
 def describe_tensor(tensor: Any) -> Facts:
-    facts = {"device": str(tensor.device), "dtype": dtype_name(tensor), "shape": _shape(tensor)}
+    with without_overrides():
+        facts = {"device": str(tensor.device), "dtype": dtype_name(tensor), "shape": _shape(tensor)}
     zero = vars(tensor)
     if "ds_status" in zero:
         facts.update(parameter=zero["ds_id"], status=zero["ds_status"].name, full_shape=list(zero["ds_shape"]))

@@ -7,19 +7,19 @@ import inspect
 import os
 import sys
 import weakref
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from zerowatch._console import say
 from zerowatch._probes.probe import Finish, Observer, Probe
 from zerowatch._probes.tensors import is_module
 from zerowatch._probes.watch import Watch
-from zerowatch._settings import say
 
 probe = Probe("trainer")
 
 # Looked for on each trainer's own class, so TRL's trainers and their subclasses need no list.
 _PHASE_OF_METHOD = {
+    "_evaluate": "evaluate",  # it calls `evaluate`, which a class of the script's may replace altogether
     "evaluate": "evaluate",
     "predict": "evaluate",
     "save_model": "save",
@@ -47,22 +47,20 @@ def _length(loader: Any) -> int | None:
     return None
 
 
-def _count_batches(original: Any) -> Callable[..., Any]:
+def _count_batches(watch: Watch, /, *args: Any, **kwargs: Any) -> None:
     """transformers 4.49 does not hand the loader to its callbacks."""
+    watch.train_batches = _length(args[2] if len(args) > 2 else kwargs.get("dataloader"))
 
-    def get_train_dataloader(*args: Any, **kwargs: Any) -> Any:
-        loader = original(*args, **kwargs)
-        if probe.watch is not None:
-            probe.watch.train_batches = _length(loader)
-        return loader
 
-    return get_train_dataloader
+def _is_pickled_by_value(owner: type) -> bool:
+    """dill would copy a wrapper with such a class, and `datasets` would then compute another fingerprint."""
+    return owner.__module__ in ("__main__", "__mp_main__") or "<locals>" in owner.__qualname__
 
 
 def _learn_phases(trainer: Any) -> None:
     for owner in type(trainer).__mro__:
-        if inspect.isfunction(vars(owner).get("get_train_dataloader")):
-            probe.replace(owner, "get_train_dataloader", _count_batches)
+        if _is_pickled_by_value(owner):
+            continue
         for method, phase in _PHASE_OF_METHOD.items():
             function = vars(owner).get(method)
             if inspect.isfunction(function) and not inspect.iscoroutinefunction(function):
@@ -188,6 +186,8 @@ def _attach_events(module: Any) -> None:
 def _attach_trainer(module: Any) -> None:
     probe.wrap(module.Trainer, "__init__", _build)
     probe.wrap(module.Trainer, "train", _train, wakes="trainer")
+    if hasattr(module.Trainer, "set_initial_training_values"):
+        probe.wrap(module.Trainer, "set_initial_training_values", _count_batches)
 
 
 @probe.on_import("trl.generation.vllm_generation")

@@ -57,6 +57,15 @@ class EngineState:
     trace_modes: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass
+class SeenException:
+    fingerprint: object
+    kind: str  # of its latest note
+    number: int  # of that note
+    first_seen: int | None  # the note from where it first passed a probe
+    time: float
+
+
 class Watch:
     def __init__(self, recorder: Recorder, settings: Settings) -> None:
         self.recorder, self.settings = recorder, settings
@@ -83,7 +92,7 @@ class Watch:
         self.train_batches: int | None = None
         self.current_trainer: weakref.ref[Any] | None = None
         self.generation: Facts | None = None
-        self.last_exception: tuple[object, int] | None = None
+        self.last_exception: SeenException | None = None  # until the next phase begins
         self.builder: object = None  # the stack that last built a partitioned weight
         self.copies: dict[int, int] = {}  # id of a placeholder's deep copy -> site
         self.assignments: dict[int, int] = {}  # id of what was attached to a watched model -> site

@@ -12,6 +12,7 @@ from typing import Any
 from zerowatch._capture.stacks import describe_frame, describe_site, outward
 from zerowatch._probes.probe import Finish, Probe
 from zerowatch._probes.tensors import (
+    is_empty,
     is_module,
     is_placeholder,
     is_tensor,
@@ -21,6 +22,7 @@ from zerowatch._probes.tensors import (
     walk_modules,
 )
 from zerowatch._probes.watch import Watch
+from zerowatch._wrapping import hide_own_frame
 
 probe = Probe("weights")
 _MOST_COPIES = 20_000
@@ -49,7 +51,11 @@ def _note_copy(watch: Watch, original: Any, copy: Any) -> None:
 
 def _observe_copy(original: Any) -> Callable[..., Any]:
     def deep_copy(parameter: Any, memo: Any) -> Any:
-        copy = original(parameter, memo)
+        try:
+            copy = original(parameter, memo)
+        except BaseException as error:
+            hide_own_frame(error)
+            raise
         if is_placeholder(parameter):
             probe.run(_note_copy, parameter, copy)
         return copy
@@ -76,7 +82,7 @@ def _note_save(watch: Watch, contents: Any, how: str, path: Any = None) -> None:
     if watch.builder is None and not watch.offloads.items():
         return
     tensors = list(_saved_tensors(contents))
-    empty = [(name, tensor) for name, tensor in tensors if tensor.dim() == 1 and not tensor.numel()]
+    empty = [(name, tensor) for name, tensor in tensors if is_empty(tensor)]
     if not empty:
         return
     # A state dict's tensors have lost DeepSpeed's marks, so they are known by the ends of their names.

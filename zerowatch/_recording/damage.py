@@ -28,9 +28,17 @@ def _is_journal_short(ring: Lines, journal: Lines, events: Events) -> bool:
     return highest_call > len(journal.by_kind.get("call", ())) or "process" not in journal.by_kind
 
 
+def _launcher_damage(journal: Lines) -> list[str]:
+    notes = sum(len(rows) for kind, rows in journal.by_kind.items() if kind != "process")
+    is_whole = not journal.damaged and notes == journal.newest and "process" in journal.by_kind
+    return [] if is_whole else [f"{fmt.JOURNAL_FILE}: lines are damaged or missing"]
+
+
 def find_damage(process: Process, ring: Lines, journal: Lines, events: Events) -> list[str]:
     if reason := process.status.get("impaired"):
         return [f"the job could not write all of it: {reason}"]
+    if process.header["role"] == "launcher":
+        return _launcher_damage(journal)
     numbers = [number for rows in ring.by_kind.values() for number, _ in rows]
     oldest = min(numbers, default=1)
     lost_notes = max(ring.newest, journal.newest) - oldest + 1 - len(numbers)
@@ -43,6 +51,7 @@ def find_damage(process: Process, ring: Lines, journal: Lines, events: Events) -
         f"{fmt.NOTES_FILE}: {max(lost_notes, ring.damaged)} note(s) damaged or missing": (
             (lost_notes > 1 or ring.damaged > (oldest > 1) + (not process.last("exit"))) and not is_changing
         ),
+        f"{fmt.STATUS_FILE}: damaged or missing": not process.status and not is_changing,
         f"{fmt.NOTES_FILE}: cut short": ring.size < fmt.NOTES_BYTES,
         f"{fmt.EVENTS_FILE}: {lost_events} event(s) damaged or missing": lost_events > 0 and not is_changing,
     }

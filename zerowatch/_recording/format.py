@@ -19,9 +19,14 @@ STATUS_FILE = "status"
 SIGTERM_FILE = "sigterm.txt"
 FATAL_FILE = "fatal.txt"
 FLIGHT_FILE = "flight.json"
+EXIT_CODE_FILE = "exit-code"  # one byte
+DELEGATED_FILE = "delegated"  # the process only started the job
 COPY_FILE = "copy"  # only in a folder that is a copy of one on local storage
 # In the order in which a copy must take them: the journal names things that the rings refer to, so it comes later.
-FILES = (HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, JOURNAL_FILE, SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE)
+FILES = (
+    *(HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, JOURNAL_FILE),
+    *(SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE, EXIT_CODE_FILE, DELEGATED_FILE),
+)
 
 EVENT = struct.Struct("<4Q")  # number (from 1), time in ns, code, and the XOR of those three
 EVENT_SLOTS = 1 << 18

@@ -170,17 +170,42 @@ class Process:
     @functools.cached_property
     def is_running(self) -> bool:
         alive: bool | None = self.header.get("was_running", is_alive(self.header))  # a bundle keeps that moment
-        if alive is None:
-            return bool(
-                time.time() - self.status.get("time", 0) < _HEARTBEAT_GRACE_SECONDS and not self.status.get("ended")
-            )
-        return alive
+        if alive is not None:
+            return alive
+        # A copier reports only while its process lives, which shows life even where the heartbeat cannot run.
+        copied = 0 if self._copy.get("final") else self._copy.get("time", 0)
+        silence = time.time() - max(self.status.get("time", 0), copied)
+        grace = _HEARTBEAT_GRACE_SECONDS + self.header.get("copy_seconds", 0)
+        return bool(silence < grace and not self.status.get("ended") and not self._copy.get("final"))
+
+    @property
+    def has_run_here(self) -> bool:
+        """Then it is known whether it still runs. A bundle keeps what was known when it was made."""
+        return "was_running" in self.header or is_alive(self.header) is not None
 
     @functools.cached_property
+    def _copy(self) -> Facts:
+        rows = read_lines(self.folder, fmt.COPY_FILE).by_kind.get("copy")
+        return json.loads(rows[0][1]) if rows else {}
+
+    @property
     def is_lagging_copy(self) -> bool:
         """The process writes to local storage, and may have got further there than this copy shows."""
-        rows = read_lines(self.folder, fmt.COPY_FILE).by_kind.get("copy")
-        return "local" in self.header and not (rows and json.loads(rows[0][1])["final"])
+        is_copy = self.header.get("local", str(self.folder)) != str(self.folder)
+        return is_copy and not self._copy.get("final")
+
+    @property
+    def exit_code(self) -> int | None:
+        """As the C library saw it. None if the process did not get that far."""
+        code = read_bytes(self.folder, fmt.EXIT_CODE_FILE)
+        return code[0] if len(code) == 1 else None
+
+    @property
+    def only_started_a_job(self) -> bool:
+        return (self.folder / fmt.DELEGATED_FILE).exists() and not (self.folder / fmt.EVENTS_FILE).exists()
+
+    def has_filled(self, table: str) -> bool:
+        return any(note["table"] == table for note in self.pinned("table-full"))
 
     @property
     def last_seen(self) -> float:

@@ -17,6 +17,7 @@ from zerowatch._recording.process import Process, read_header
 _DEEPEST = 5
 _MOST_MEMBERS, _LARGEST_BUNDLE = 20_000, 16 << 30
 _CLOCK_SLACK_SECONDS = 60
+_OLD_BUNDLE_KEY = "bundled"
 
 
 @dataclass
@@ -102,27 +103,50 @@ def _open_bundle(path: Path) -> Folder:
     return zipfile.Path(bundle)
 
 
+def _job_marks(process: Process) -> list[object]:
+    """What all ranks of one job have in common."""
+    marks = [process.header["world"], process.header.get("environment", {}).get("MASTER_PORT")]
+    if process.header["run"] == _OLD_BUNDLE_KEY:  # it says nothing of the job, so more must agree
+        marks += [process.header.get("program"), process.header.get("environment", {}).get("SLURM_JOB_ID")]
+    return marks
+
+
+def _launch_of(process: Process) -> str:
+    """Every bundle names its launches alike, so there the name counts only within one bundle."""
+    return str(process.folder.parent) if "was_running" in process.header else str(process.header["launch"])
+
+
 def _belongs(process: Process, attempt: list[Process], ranks: set[int]) -> bool:
-    if process.rank in ranks or process.header["world"] != attempt[0].header["world"]:
+    pairs = zip(_job_marks(process), _job_marks(attempt[0]), strict=True)
+    if process.rank in ranks or any(ours and theirs and ours != theirs for ours, theirs in pairs):
         return False
-    launch = process.header["launch"]
-    if sibling := next((other for other in attempt if other.header["launch"] == launch), None):
+    launch = _launch_of(process)
+    if sibling := next((other for other in attempt if _launch_of(other) == launch), None):
         return _restart(sibling) == _restart(process)
-    return any(other.is_running or process.started < other.last_seen + _CLOCK_SLACK_SECONDS for other in attempt)
+    return any(
+        (other.is_running and "was_running" not in other.header)
+        or process.started < other.last_seen + _CLOCK_SLACK_SECONDS
+        for other in attempt
+    )
 
 
 def _group(processes: Iterable[Process]) -> list[Run]:
     everyone = {(p.host, p.header["pid"], p.started): p for p in processes}.values()  # a folder may be given twice
     launchers = [process for process in everyone if process.header["role"] == "launcher"]
-    ranks = sorted((p for p in everyone if p.header["role"] == "rank"), key=lambda p: (p.header["run"], p.started))
+    ranks = [
+        p for p in everyone if p.header["role"] == "rank" and not (p.header["world"] == 1 and p.only_started_a_job)
+    ]
+    ranks.sort(key=lambda process: (process.header["run"], process.started))
     attempts: list[list[Process]] = []
     for _, same_key in itertools.groupby(ranks, key=lambda process: process.header["run"]):
-        attempt: list[Process] = []
-        taken: set[int] = set()
+        latest: dict[str | None, tuple[list[Process], set[int]]] = {}  # two jobs with one key can start together
         for process in same_key:
+            port = process.header.get("environment", {}).get("MASTER_PORT")
+            attempt, taken = latest.get(port) or next(reversed(latest.values()), ([], set()))
             if not attempt or not _belongs(process, attempt, taken):
-                attempts.append(attempt := [])
-                taken = set()
+                attempt, taken = [], set()
+                attempts.append(attempt)
+            latest[port] = attempt, taken
             attempt.append(process)
             taken.add(process.rank)
     runs = []
@@ -147,6 +171,8 @@ def _other_hosts(run: Run, given: Sequence[Path]) -> Run:
     """Each host's launcher has a folder of its own. Given one of them, look beside it for the rest of the run."""
     launch = run.first.header["launch"]
     parents = {path.absolute().parent for path in given if path.absolute().name == launch}
+    if not parents:
+        return run
     try:
         others = (child for parent in parents for child in parent.iterdir() if child.name != launch)
         beside = _read((folder for other in others for folder in process_folders(other, _DEEPEST - 1)), [])

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from zerowatch._recording.process import Process
 
 _LONGEST_PATTERN_BYTES = 1 << 20
+SHORTEST_PAUSE_SECONDS = 5
+_MOST_PAUSES, _RECENT_EVENTS = 8, 1 << 15
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,16 @@ def _all_chapters(process: Process) -> list[Chapter]:
     return [*chapters, process.stream.tail]
 
 
+def _pauses(events: Events) -> tuple[list[tuple[int, float, float]], float | None]:
+    """The last long gaps between events, each as (the position after it, its start, its end); and the last time."""
+    start = max(0, len(events.times) - _RECENT_EVENTS)
+    seconds = events.times[start:] / 1e9
+    is_known = (seconds[:-1] > 0) & (seconds[1:] > 0)
+    places = np.flatnonzero(is_known & (np.diff(seconds) >= SHORTEST_PAUSE_SECONDS))[-_MOST_PAUSES:].tolist()
+    pauses = [(events.first + start + place + 1, float(seconds[place]), float(seconds[place + 1])) for place in places]
+    return pauses, float(seconds[-1]) if len(seconds) else None
+
+
 class Stream:
     def __init__(self, process: Process, events: Events) -> None:
         self._process = process
@@ -92,6 +104,7 @@ class Stream:
         first = last.end if last else 0
         self.end = max(events.end, first)
         self.ring_first = events.first
+        self.pauses, self.last_time = _pauses(events)
         first = max(first, self.end - fmt.EVENT_SLOTS)
         self._tail_codes = events.between(first, self.end)
         self.tail = Chapter(

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+from zerowatch._console import printable
 from zerowatch._diagnose.actions import describe_collective
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.replay import moment_at
@@ -14,7 +15,7 @@ from zerowatch._diagnose.wording import amount, counted, duration, rank_list
 from zerowatch._recording import format as fmt
 from zerowatch._recording.files import kinds
 from zerowatch._recording.process import Process
-from zerowatch._report.terminal import aligned, printable
+from zerowatch._report.terminal import aligned
 
 COLUMNS = ("rank", "host", "state", "step", "phase", "module", "last collective", "idle", "memory")
 _WIDEST = 44

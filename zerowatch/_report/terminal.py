@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 import textwrap
 from typing import TextIO
 
-from zerowatch._diagnose.finding import Diagnosis, Finding, Site
+from zerowatch._console import printable
+from zerowatch._diagnose.finding import Diagnosis, Finding, Frame, Site
 from zerowatch._diagnose.wording import counted, rank_list, some
 
 _WIDTH = 110
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "info": "1;34"}
-
-
-def printable(text: str) -> str:
-    """Text from a job or a log must not reach the terminal as control codes."""
-    return _UNPRINTABLE.sub(lambda match: " " if match[0].isspace() else "?", text)
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
@@ -50,13 +44,14 @@ def whereabouts(finding: Finding) -> str:
     return ", ".join([*parts, *filter(None, [finding.model])])
 
 
+def _place(frame: Frame, directory: str | None) -> str:
+    file = frame.file.removeprefix(f"{directory}{os.sep}").rpartition("-packages/")[2]
+    return f"{file}:{frame.line} in {frame.function}" if frame.function else f"{file}:{frame.line}"
+
+
 def site_lines(site: Site, directory: str | None) -> list[str]:
     """The user's innermost line with what happened there, then its nearest callers."""
-    prefix = f"{directory}{os.sep}"
-    places = [
-        f"{frame.file.removeprefix(prefix)}:{frame.line}{f' in {frame.function}' * bool(frame.function)}"
-        for frame in site.frames[:3]
-    ]
+    places = [_place(frame, directory) for frame in site.frames[:3]]
     if not places:
         return [site.what] if ", through " in site.what else []
     return [f"{places[0]}: {site.what}", *([f"from {', from '.join(places[1:])}"] if places[1:] else [])]

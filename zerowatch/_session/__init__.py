@@ -7,8 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from zerowatch._capture.identity import launched_rank
-from zerowatch._settings import PARENT, RAISE, say
+from zerowatch._capture.identity import Place, launched_rank
+from zerowatch._console import say
+from zerowatch._settings import PARENT, RAISE
 
 if TYPE_CHECKING:
     from zerowatch._session.launcher import LauncherSession
@@ -23,7 +24,7 @@ _gave_up = False
 def install() -> None:
     """Asked for by name, so this process records whatever its parent is."""
     _contained(_arm)
-    _contained(_open)
+    _contained(lambda: _open(was_asked_for=True))
 
 
 def on_torch_import() -> None:
@@ -37,7 +38,7 @@ def on_early_failure(error: BaseException) -> None:
     if _rank is None and PARENT not in os.environ:
         install()
         if _rank is not None:
-            _contained(lambda: _rank and _rank.record_fatal(error))
+            _contained(lambda: _rank and _rank.ending.record_fatal(error))
 
 
 def become_launcher() -> None:
@@ -46,8 +47,29 @@ def become_launcher() -> None:
 
 def _wake(reason: str) -> None:
     """A child of a recording process stays dormant until it acts as a rank, as a Ray actor or `mp.spawn` does."""
-    if reason != "process-group" or os.environ.get(PARENT) != "rank":  # vLLM's workers form groups too
+    if reason != "process-group":
         _contained(_open)
+    elif _rank is not None:
+        _contained(_correct_place)
+    elif os.environ.get(PARENT) != "rank":  # vLLM's workers form groups too
+        _contained(lambda: _open(_place_in_torch(is_late=False)))
+
+
+def _place_in_torch(is_late: bool) -> Place | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        return Place(distributed.get_rank(), distributed.get_world_size(), is_late)
+    return None
+
+
+def _correct_place() -> None:
+    """A process that seemed to be alone has joined a job: it started the other ranks, or set RANK itself."""
+    global _rank
+    place = _place_in_torch(is_late=False)
+    if _rank is not None and place is not None and _rank.header["world"] == 1 < place.world:
+        _rank.abandon()
+        _rank = None
+        _open(place._replace(leads=place.rank == 0))
 
 
 def _contained(action: Callable[[], object]) -> None:
@@ -79,12 +101,12 @@ def _arm() -> None:
     os.register_at_fork(after_in_child=_forget_parent)
 
 
-def _open() -> None:
+def _open(place: Place | None = None, was_asked_for: bool = False) -> None:
     global _rank
     if _rank is None and _launcher is None:
         from zerowatch._session.rank import RankSession
 
-        _rank = RankSession()
+        _rank = RankSession(place or _place_in_torch(is_late=True), was_asked_for)
 
 
 def _open_launcher() -> None:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from zerowatch import _faults
-from zerowatch._capture import speaker
+from zerowatch._capture.claims import claim
+from zerowatch._console import say
 from zerowatch._probes.watch import Watch
 from zerowatch._recording.format import Facts
-from zerowatch._settings import say
 
 
 def _foresee(kind: str, note: Facts, world: int) -> tuple[str, str, str] | None:
@@ -68,9 +68,9 @@ def _foresee(kind: str, note: Facts, world: int) -> tuple[str, str, str] | None:
 
 
 class EarlyWarnings:
-    def __init__(self, watch: Watch, launch: Path, began: float, alert: Callable[[str, str], None]) -> None:
+    def __init__(self, watch: Watch, claims: Path, began: float, alert: Callable[[str, str], None]) -> None:
         self._alert = alert
-        self._watch, self._launch, self._began = watch, launch, began
+        self._watch, self._claims, self._began = watch, claims, began
         self._said: set[str] = set()
         self.has_stopped_job = False
 
@@ -84,13 +84,15 @@ class EarlyWarnings:
         self._alert(code, f"{what}. Fix: {fix}")
         is_first = True
         with contextlib.suppress(OSError):
-            is_first = speaker.claim(self._launch.parent, recorder.header["run"], code, self._began)[0]
+            is_first = claim(self._claims, recorder.header["run"], code, self._began).is_mine
         is_strict = self._watch.settings.strict
         if is_first:
             frames = self._watch.site(note["site"])["frames"][:1]
             line = "".join(f", at {os.path.basename(frame['file'])}:{frame['line']}" for frame in frames)
-            ending = "\n  ZEROWATCH_STRICT is set, so the job stops here." * is_strict
-            say(f"warning[{code}]: {what}\n  rank {self._watch.rank}, step {note['step']}{line}\n  fix: {fix}{ending}")
+            lines = [f"warning[{code}]: {what}", f"rank {self._watch.rank}, step {note['step']}{line}", f"fix: {fix}"]
+            if is_strict:
+                lines.append("ZEROWATCH_STRICT is set, so the job stops here.")
+            say(*lines)
         if is_strict:
             self.has_stopped_job = True
             recorder.keep("strict-stop", {"cause": code})

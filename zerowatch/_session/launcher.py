@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
 import itertools
 import os
+import shlex
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from zerowatch._capture import speaker
 from zerowatch._capture.files import Journal, begin_folder
-from zerowatch._capture.identity import describe_process
+from zerowatch._capture.identity import describe_process, tell_parent_script
 from zerowatch._capture.memory import Memory
+from zerowatch._capture.mounts import is_local
+from zerowatch._capture.storage import Storage, answers, local_launch_for
+from zerowatch._console import say
 from zerowatch._imports import when_imported
 from zerowatch._recording.format import encode_line
 from zerowatch._settings import LAUNCH_FOLDER, PARENT, Settings
+from zerowatch._wrapping import around, disguise
 
 
 def _forward_variables(runner: Any) -> None:
@@ -27,15 +32,31 @@ def _forward_variables(runner: Any) -> None:
         runner.EXPORT_ENVS.append("ZEROWATCH")
 
 
+def explain_launch(launch: Path, directory: str) -> bool:
+    """Print the last word on the ranks that this host has run. False if none of them left a recording."""
+    local = local_launch_for(launch)
+    if local is not None and not answers(launch.parent):
+        if not any(local.glob("rank*")):
+            say(f"{launch.parent} does not answer; when it does, run: zerowatch explain {shlex.quote(str(launch))}")
+            return True
+        speaker.say_not_copied(launch.parent, local)
+        launch = local
+    elif is_local(launch) and not launch.exists() and not (local and any(local.glob("rank*"))):
+        return False
+    speaker.speak(speaker.Request("launcher", str(launch), directory))
+    return True
+
+
 class LauncherSession:
     def __init__(self) -> None:
         self._speaks = LAUNCH_FOLDER not in os.environ  # of nested launchers, the outermost
-        self._folder, self._header = describe_process(Settings.from_environment(), "launcher")
+        self._storage = Storage(*describe_process(Settings.from_environment(), "launcher"))
         self._journal: Journal | None = None  # it has little to say, and needs no rings
         self._numbers = itertools.count(1)
         self._children: dict[int, int | None] = {}  # pid -> rank, until the child's end is noted
         self._pid = os.getpid()
-        os.environ[LAUNCH_FOLDER] = str(self._folder.parent)
+        os.environ[LAUNCH_FOLDER] = str(self._storage.target.parent)
+        tell_parent_script()
         os.environ.pop(PARENT, None)
         self._watch_children()
         sys.addaudithook(self._on_audit)
@@ -45,43 +66,28 @@ class LauncherSession:
     def _note(self, kind: str, facts: dict[str, Any]) -> None:
         if os.getpid() == self._pid:
             with contextlib.suppress(Exception):  # the ranks will report a folder that cannot be written
-                self._journal = self._journal or begin_folder(self._folder, self._header)
+                if self._journal is None:
+                    self._journal = begin_folder(self._storage.folder, self._storage.header)
+                    self._storage.start()
                 self._journal.append("pins", encode_line(next(self._numbers), kind, {**facts, "time": time.time()}))
 
     def _watch_children(self) -> None:
-        def after(name: str, observer: Any) -> None:
+        for name, observer in (("__init__", self._on_start), ("poll", self._on_poll), ("wait", self._on_poll)):
             original = getattr(subprocess.Popen, name)
+            setattr(subprocess.Popen, name, disguise(around(original, after=observer), original))
 
-            @functools.wraps(original)
-            def observed(child: Any, *args: Any, **kwargs: Any) -> Any:
-                result = original(child, *args, **kwargs)
-                with contextlib.suppress(Exception):
-                    observer(child, kwargs)
-                return result
+    def _on_start(self, child: Any, *_: Any, **options: Any) -> None:
+        with contextlib.suppress(Exception):
+            environment = options.get("env") or {}
+            if "LOCAL_RANK" in environment and "RANK" in environment and environment.get("ZEROWATCH") != "0":
+                rank = self._children[child.pid] = int(environment["RANK"])
+                self._note("child-start", {"pid": child.pid, "rank": rank})
 
-            setattr(subprocess.Popen, name, observed)
-
-        after("__init__", self._on_start)
-        after("poll", self._on_poll)
-        after("wait", self._on_poll)
-
-    def _on_start(self, child: Any, options: dict[str, Any]) -> None:
-        environment = options.get("env") or {}
-        if "LOCAL_RANK" in environment and "RANK" in environment:
-            rank = self._children[child.pid] = int(environment["RANK"])
-            self._note("child-start", {"pid": child.pid, "rank": rank})
-
-    def _on_poll(self, child: Any, _: object) -> None:
-        if child.returncode is not None and child.pid in self._children:
-            self._note(
-                "child-end",
-                {
-                    "pid": child.pid,
-                    "rank": self._children.pop(child.pid),
-                    "code": child.returncode,
-                    "memory": Memory().sample(),
-                },
-            )
+    def _on_poll(self, child: Any, *_: Any, **__: Any) -> None:
+        with contextlib.suppress(Exception):
+            if child.returncode is not None and child.pid in self._children:
+                rank, memory = self._children.pop(child.pid), Memory().sample()
+                self._note("child-end", {"pid": child.pid, "rank": rank, "code": child.returncode, "memory": memory})
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("os.kill", "os.killpg") and arguments[0] in self._children and arguments[1]:
@@ -90,8 +96,10 @@ class LauncherSession:
             )
 
     def _at_exit(self) -> None:
-        if os.getpid() != self._pid or not self._speaks:
+        if os.getpid() != self._pid:
             return
         with contextlib.suppress(Exception, KeyboardInterrupt):
-            if self._folder.parent.exists():
-                speaker.speak(self._folder.parent, "launcher")
+            if self._journal is not None:
+                self._storage.flush()
+            if self._speaks:
+                explain_launch(self._storage.target.parent, self._storage.header["cwd"])

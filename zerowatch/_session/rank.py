@@ -3,133 +3,114 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
-import functools
 import os
-import shutil
 import sys
-import threading
-from typing import Any
 
 from zerowatch._capture import speaker
-from zerowatch._capture.identity import describe_process, launched_rank
-from zerowatch._capture.mirror import Mirror, local_folder_for
+from zerowatch._capture.identity import Place, describe_process, launched_rank, tell_parent_script
 from zerowatch._capture.recorder import Recorder
-from zerowatch._capture.retention import prune
-from zerowatch._capture.signals import SignalDumps
+from zerowatch._capture.signals import LastWords
+from zerowatch._capture.storage import Storage
 from zerowatch._capture.watchdog import Watchdog
 from zerowatch._probes import PROBES
-from zerowatch._probes.failures import record_exception
 from zerowatch._probes.watch import Watch
-from zerowatch._recording.format import HEADER_FILE
+from zerowatch._recording.format import DELEGATED_FILE, HEADER_FILE
 from zerowatch._session.early import EarlyWarnings
+from zerowatch._session.ending import Ending
+from zerowatch._session.notebook import Cells
 from zerowatch._session.stalls import StallVoice
 from zerowatch._session.wandb_relay import WandbRelay
-from zerowatch._settings import LAUNCH_FOLDER, PARENT, RAISE, Settings
-
-
-def _place_in_torch() -> tuple[int, int] | None:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and hasattr(distributed, "is_initialized") and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return None
+from zerowatch._settings import LAUNCH_FOLDER, PARENT, PARENT_FOLDER, RAISE, Settings
 
 
 class RankSession:
-    def __init__(self) -> None:
+    def __init__(self, place: Place | None, was_asked_for: bool) -> None:
         settings = Settings.from_environment()
-        self._folder, header = describe_process(settings, "rank", _place_in_torch())
-        local = local_folder_for(self._folder)
-        self._recorder = Recorder(local or self._folder, {**header, "local": str(local)} if local else header)
-        self._mirror = Mirror(local, self._folder) if local else None
-        if self._mirror:
-            self._mirror.start()
-        self._began = (self._folder / HEADER_FILE).stat().st_mtime  # by the file system's clock, as claims are
+        self._storage = storage = Storage(*describe_process(settings, "rank", place))
+        self.header = storage.header
+        self._recorder = Recorder(storage.folder, self.header)
+        is_first_on_host = self.header["environment"].get("LOCAL_RANK", "0") == "0"
+        storage.start(settings.keep_runs if is_first_on_host else 0)
+        self._is_alone = self.header["world"] == 1 and launched_rank() is None
+        self._was_asked_for = was_asked_for
+        self._began = (storage.folder / HEADER_FILE).stat().st_mtime  # by the file system's clock, as claims are
         self._watch = Watch(self._recorder, settings)
-        self._wandb = WandbRelay(self._watch, self._folder)
-        self._signals = SignalDumps(self._recorder.folder)
-        self._voice = StallVoice(self._recorder, self._folder, self._publish, self._wandb.send_findings)
-        self._watchdog = Watchdog(self._recorder, self._watch.memory, self._voice.on_stall, self._voice.on_resume)
-        self._warnings = EarlyWarnings(self._watch, self._folder.parent, self._began, self._wandb.warn)
+        self._wandb = WandbRelay(self._watch, storage, self._settle)
+        self._last_words = LastWords(storage.folder)
+        self._cells = Cells(self._watch, storage, self._wandb.send_findings)
+        self.ending = Ending(self._watch, self._on_fatal, self._cells.is_interactive)
+        self._voice = StallVoice(storage, self._wandb.send_findings)
+        self._watchdog = Watchdog(
+            self._recorder, self._watch.memory, self._on_stall, self._voice.on_resume, self._cells.is_at_prompt
+        )
+        self._warnings = EarlyWarnings(self._watch, storage.claims, self._began, self._wandb.warn)
         self._recorder.on_note = self._warnings.on_note
         self._is_open = True
-        self._fatal: int | None = None
-        self._exit_code: int | None = None
-        self._exit_position: tuple[int, int] | None = None
         for probe in PROBES:
             probe.start(self._watch)
-        os.environ[PARENT] = "script" if launched_rank() is None else "rank"
-        if header["environment"].get("LOCAL_RANK", "0") == "0":
-            threading.Thread(
-                target=prune, args=(self._folder.parent, settings.keep_runs), name="zerowatch-prune", daemon=True
-            ).start()
-        self._chain_hooks()
+        tell_parent_script()
+        os.environ[PARENT] = "script" if self._is_alone else "rank"
+        if self._is_alone:
+            os.environ[PARENT_FOLDER] = str(storage.folder)
         atexit.register(self._at_exit)
         if (processes := sys.modules.get("multiprocessing.process")) and processes.parent_process():
             # multiprocessing catches its child's exception itself, and a forked child runs no atexit handler.
             sys.modules["multiprocessing.util"].Finalize(None, self._at_exit, exitpriority=0)
 
-    def _chain_hooks(self) -> None:
-        previous_hook, previous_exit = sys.excepthook, sys.exit
+    @property
+    def _is_job(self) -> bool:
+        """A test session or a tool can import torch and never train."""
+        return not self._is_alone or self._was_asked_for or bool(self._recorder.events)
 
-        def excepthook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-            self.record_fatal(error)
-            previous_hook(kind, error, traceback)
+    def _on_stall(self, idle: float) -> None:
+        if self._is_job:
+            self._voice.on_stall(idle)
 
-        @functools.wraps(previous_exit)
-        def exit(*status: Any) -> Any:
-            # Hydra and many scripts catch the exception, print it, and exit.
-            if status and status[0] not in (None, 0) and threading.current_thread() is threading.main_thread():
-                self._exit_position = self._recorder.events, self._recorder.progress
-                self._exit_code = status[0] if isinstance(status[0], int) else 1
-                if (error := sys.exc_info()[1]) is not None:
-                    self.record_fatal(error)
-            return previous_exit(*status)
+    def _on_fatal(self) -> None:
+        self._storage.hurry()
+        self._wandb.look_for_run()
 
-        sys.excepthook, sys.exit = excepthook, exit
-
-    def record_fatal(self, error: BaseException) -> None:
-        if self._is_open and self._fatal != id(error) and not isinstance(error, SystemExit):
-            self._fatal = id(error)
-            record_exception(error)
-            self._publish()
-            self._wandb.look_for_run()
-
-    def _publish(self) -> None:
-        if self._mirror:
-            self._mirror.hurry()
+    def _settle(self) -> None:
+        if self._is_open:
+            self.ending.settle()
 
     def _detach(self) -> None:
-        self._is_open = False
+        self._is_open = self.ending.is_on = False
         for probe in PROBES:
             probe.watch = None
 
     def disown(self) -> None:
         """In a forked child, which has the files but none of the threads."""
         self._detach()
-        self._signals.silence()
+        self._last_words.silence()
         self._wandb.disown()
 
     def _close(self) -> None:
         self._detach()
-        self._recorder.progress += not self._fatal  # a clean end is progress too, and withdraws a note about a stall
+        self._recorder.progress += not self.ending.code  # a clean end is progress too, and withdraws a stall
         self._watchdog.stop()
-        if self._mirror:
-            self._mirror.close()
 
     def abandon(self) -> None:
-        """The process turned out to be a launcher."""
+        """The process has turned out to be a launcher, or another rank than it seemed."""
+        self._recorder.keep("exit", {"code": 0})
         self._close()
-        if not self._recorder.events:
-            shutil.rmtree(self._folder, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                self._folder.parent.rmdir()
+        self._last_words.release()
+        self._wandb.disown()
+        os.environ.pop(PARENT_FOLDER, None)
+        if self._recorder.events:
+            self._storage.hurry()
+            return
+        (self._storage.folder / DELEGATED_FILE).write_text(f"{os.getpid()}\n")
+        self._storage.discard()
 
     def _at_exit(self) -> None:
         if not self._is_open:
             return
         try:
-            self._finish()
+            if (self._storage.folder / DELEGATED_FILE).exists() and not self._recorder.events:
+                self.abandon()
+            else:
+                self._finish()
         except KeyboardInterrupt:
             pass
         except Exception as error:
@@ -137,25 +118,28 @@ class RankSession:
                 raise
 
     def _finish(self) -> None:
-        # rich and typer replace the exception hook without chaining it. Python leaves the exception here anyway.
-        error = sys.exc_info()[1] or getattr(sys, "last_value", None)
-        if error is not None and self._fatal is None and not hasattr(sys, "ps1"):
-            self.record_fatal(error)
-        if self._exit_position != (self._recorder.events, self._recorder.progress):
-            self._exit_code = None  # that exit was caught, and the job went on
+        self.ending.settle()
         if self._warnings.has_stopped_job:
-            self._exit_code = 1
+            self.ending.code = 1
         self._watch.note_versions()
-        self._recorder.keep("exit", {"code": 1 if self._fatal else self._exit_code or 0})
+        self._recorder.keep("exit", {"code": self.ending.code})
         self._close()
+        if not self.ending.code:
+            self._voice.withdraw()
+        place = self._storage.close()
         if LAUNCH_FOLDER not in os.environ:
-            self._speak()
-        if self._fatal or self._exit_code:
+            if place != self._storage.target:
+                speaker.say_not_copied(self._storage.target.parents[1], place)
+            self._speak(str(place))
+        if self.ending.code:
             self._wandb.wait_for_owner()
 
-    def _speak(self) -> None:
-        header = self._recorder.header
-        if self._fatal or self._exit_code:
-            speaker.speak_once(self._folder, header["run"], self._began)
-        elif header["rank"] == 0 and self._recorder.events:
-            speaker.speak(self._folder, "success")
+    def _speak(self, place: str) -> None:
+        directory = self.header["cwd"]
+        if self.ending.code and self._is_job:
+            claims = str(self._storage.claims)
+            speaker.speak(speaker.Request("failure", place, directory, self.header["run"], claims, self._began))
+        elif self.ending.code:
+            speaker.speak(speaker.Request("script", place, directory))
+        elif self.header["rank"] == 0 and self._recorder.events and not self._cells.is_interactive:
+            speaker.speak(speaker.Request("success", place, directory))

@@ -8,7 +8,7 @@ import os
 import time
 from pathlib import Path
 
-from zerowatch._capture.speaker import CLAIMS_FOLDER, claim_stem
+from zerowatch._capture.claims import claim_stem
 from zerowatch._recording.format import Facts
 
 _LONGEST_WAIT_SECONDS = 10
@@ -17,10 +17,11 @@ _LONGEST_WAIT_SECONDS = 10
 class Reprieve:
     """A lock on a file, so that it ends with its holder's process, however that dies."""
 
-    def __init__(self, launch: Path, header: Facts) -> None:
+    def __init__(self, claims: Path, header: Facts) -> None:
         # One launch can hold several jobs, and several attempts of one.
         job = [header["environment"].get(name) for name in ("MASTER_PORT", "TORCHELASTIC_RESTART_COUNT")]
-        self._path = launch.parent / CLAIMS_FOLDER / f"{claim_stem(f'{launch.name} {job}', 'reprieve')}.1"
+        stem = claim_stem(f"{header['launch']} {job}", "reprieve")
+        self._path = claims / f"{stem}.1"
         self._has_peers: bool = header["world"] > 1
         self._descriptor: int | None = None
 

@@ -7,63 +7,75 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from zerowatch._capture import speaker
-from zerowatch._capture.recorder import Recorder
+from zerowatch._capture.children import wait_or_kill
+from zerowatch._capture.storage import Storage
+from zerowatch._console import say
 from zerowatch._probes import flight_recorder
 from zerowatch._recording import format as fmt
-from zerowatch._settings import say
 
-_SETTLE_SECONDS = 3  # for the other ranks' watchdogs to take their stacks too
 _MOST_WITHDRAWN = 3
+_PATIENCE_SECONDS = 300
+_SURVIVAL_SECONDS = 5  # NCCL frees a rank that has timed out, which then runs on for a moment before it aborts
 
 
 class StallVoice:
-    def __init__(
-        self, recorder: Recorder, folder: Path, publish: Callable[[], None], relay: Callable[[], None]
-    ) -> None:
-        self._relay = relay
-        self._recorder, self._folder, self._publish = recorder, folder, publish
+    def __init__(self, storage: Storage, relay: Callable[[], None]) -> None:
+        self._storage, self._relay = storage, relay
         self._resumed = threading.Event()
         self._has_spoken = False
         self._pauses: list[float] = []
+        self._dumper: threading.Thread | None = None
 
     def on_stall(self, idle: float) -> None:
-        self._resumed = threading.Event()
-        for work, arguments in ((self._save_flight_record, ()), (self._speak, (idle, self._resumed))):
-            threading.Thread(target=work, args=arguments, name="zerowatch-stall", daemon=True).start()
+        if self._resumed.is_set():
+            self._resumed = threading.Event()
+        threading.Thread(target=self._report, args=(idle, self._resumed), name="zerowatch-stall", daemon=True).start()
 
     def on_resume(self, idle: float) -> None:
         self._resumed.set()
         with contextlib.suppress(OSError):  # it would be taken for a later stall's
-            os.truncate(self._recorder.folder / fmt.FLIGHT_FILE, 0)
+            os.truncate(self._storage.folder / fmt.FLIGHT_FILE, 0)
         self._pauses = sorted([*self._pauses, idle])[-_MOST_WITHDRAWN:]
-        self._withdraw()
 
-    def _withdraw(self) -> None:
-        if self._has_spoken:
+    def withdraw(self) -> None:
+        if self._has_spoken and self._resumed.is_set():
             self._has_spoken = False
             say(
                 "progress has resumed, so the note above is withdrawn. ZEROWATCH_STALL sets how many seconds "
                 "count as a stall."
             )
 
-    def _save_flight_record(self) -> None:
+    def _save_flight_record(self, resumed: threading.Event) -> None:
         with contextlib.suppress(Exception):  # the diagnosis stands without it
-            if data := flight_recorder.dump():
-                (self._recorder.folder / fmt.FLIGHT_FILE).write_bytes(data)
-        self._publish()
+            if (data := flight_recorder.dump()) and not resumed.is_set():
+                (self._storage.folder / fmt.FLIGHT_FILE).write_bytes(data)
+                self._storage.hurry()
 
-    def _speak(self, idle: float, resumed: threading.Event) -> None:
-        began = time.time() - idle
+    def _start_dump(self, resumed: threading.Event) -> None:
+        if self._dumper is None or not self._dumper.is_alive():  # else the last one has never returned
+            self._dumper = threading.Thread(
+                target=self._save_flight_record, args=(resumed,), name="zerowatch-dump", daemon=True
+            )
+            self._dumper.start()
+
+    def _report(self, idle: float, resumed: threading.Event) -> None:
+        header, began = self._storage.header, time.time() - idle
         # A job whose long pauses have kept ending by themselves is only reported when one outlasts them all.
-        patience = 1.5 * self._pauses[-1] - idle if len(self._pauses) >= _MOST_WITHDRAWN else 0
-        if resumed.wait(max(_SETTLE_SECONDS, patience)):
+        if len(self._pauses) >= _MOST_WITHDRAWN and resumed.wait(1.5 * self._pauses[-1] - idle):
             return
-        with contextlib.suppress(OSError):
-            if speaker.claim(self._folder.parents[1], self._recorder.header["run"], "stall", began)[0]:
-                self._has_spoken = speaker.speak(self._folder, "stall") == speaker.SAID_PROVISIONALLY
-                if resumed.is_set():
-                    self._withdraw()
-        self._relay()
+        with contextlib.suppress(OSError, RuntimeError):
+            place, claims = str(self._storage.flush()), str(self._storage.claims)
+            reader = speaker.start(speaker.Request("stall", place, header["cwd"], header["run"], claims, began))
+            # Last: a dump that hangs can keep the interpreter's lock, and the reader needs nothing more from here.
+            self._start_dump(resumed)
+            has_spoken = wait_or_kill(reader, _PATIENCE_SECONDS) == speaker.SAID_PROVISIONALLY
+            self._has_spoken = self._has_spoken or has_spoken
+            if not resumed.is_set():
+                self._relay()
+            if has_spoken:
+                resumed.wait()
+                time.sleep(_SURVIVAL_SECONDS)
+                self._resumed.wait()
+                self.withdraw()

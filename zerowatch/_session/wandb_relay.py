@@ -3,35 +3,38 @@
 from __future__ import annotations
 
 import atexit
-import functools
+import json
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from zerowatch._capture import speaker
+from zerowatch._capture.storage import Storage
+from zerowatch._console import say
 from zerowatch._imports import when_imported
 from zerowatch._probes.watch import Watch, device_memory
 from zerowatch._recording.findings_table import COLUMNS, table_rows
 from zerowatch._session.reprieve import Reprieve
-from zerowatch._settings import OFF, RAISE, say
+from zerowatch._settings import OFF, RAISE
+from zerowatch._wrapping import disguise, hide_own_frame
 
-_PATIENCE_SECONDS = 5  # for the reader's answer
+_PATIENCE_SECONDS = 8  # for the reader's answer
+_LEVELS = {"error": "ERROR", "warning": "WARN"}
 
 
 class WandbRelay:
-    def __init__(self, watch: Watch, folder: Path) -> None:
-        self._watch, self._folder = watch, folder
+    def __init__(self, watch: Watch, storage: Storage, before_exit: Callable[[], None]) -> None:
+        self._watch, self._storage, self._before_exit = watch, storage, before_exit
         self.is_on = os.environ.get("ZEROWATCH_WANDB", "1").strip().lower() not in OFF
         self._known_run: str | None = None
         self._waiting: list[tuple[str, str, str]] = []  # alerts: title, text, level
         self._alerted: set[str] = set()
         self._sent: object = []
         self._sending = threading.RLock()  # a signal handler may call finish() in the middle of a sending
-        self._reprieve = Reprieve(folder.parent, watch.recorder.header)
+        self._reprieve = Reprieve(storage.claims, watch.recorder.header)
         watch.on_event = self._on_event
         when_imported("wandb.sdk.wandb_run", lambda module: self._contained(self._hook_finish, module))
 
@@ -48,16 +51,18 @@ class WandbRelay:
     def _hook_finish(self, module: Any) -> None:
         original = module.Run.finish
 
-        @functools.wraps(original)
         def finish(*args: Any, **kwargs: Any) -> Any:
             if self._watch.recorder.events:
                 self.send_findings()
             try:
                 return original(*args, **kwargs)
+            except BaseException as error:
+                hide_own_frame(error)
+                raise
             finally:
                 self._contained(self._reprieve.let_go)
 
-        module.Run.finish = finish
+        module.Run.finish = disguise(finish, original)
 
     def _current_run(self) -> Any:
         run = getattr(sys.modules.get("wandb"), "run", None)
@@ -66,13 +71,17 @@ class WandbRelay:
         if run.id != self._known_run:
             self._known_run = run.id
             self._watch.recorder.note("wandb", {"id": run.id, "project": run.project, "entity": run.entity}, pin=run.id)
-            atexit.register(self.send_findings)  # after wandb registered its own, so this runs first
+            atexit.register(self._at_exit)  # after wandb registered its own, so this runs first
             if self._reprieve.take():
                 self._start_attending()
         while self._waiting:
             title, text, level = self._waiting.pop(0)
             run.alert(title=title[:64], text=text[:4000], level=level, wait_duration=0)
         return run
+
+    def _at_exit(self) -> None:
+        self._contained(self._before_exit)
+        self.send_findings()
 
     def _start_attending(self) -> None:
         try:
@@ -102,14 +111,14 @@ class WandbRelay:
     def look_for_run(self) -> None:
         self._contained(self._current_run)
 
-    def _queue(self, code: str, text: str, level: str) -> None:
-        if (title := f"zerowatch: {'error' if level == 'ERROR' else 'warning'}[{code}]") not in self._alerted:
+    def _queue(self, label: str, text: str, level: str) -> None:
+        if (title := f"zerowatch: {label}") not in self._alerted:
             self._alerted.add(title)
             self._waiting.append((title, text, level))
 
     def warn(self, code: str, text: str) -> None:
         """A warning at the start of training waits for the run, which the trainer's callback has yet to start."""
-        self._queue(code, text, "WARN")
+        self._queue(f"warning[{code}]", text, "WARN")
         self.look_for_run()
 
     def _on_event(self, event: str) -> None:
@@ -140,19 +149,22 @@ class WandbRelay:
                 self._sending.release()
 
     def _send_findings_to(self, run: Any) -> None:
-        answer = speaker.ask_for_findings(self._folder, _PATIENCE_SECONDS)
-        findings = [finding for finding in answer or () if not finding["provisional"]]
-        if answer is None or run is not self._current_run() or (rows := table_rows(findings)) == self._sent:
+        request = speaker.Request("findings", str(self._storage.flush()), self._storage.header["cwd"])
+        answer = speaker.ask(request, _PATIENCE_SECONDS)
+        if not answer or run is not self._current_run():
+            return
+        findings = json.loads(answer)
+        if (rows := table_rows(findings)) == self._sent:
             return
         self._sent = rows
         for finding in findings:
             if finding["severity"] != "info":
                 text = f"{finding['summary']} (step {finding['step']}). Fix: {finding['fix']}"
-                self._queue(
-                    finding["cause"] or finding["symptom"] or "unknown",
-                    text,
-                    "ERROR" if finding["severity"] == "error" else "WARN",
-                )
+                code = finding["cause"] or finding["symptom"] or "unknown"
+                if finding["provisional"]:
+                    self._queue(f"note[{code}]", f"The job has stalled, and may yet go on: {text}", "WARN")
+                else:
+                    self._queue(f"{finding['severity']}[{code}]", text, _LEVELS[finding["severity"]])
         self._current_run()
         # The summary takes it at once. A history row would wait for a next step that may never come.
         run.summary["zerowatch/findings"] = sys.modules["wandb"].Table(columns=list(COLUMNS), data=rows)

@@ -6,6 +6,7 @@ _DIFFERENT_MODULES = (
     "ranks ran different modules: a text-only batch skipped the vision tower, or a router chose other experts"
 )
 _SAME_MODULES = "run a dummy input through a skipped tower; mark MoE blocks with set_z3_leaf_modules"
+_BEFORE_ANY_COLLECTIVE = "ncclUniqueId|waiting for clients"
 
 SYMPTOMS = (
     Symptom(
@@ -49,6 +50,7 @@ SYMPTOMS = (
             Sign("failed to pass monitoredBarrier"),
             Sign("successfully reached monitoredBarrier"),
             Sign("DistStoreError: (wait timeout|Socket Timeout)"),
+            Sign(r"Timed out after \d+ seconds waiting for clients"),
             Sign("got error: wait timeout", near="ncclUniqueId"),
             Sign("got error: Socket Timeout", near="ncclUniqueId"),
         ),
@@ -58,12 +60,14 @@ SYMPTOMS = (
                 _SAME_MODULES,
                 "module-divergence",
                 hint="clue:different-collectives|clue:trace-invalidated",
+                against=_BEFORE_ANY_COLLECTIVE,
             ),
             Lead(
                 "ranks finished generating at different lengths",
                 "pass synced_gpus=True",
                 "unsynced-generation",
                 hint="generation/utils",
+                against=_BEFORE_ANY_COLLECTIVE,
             ),
             Lead(
                 "only some ranks evaluated, generated or saved",
@@ -75,9 +79,14 @@ SYMPTOMS = (
                 "one rank was slow or stuck, as in preprocessing",
                 "prepare data before the job, or raise the timeout",
                 "rank-stalled",
-                hint="clue:early-barrier",
+                hint=f"clue:early-barrier|{_BEFORE_ANY_COLLECTIVE}",
             ),
-            Lead("a rank ran out of data first", "give every rank the same number of batches", "uneven-batches"),
+            Lead(
+                "a rank ran out of data first",
+                "give every rank the same number of batches",
+                "uneven-batches",
+                against=_BEFORE_ANY_COLLECTIVE,
+            ),
             Lead(
                 "the network or GPU peer-to-peer is faulty",
                 "if it hangs at the very first collective, try NCCL_P2P_DISABLE=1 and turn ACS off",

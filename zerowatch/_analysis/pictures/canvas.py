@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import plotly.graph_objects as go
 
+from zerowatch._console import printable
 from zerowatch._diagnose.wording import rank_list
 from zerowatch._recording.process import Process
-from zerowatch._report.terminal import printable
 
 if TYPE_CHECKING:
     from zerowatch._analysis.run import Run

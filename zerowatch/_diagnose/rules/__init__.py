@@ -7,6 +7,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from zerowatch._diagnose.case import Case
 from zerowatch._diagnose.failure import Failure
@@ -21,6 +22,9 @@ class Rule:
     explain: Callable[[Case, Failure], Finding | None] | None = None  # asked about each fatal exception
     survey: Callable[[Case], Iterable[Finding]] | None = None  # asked once about every run
     precedence: int = 5  # the lowest is asked first, and the first answer stands
+    # What must be whole for its answer to stand. own: nothing, since its facts prove it whatever else is lost.
+    # rank: the recordings of the ranks at fault. absence: every recording, since it rules the other causes out.
+    evidence: Literal["own", "rank", "absence"] = "rank"
 
 
 @functools.cache

@@ -36,4 +36,4 @@ def survey(case: Case) -> Iterator[Finding]:
     )
 
 
-RULE = Rule("job-cancelled", __doc__, survey=survey)
+RULE = Rule("job-cancelled", __doc__, survey=survey, evidence="absence")

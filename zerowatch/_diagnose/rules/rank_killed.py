@@ -15,47 +15,12 @@ import signal
 from collections.abc import Iterator
 
 from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.ending import Ending
 from zerowatch._diagnose.finding import Finding, Site
+from zerowatch._diagnose.host_memory import MEMORY_FIX, host_memory
 from zerowatch._diagnose.replay import moment_at
 from zerowatch._diagnose.rules import Rule
-from zerowatch._diagnose.stalls import standstill
-from zerowatch._diagnose.wording import amount, rank_list
-from zerowatch._recording.process import Process
-
-_NEARLY_FULL = 0.9
-_MEMORY_FIX = "use less host memory (offload less or to NVMe, fewer DataLoader workers), or ask the scheduler for more"
-
-
-def _memory_story(case: Case, process: Process, ending: Ending) -> tuple[list[str], bool]:
-    """What is known of memory, and whether it points to the out-of-memory killer."""
-    history, last = process.notes("memory"), process.status.get("memory")
-    if not last or not history:
-        return ["Its memory was not recorded."], False
-    peak = max(sample["resident"] for sample in (*history, last))
-    lines = [
-        f"Its resident memory went from {amount(history[0]['resident'])} at the start to "
-        f"{amount(last['resident'])} (peak {amount(peak)})."
-    ]
-    pools = {name: last[name] for name in ("cgroup", "host") if name in last}
-    lines += [
-        f"At its last heartbeat, its {name} used {amount(used)} of {amount(limit)}."
-        for name, (used, limit) in pools.items()
-    ]
-    neighbours = [
-        p.status.get("memory", {})
-        for p in case.run.processes
-        if p.host == process.host and p.last_seen > process.last_seen
-    ]
-    counts = [
-        sample["oom_kills"] for sample in (ending.memory or {}, *neighbours) if sample.get("oom_kills") is not None
-    ]
-    if counts and last.get("oom_kills") is not None:
-        is_counted = max(counts) > last["oom_kills"]
-        lines.append(f"The kernel counted {'an' if is_counted else 'no'} out-of-memory kill on that host at the time.")
-        if is_counted:
-            return lines, True
-    return lines, any(used > _NEARLY_FULL * limit for used, limit in pools.values())
+from zerowatch._diagnose.stalls import is_main_thread_current, standstill
+from zerowatch._diagnose.wording import rank_list
 
 
 def survey(case: Case) -> Iterator[Finding]:
@@ -70,20 +35,33 @@ def survey(case: Case) -> Iterator[Finding]:
     if moment.module:
         where = f"in the {moment.direction} of {module}"
     evidence = [f"Its recording ends at step {moment.step}, {where}."]
+    # An abort from the training thread itself is that thread's own, and faulthandler then marks it as current.
+    is_from_watchdog = (
+        ending.code == signal.SIGABRT and case.alignment.is_asynchronous and not is_main_thread_current(process)
+    )
     if process.last("exit"):
         evidence = ["Its script had finished, and the interpreter was shutting down."]
         fix = "end the script with a barrier and torch.distributed.destroy_process_group()"
     elif ending.code in (signal.SIGKILL, None):
-        story, is_memory = _memory_story(case, process, ending)
-        evidence += story
+        memory = host_memory(case, process)
+        evidence += memory.evidence
         fix = (
-            _MEMORY_FIX
-            if is_memory
+            MEMORY_FIX
+            if memory.ran_out
             else (
                 "memory was not seen to run out, so look for the sender in dmesg and the scheduler's log on "
                 f"{process.host}; "
                 "one large allocation can also outrun the heartbeat"
             )
+        )
+    elif is_from_watchdog:
+        evidence = [
+            f"Its recording ends at step {moment.step}, before any collective had timed out.",
+            "NCCL's watchdog aborts a rank at a CUDA error or a network error, wherever the host has got to.",
+        ]
+        fix = (
+            f"read what {rank_list(ranks)} printed last; after `CUDA error`, run again with CUDA_LAUNCH_BLOCKING=1, "
+            "and after `NCCL error`, with NCCL_DEBUG=INFO"
         )
     elif ending.code in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE):
         fix = (
@@ -103,8 +81,8 @@ def survey(case: Case) -> Iterator[Finding]:
         step=moment.step,
         phase=moment.label,
         model=process.names.model(module.model),
-        modules=[module.name] if module.name else [],
-        sites=[Site.of("where it was", site)],
+        modules=[module.name] if module.name and not is_from_watchdog else [],
+        sites=[] if is_from_watchdog else [Site.of("where it was", site)],
         evidence=evidence,
         fix=fix,
         wont_help=["freeing GPU memory: running out of that raises an exception"] * (ending.code == signal.SIGKILL),

@@ -1,13 +1,15 @@
 """One rank is stuck outside a collective, and the others wait for it.
 
 The ranks agree so far, and one has simply not arrived. It is reading data, calling a reward service, writing a file
-or holding a lock. The timeout, when it comes, is raised on the ranks that wait.
+or holding a lock, or it has yet to join the process group. The timeout, when it comes, ends the ranks that wait: on
+NCCL with SIGABRT, sometimes after an error about data that never arrived. The stuck rank is stopped after them.
 
 While the job lives this is a provisional note, because the rank may only be slow. It is withdrawn if progress
 resumes.
 
 **Fix.** Look at the line where that rank stands, and give that call a timeout. If it is rightly slow, raise the
-process group's timeout, and `ZEROWATCH_STALL` with it.
+timeout of the process group that the finding names, and `ZEROWATCH_STALL` with it. `ddp_timeout` reaches only the
+default group: DeepSpeed's copy of it has torch's default, which is 10 minutes on NCCL.
 """
 
 from __future__ import annotations
@@ -15,43 +17,54 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from zerowatch._diagnose.actions import describe_collective
+from zerowatch._diagnose.actions import Action, describe_collective
 from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.finding import Finding, Site
+from zerowatch._diagnose.finding import Confidence, Finding, Site
 from zerowatch._diagnose.replay import moment_at
 from zerowatch._diagnose.rules import Rule
-from zerowatch._diagnose.stalls import Standstill, open_stall, standstill
+from zerowatch._diagnose.stalls import Standstill, flight_recorder_advice, standstill
+from zerowatch._diagnose.timeouts import describe_timeout, group_of
 from zerowatch._diagnose.waiting import late_arrivals
 from zerowatch._diagnose.wording import at, duration, rank_list
+from zerowatch._recording import format as fmt
+
+_ALSO_THE_GPU = "It could also be waiting for its GPU."
 
 
 def _has_given_up(case: Case, rank: int) -> bool:
-    """Whether a waiting rank waited long: it stalled, timed out, or was aborted by NCCL's watchdog."""
-    ending, process = case.endings[rank], case.run.ranks[rank]
-    if ending.failure and ending.failure.symptom == "collective-timeout":
-        return True
-    return bool(open_stall(process)) or (
-        ending.how == "signalled" and not ending.by_launcher and process.status.get("idle", 0) >= 5
-    )
+    """Whether a waiting rank waited long: it stalled, timed out, or was still waiting when the job was stopped."""
+    ending = case.endings[rank]
+    was_stopped = ending.how in ("signalled", "vanished") and not ending.by_launcher
+    return rank in case.timed_out or rank in case.hung or (was_stopped and case.wait(rank).is_long)
+
+
+def _awaited(case: Case) -> list[int]:
+    alignment, run = case.alignment, case.run
+    if any(_has_given_up(case, rank) for rank in alignment.pending):
+        return alignment.awaited
+    if alignment.pending:  # the others came to wait only later, or have run ahead
+        return [rank for rank in alignment.awaited if rank in case.hung]
+    if case.joining:
+        return [rank for rank in sorted(alignment.ranks) if rank not in case.joining]
+    is_under_way = any(process.pinned("engine") or process.pinned("trainer") for process in run.processes)
+    return case.hung if is_under_way and len(case.hung) == len(alignment.ranks) == run.world else []
 
 
 def _suspects(case: Case) -> list[Standstill]:
-    alignment, run = case.alignment, case.run
-    if any(_has_given_up(case, rank) for rank in alignment.pending):
-        ranks = [rank for rank in alignment.awaited if case.endings[rank].how != "completed"]
-    elif (
-        not alignment.pending
-        and len(case.stalled) == len(alignment.ranks) == run.world
-        and any(p.pinned("engine") or p.pinned("trainer") for p in run.processes)
-    ):
-        ranks = case.stalled  # all are stuck, and none on another
-    else:
-        return []
-    stands = [standstill(run.ranks[rank]) for rank in ranks]
+    ranks = [rank for rank in _awaited(case) if case.endings[rank].how != "completed" and rank not in case.timed_out]
+    stands = [standstill(case.run.ranks[rank]) for rank in ranks]
     # A copy that lags shows an old position. It is current only if its heartbeat says that nothing has moved.
     stands = [stand for stand in stands if not stand.process.is_lagging_copy or stand.idle >= 5]
-    is_anyone_communicating = any(stand.is_communicating for stand in stands)
-    return [] if is_anyone_communicating and not alignment.pending else [s for s in stands if not s.is_communicating]
+    if case.alignment.pending or case.joining:
+        return [stand for stand in stands if not (stand.is_communicating or stand.is_joining or stand.is_leaving)]
+    # All are stuck. That is their own doing only if none of them waits for anything.
+    return [] if any(stand.is_waiting or stand.is_leaving for stand in stands) else stands
+
+
+def _timeout(case: Case) -> tuple[str | None, str]:
+    entry = next(iter(case.alignment.pending.values()), None)
+    group = group_of(entry) if entry else {"owner": "default"}
+    return describe_timeout(group, has_trainer=any(process.pinned("train-call") for process in case.run.processes))
 
 
 def _came_too_late(case: Case) -> Iterator[Finding]:
@@ -60,6 +73,13 @@ def _came_too_late(case: Case) -> Iterator[Finding]:
         assert timed_out is not None
         process = case.run.ranks[rank]
         moment = moment_at(process, position)
+        lane = (
+            process.table("call")
+            .get(fmt.split_code(int(process.ring_events().between(position, position + 1)[0]))[1], {})
+            .get("lane")
+        )
+        group = next((group for group in process.rows("group") if group["lane"] == lane), {})
+        raising = describe_timeout(group, has_trainer=bool(process.pinned("train-call")))[1]
         yield Finding(
             f"rank {rank} came too late for a collective",
             symptom="collective-timeout",
@@ -73,9 +93,32 @@ def _came_too_late(case: Case) -> Iterator[Finding]:
                 f"The ranks agree, but rank {rank} arrived {duration(seconds)} after the others, which had "
                 "given up by then."
             ],
-            fix="find what that rank did just before this line; if it is rightly slow, raise the process "
-            "group's timeout",
+            fix=f"find what that rank did just before this line; if it is rightly slow, {raising}",
         )
+
+
+def _evidence(case: Case, stand: Standstill, is_live: bool) -> list[str]:
+    rank, pending = stand.process.rank, case.alignment.pending
+    evidence = [f"Rank {rank} {'has made' if is_live else 'made'} no progress for {duration(stand.idle)}."]
+    if stand.idle < 2:
+        evidence = [f"Rank {rank} {'is' if is_live else 'was'} busy with work of its own."]
+    if stand.frames:
+        frame = stand.frames[0]
+        evidence.append(
+            f"It {'stands' if is_live else 'stood'} in {frame.get('name', frame['function'])} "
+            f"({os.path.basename(frame['file'])}:{frame['line']})."
+        )
+    if pending:
+        entry = next(iter(pending.values()))
+        site = Action(moment_at(entry.process, entry.position), entry.code).site
+        evidence.append(
+            f"Waiting for it: {rank_list(pending)}, in the {describe_collective(entry.process, entry.code)}{at(site)}."
+        )
+    elif case.joining:
+        evidence.append(f"Waiting for it to join their process group: {rank_list(case.joining)}.")
+    if sentence := _timeout(case)[0]:
+        evidence.append(sentence)
+    return evidence
 
 
 def survey(case: Case) -> Iterator[Finding]:
@@ -85,46 +128,47 @@ def survey(case: Case) -> Iterator[Finding]:
     if not stands:
         yield from _came_too_late(case)
         return
-    stand, ranks, pending = stands[0], [stand.process.rank for stand in stands], case.alignment.pending
-    process, is_live = stand.process, not case.ranks_that("raised", "signalled", "exited")
-    moment = moment_at(process)
-    evidence = [f"Rank {process.rank} {'has made' if is_live else 'made'} no progress for {duration(stand.idle)}."]
-    if stand.idle < 2:
-        evidence = [f"Rank {process.rank} {'is' if is_live else 'was'} busy with work of its own."]
-    if stand.frames:
-        frame = stand.frames[0]
-        evidence.append(
-            f"It {'stands' if is_live else 'stood'} in {frame.get('name', frame['function'])} "
-            f"({os.path.basename(frame['file'])}:{frame['line']})."
+    stand, ranks = stands[0], [stand.process.rank for stand in stands]
+    process, is_awaited = stand.process, bool(case.alignment.pending or case.joining)
+    is_live = not case.ranks_that("raised", "signalled", "exited", "vanished")
+    evidence = _evidence(case, stand, is_live)
+    confidence: Confidence = "established" if stand.frames and not is_live else "likely"
+    fix = "find why that call does not return, and give it a timeout"
+    # Before its first collective a rank has nothing of the kind on its GPU to wait for.
+    may_wait_for_gpu = case.alignment.is_asynchronous and not case.joining and not stand.is_surely_on_the_host
+    if stand.is_synchronising:
+        evidence.append("It waits for its own GPU, and the others have issued every collective that it has.")
+        fix = (
+            f"find the kernel that does not end on rank {process.rank}: a run with CUDA_LAUNCH_BLOCKING=1 stands in it"
         )
-    for entry in list(pending.values())[:1]:
-        site = entry.process.names.site(moment_at(entry.process, entry.position).site)
-        evidence.append(
-            f"Waiting for it: {rank_list(pending)}, in the {describe_collective(entry.process, entry.code)}{at(site)}."
-        )
-    may_wait_for_gpu = case.alignment.is_asynchronous and not (stand.frames and stand.is_surely_on_the_host)
-    if may_wait_for_gpu:
-        evidence.append("It could also be waiting for its GPU. With TORCH_FR_BUFFER_SIZE=2000, zerowatch can tell.")
+        confidence = "likely"
+    if may_wait_for_gpu and stand.incomplete_collectives is None:
+        doubt = "One of those may be what holds the GPU up." if stand.is_synchronising else _ALSO_THE_GPU
+        evidence.append(" ".join([doubt, *flight_recorder_advice(stand)]))
+        confidence = "possible"
     if is_live:
         evidence.append("It may only be slow. This is withdrawn if the job goes on.")
+    elif not (case.timed_out or case.hung):
+        evidence.append("The job was stopped before that counted as a stall, so it may only have been slow.")
+        confidence = "possible"
+    moment = moment_at(process)
     module = process.names.module(moment.module)
+    verb = "stopped" if not is_live else "has stopped" if len(ranks) == 1 else "have stopped"
     yield Finding(
-        f"{rank_list(ranks)} {'stopped' if not is_live else 'has stopped' if len(ranks) == 1 else 'have stopped'} "
-        "outside a collective",
-        symptom=case.collective_symptom if pending else None,
+        f"{rank_list(ranks)} {verb} outside a collective",
+        symptom=case.collective_symptom if is_awaited else None,
         severity="warning" if is_live else "error",
         provisional=is_live,
-        confidence="possible" if may_wait_for_gpu else "established" if stand.frames and not is_live else "likely",
+        confidence=confidence,
         ranks=ranks,
         step=moment.step,
         phase=moment.label,
-        modules=[module.name] if module.name else [],
+        modules=[module.name] if module.name and not stand.is_synchronising else [],
         sites=[Site.of("where it stands", stand.site if stand.frames else process.names.site(moment.site))],
         evidence=evidence,
-        fix="find why that call does not return, and give it a timeout; if it is rightly slow, raise the process "
-        "group's timeout",
-        wont_help=["looking at the ranks that time out: they only wait"] * bool(pending),
+        fix=f"{fix}; if it is rightly slow, {_timeout(case)[1] if is_awaited else 'raise ZEROWATCH_STALL'}",
+        wont_help=["looking at the ranks that time out: they only wait"] if is_awaited else [],
     )
 
 
-RULE = Rule("rank-stalled", __doc__, ("collective-timeout",), survey=survey, precedence=4)
+RULE = Rule("rank-stalled", __doc__, ("collective-timeout",), survey=survey, precedence=4, evidence="absence")

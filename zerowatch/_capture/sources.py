@@ -1,0 +1,120 @@
+"""The job's source files: their lines, and the loops and tests around a line."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import re
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from zerowatch._capture.mounts import is_local
+
+_LARGEST = 300_000
+_PATIENCE_SECONDS = 1
+# The rank of a process, and not that of an adapter or a matrix.
+_RANK_NAME = re.compile(
+    r"_?((is|get|my|this|current|cur|self|only|log)_)*"
+    r"((local|global|node|world|group|proc|process|dist|ddp|dp|tp|pp|sp|\w+_parallel|gpu|worker|machine)_)*"
+    r"rank(_?(\d+|zero|id|idx|index))?(_only)?"
+    r"|\w*(main_process|process_zero|process_index|global_zero|is_master|is_main|should_save)\w*|slurm_procid",
+    re.IGNORECASE,
+)
+_SETUP_TEST = re.compile(r"is_initialized|is_available|world_size|num_processes|distributed$", re.IGNORECASE)
+_SETTING = re.compile(r"(?:args|cfg)\.([a-z]\w*)\b(?!\()")
+_slow_reader: threading.Thread | None = None
+
+
+class Block(NamedTuple):
+    kind: str  # loop, rank-test, or test
+    first: int
+    last: int
+    settings: list[str]  # those that its test reads
+
+
+def _read_from_shared_storage(file: str) -> list[str]:
+    """On a thread, so that storage which has stopped answering costs one short wait."""
+    global _slow_reader
+    if _slow_reader is not None and _slow_reader.is_alive():
+        return []
+    lines: list[str] = []
+    _slow_reader = threading.Thread(
+        target=lambda: lines.extend(linecache.getlines(file)), name="zerowatch-source", daemon=True
+    )
+    try:
+        _slow_reader.start()
+    except RuntimeError:  # Python 3.12 starts none at exit
+        return []
+    _slow_reader.join(_PATIENCE_SECONDS)
+    return lines[:]
+
+
+@functools.lru_cache(maxsize=256)
+def _lines(file: str) -> list[str]:
+    if file.startswith("<") or is_local(Path(file)):
+        return linecache.getlines(file)
+    return _read_from_shared_storage(file)
+
+
+def source_line(file: str, number: int) -> str:
+    lines = _lines(file)
+    return lines[number - 1] if 0 < number <= len(lines) else ""
+
+
+def _without_escapes(source: str) -> str:
+    """Parsing an invalid escape warns, and changing the filters would make the job's old warnings show again."""
+    return re.sub(r"\\(.)", lambda match: match[0] if match[1] in "\\'\"" else f"_{match[1]}", source)
+
+
+def _is_about_setup(test: ast.expr) -> bool:
+    """Such as `dist.is_initialized()` or `world_size > 1`, which every rank answers alike."""
+    if isinstance(test, ast.BoolOp):
+        return all(map(_is_about_setup, test.values))
+    if isinstance(test, ast.Compare):
+        return _is_about_setup(test.left) and all(isinstance(other, ast.Constant) for other in test.comparators)
+    asked = test.func if isinstance(test, ast.Call) else test
+    return isinstance(asked, ast.Attribute | ast.Name) and bool(_SETUP_TEST.search(ast.unparse(asked)))
+
+
+def _is_about_rank(test: ast.expr) -> bool:
+    text = re.sub(r"(?i)(lora|adapter|peft)\w*\.rank\b", "", ast.unparse(test))
+    return any(_RANK_NAME.fullmatch(word) for word in re.findall(r"\w+", text))
+
+
+def _block(node: ast.AST, parent: ast.AST) -> Block | None:
+    if isinstance(node, ast.For | ast.While):
+        return Block("loop", node.lineno, node.end_lineno or 0, [])
+    if not isinstance(node, ast.If | ast.IfExp) or _is_about_setup(node.test):
+        return None
+    if not _is_about_rank(node.test):
+        return Block("test", node.lineno, node.end_lineno or 0, _SETTING.findall(ast.unparse(node.test)))
+    # `if rank != 0: return` governs all that follows it.
+    is_guard = isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Continue)
+    last = getattr(parent if is_guard else node, "end_lineno", None) or node.end_lineno or 0
+    return Block("rank-test", node.lineno, last, [])
+
+
+@functools.lru_cache(maxsize=64)
+def _blocks(file: str) -> list[Block]:
+    source = "".join(_lines(file))
+    if len(source) > _LARGEST:
+        return []
+    try:
+        tree = ast.parse(_without_escapes(source))
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+    found = (_block(node, parent) for parent in ast.walk(tree) for node in ast.iter_child_nodes(parent))
+    return [block for block in found if block]
+
+
+def blocks_around(file: str, line: int) -> list[Block]:
+    """From the outside in."""
+    return [block for block in _blocks(file) if block.first <= line <= block.last]
+
+
+def settings_behind(file: str, line: int) -> list[str]:
+    """The settings that a framework reads on this line, or in the nearest test around it that reads any."""
+    tested = next((block.settings for block in reversed(blocks_around(file, line)) if block.settings), [])
+    return list(dict.fromkeys([*tested, *_SETTING.findall(source_line(file, line))]))[:6]

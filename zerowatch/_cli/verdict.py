@@ -1,0 +1,108 @@
+"""What a running or ending job is told about itself."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shlex
+import sys
+import time
+from pathlib import Path
+
+from zerowatch._capture.claims import CLAIMS_FOLDER, claim
+from zerowatch._capture.copier import finish_copies
+from zerowatch._capture.speaker import Request
+from zerowatch._console import printable, say
+from zerowatch._diagnose.finding import Diagnosis, Finding
+from zerowatch._diagnose.investigate import investigate
+from zerowatch._errors import UnreadableInput
+from zerowatch._recording import format as fmt
+from zerowatch._recording.run import Run, find_runs
+from zerowatch._report.bundle import shared_copy
+from zerowatch._report.terminal import render, wants_colour
+from zerowatch._settings import sends_all_to_wandb
+
+
+def _is_first_launcher(launch: Path, run: Run) -> bool:
+    """Each host has a launcher, and one explanation is enough."""
+    if len({process.header["launch"] for process in run.processes}) == 1:
+        return True
+    began = max((path.stat().st_mtime for path in launch.glob(f"rank*/{fmt.HEADER_FILE}")), default=0)
+    with contextlib.suppress(OSError):
+        return claim(launch.parent / CLAIMS_FOLDER, run.first.header["run"], "end", began).is_mine
+    return True
+
+
+def _own_run(runs: list[Run], request: Request) -> Run:
+    """A script may have started several jobs in one launch. A launcher's own is the last."""
+    name = Path(request.place).name
+    return next((run for run in runs if any(p.folder.name == name for p in run.processes)), runs[-1])
+
+
+def _read(request: Request) -> list[Run]:
+    """After a failure, the other ranks get a moment to meet it too, and to print their tracebacks."""
+    deadline = time.monotonic() + (3 if request.occasion == "failure" else 0)
+    while True:
+        finish_copies(request.launch)
+        runs = find_runs([request.launch])
+        ranks = _own_run(runs, request).processes
+        if time.monotonic() >= deadline or all(p.last("exit") or not p.is_running for p in ranks):
+            return runs
+        time.sleep(0.3)
+
+
+def _worth_saying(diagnosis: Diagnosis, occasion: str) -> list[Finding]:
+    if occasion == "success" and diagnosis.outcome not in ("completed", "running"):
+        return []  # the rank that failed speaks
+    if occasion in ("script", "cell"):  # the traceback has said all that is known about any other error
+        return [finding for finding in diagnosis.findings if finding.code and finding.severity != "info"]
+    if occasion == "stall" and diagnosis.outcome == "running":
+        return []
+    if diagnosis.outcome in ("completed", "running", "stalled"):
+        return [finding for finding in diagnosis.findings if finding.severity != "info"]
+    return diagnosis.findings
+
+
+def _send_findings(run: Run, diagnosis: Diagnosis) -> None:
+    """They go to W&B, so they come from what a bundle would hold."""
+    if diagnosis.findings:
+        with shared_copy(run, sends_all_to_wandb()) as shared:
+            diagnosis = investigate(shared)
+    json.dump(diagnosis.as_json()["findings"], sys.stdout)
+
+
+def answer(request: Request) -> Finding | None:
+    """Returns the first finding that it printed."""
+    launch, occasion = request.launch, request.occasion
+    is_near = launch.is_relative_to(request.directory)
+    shown = os.path.relpath(launch, request.directory) if is_near else str(launch)
+    again = f"zerowatch explain {shlex.quote(shown)}"
+    try:
+        runs = _read(request)
+        run = _own_run(runs, request)
+        diagnosis = investigate(run)
+        if occasion == "findings":
+            _send_findings(run, diagnosis)
+            return None
+    except UnreadableInput:
+        return None
+    except Exception as error:
+        say(f"could not explain this run ({type(error).__name__}: {error}). Its recording is in {shown}")
+        return None
+    if run is not runs[-1]:
+        again += f" --run {runs.index(run) + 1}"
+    if occasion == "launcher" and len(runs) > 1:
+        diagnosis.notes.append(f"this is the last of {len(runs)} attempts; --run N explains an earlier one")
+    diagnosis.findings = _worth_saying(diagnosis, occasion)
+    if not diagnosis.findings:
+        return None
+    if occasion == "launcher" and not _is_first_launcher(launch, run):
+        say(f"another host's launcher has explained this run. To read it here: {again}")
+        return None
+    console = sys.stdout if occasion == "cell" else sys.stderr
+    console.write(
+        f"\n{render(diagnosis, wants_colour(console))}\n\nzerowatch: to read this again: {printable(again)}\n"
+    )
+    console.flush()
+    return diagnosis.findings[0]

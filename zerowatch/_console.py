@@ -1,0 +1,21 @@
+"""Writing to a terminal, where text from a job must not act as control codes. Standard library only."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: " " if match[0].isspace() else "?", text)
+
+
+def say(*lines: str) -> None:
+    """One message on the job's console. A closed console is no reason to fail."""
+    text = "\n  ".join(map(printable, lines))
+    with contextlib.suppress(Exception):
+        sys.stderr.write(f"zerowatch: {text}\n")
+        sys.stderr.flush()

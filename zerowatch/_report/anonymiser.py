@@ -1,0 +1,155 @@
+"""Rewrites what a recording says of its user: paths, hosts, messages and every other free text."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import json
+import os
+import posixpath
+import re
+from typing import Any
+
+from zerowatch._recording.format import Facts
+from zerowatch._recording.process import Process
+from zerowatch._recording.run import Run
+from zerowatch._report.messages import MessageFilter
+
+_ENVIRONMENT = r"(?<![\w.>])/[^\s\"':]*?/(?=(?:site|dist)-packages/|zerowatch/_)"
+_STANDARD_LIBRARY = r"(?<![\w.>])/[^\s\"':]*?/lib/python3\.\d+/"
+_PROGRAMS = r"/[^\s\"':]*?/bin/"
+_HOME = r"(?:/home|/Users)/[^/\s\"':]+"
+_ADDRESS = r"\b(?!127\.)\d{1,3}(?:\.\d{1,3}){3}\b"
+_INSTALLED = re.compile(r".*/((?:site|dist)-packages/.*|zerowatch/_.*)|.*/(?:lib/python3\.\d+|^python)/(.*)")
+_TRAINING_STACK = re.compile(r".*?/((?:torch|deepspeed|transformers|accelerate|trl|peft|vllm)/[\w/]+\.py)")
+_WEIGHTS_FILE = re.compile(
+    r"(adapter_|pytorch_)?(model|weights|checkpoint)(-\d+(-of-\d+)?)?(\.(pt|pth|bin|safetensors))?"
+)
+_SYSTEM_ERRORS = {os.strerror(number) for number in errno.errorcode} | {"the disk is full"}
+_FLIGHT_FIELDS = ("retired", "state", "profiling_name", "collective_seq_id", "op_id", "input_sizes", "output_sizes")
+_DUMP_HEADING = re.compile(r"Fatal Python error: [A-Za-z -]+$|(Current thread|Thread) 0x[0-9a-f]+|Stack \(")
+_DUMP_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+# Only these are rewritten: elsewhere a word that matches a user or a host ("model", "train") is the name of code.
+FREE_TEXT_KEYS = ("file", "message", "problem", "reason", "impaired", "path", "threads")
+
+
+def _model_words(run: Run) -> frozenset[str]:
+    tables = run.first.names.model_tables
+    texts = [text for table in tables for module in table["modules"] for text in module]
+    texts += [row[1] for table in tables for row in table["state"]]
+    return frozenset(word for text in set(texts) for word in re.findall(r"\w+", text))
+
+
+class Anonymiser:
+    def __init__(self, run: Run, keeps_all: bool = False) -> None:
+        """With `keeps_all`, messages and the names of saved files stay, without the users and hosts that it knows."""
+        headers = [process.header for process in (*run.processes, *run.launchers)]
+        hosts = [header["host"] for header in headers] + [h.get("environment", {}).get("MASTER_ADDR") for h in headers]
+        hosts = [host for host in dict.fromkeys(hosts) if host and not host.startswith("127.")]
+        self._words = {host: f"host{number}" for number, host in enumerate(hosts)}
+        self._words |= {host.partition(".")[0]: alias for host, alias in self._words.items() if not host[0].isdigit()}
+        users = {name for h in headers for name in (os.path.basename(h.get("home", "")), h.get("user")) if name}
+        self._words |= dict.fromkeys(users - {"~"}, "user")
+        self._launches = {name: f"launch{n}" for n, name in enumerate(dict.fromkeys(h["launch"] for h in headers))}
+        self._projects = {header.get("cwd", "") for header in headers}
+        self._folders = {header.get("home", ""): "~" for header in headers} | dict.fromkeys(self._projects, "/project")
+        self._aliases: dict[str, str] = {}
+        self._filter = None if keeps_all else MessageFilter(_model_words(run))
+
+    def _without_names(self, text: str) -> str:
+        words = "|".join(map(re.escape, sorted(self._words, key=len, reverse=True))) or "(?!)"
+        return re.sub(rf"(?<![A-Za-z0-9])({words})(?![A-Za-z0-9])", lambda match: self._words[match[1]], text)
+
+    def text(self, text: str) -> str:
+        """Takes out what it knows to be personal. That is no allow-list, so it is only for `keeps_all`."""
+        text = re.sub(_STANDARD_LIBRARY, "/python/", re.sub(_ENVIRONMENT, "/env/", text))
+        text = re.sub(rf"(?<![\w.]){_PROGRAMS}", "/env/bin/", text)
+        for folder in sorted(filter(lambda folder: len(folder) > 1, self._folders), key=len, reverse=True):
+            text = re.sub(rf"(?<![\w.]){re.escape(folder)}(?![\w-])", self._folders[folder], text)
+        return self._without_names(re.sub(_ADDRESS, "0.0.0.0", re.sub(_HOME, "~", text)))
+
+    def source_file(self, path: str) -> str:
+        """A library's file keeps its place in its package. Any other keeps only its name: folders can name a user."""
+        if path.startswith(("<frozen ", "/python/")) or path in ("<string>", "<stdin>"):
+            return path
+        if installed := _INSTALLED.fullmatch(path):
+            return f"/env/{installed[1]}" if installed[1] else f"/python/{installed[2]}"
+        folder, name = posixpath.split(path)
+        name = "<generated>" if path.startswith("<") else self._without_names(name)
+        if folder.endswith("/bin"):
+            return f"/env/bin/{name}"
+        if folder in self._projects or not folder:
+            return f"/project/{name}" if folder else name
+        return f"/project/{self._aliases.setdefault(folder, f'folder{len(self._aliases) + 1}')}/{name}"
+
+    def _frame_file(self, frame: Facts) -> str:
+        checkout = _TRAINING_STACK.fullmatch(frame["file"]) if "library" in frame else None
+        if checkout and not _INSTALLED.fullmatch(frame["file"]):  # symptoms are told apart by these paths
+            return f"/env/site-packages/{frame['library'].replace('.', '/')}.py"
+        return self.source_file(frame["file"])
+
+    def _message(self, kind: str, message: str) -> str:
+        return self.text(message) if self._filter is None else self._filter(kind, message)
+
+    def _free_text(self, key: str, value: str, owner: Facts) -> str:
+        if key == "file":
+            return self._frame_file(owner)
+        if self._filter is None:
+            return self.text(value)
+        if key == "path":
+            return value if _WEIGHTS_FILE.fullmatch(value) else "a file"
+        if key == "problem" and (known := re.match(r"no hook point: |it raised \w+: ", value)):
+            return known[0] + self._message("", value[known.end() :])
+        return value if value in _SYSTEM_ERRORS else self._message(str(owner.get("type")), value)
+
+    def facts(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.facts(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        facts: Facts = {
+            key: self._free_text(key, item, value)
+            if key in FREE_TEXT_KEYS and isinstance(item, str)
+            else self.facts(item)
+            for key, item in value.items()
+        }
+        for number, thread in enumerate(facts.get("threads", ()) if "idle" in facts else ()):
+            thread["name"] = f"thread {number}" if number else "MainThread"
+        return facts
+
+    def header(self, process: Process) -> Facts:
+        header = dict(process.header)
+        variables = {name: self.text(value) for name, value in header.get("environment", {}).items()}
+        variables.pop("ZEROWATCH_RUN_ID", None)
+        header.pop("user", None)
+        if header.pop("local", None) and process.is_lagging_copy:
+            header["local"] = "/local"
+        return header | {
+            "host": self._words.get(process.host, "host0"),
+            "launch": self._launches[header["launch"]],
+            # So that the bundles of one job's hosts make one run again, and those of two jobs do not.
+            "run": f"bundle-{hashlib.sha256(header['run'].encode()).hexdigest()[:8]}",
+            "machine": None,
+            "program": self._without_names(header.get("program", "")),
+            "cwd": "/project",
+            "home": "~",
+            "environment": variables,
+            "was_running": process.is_running,
+        }
+
+    def stack_dump(self, text: str) -> str:
+        lines = []
+        for line in text.splitlines():
+            if frame := _DUMP_FRAME.fullmatch(line):
+                lines.append(f'  File "{self.source_file(frame[1])}", line {frame[2]} in {frame[3]}\n')
+            elif heading := _DUMP_HEADING.match(line):
+                is_stack = not line.startswith("Fatal")
+                lines.append(f"{heading[0].rstrip(' (')}{' (most recent call first):' if is_stack else ''}\n")
+        return "".join(lines)
+
+    def flight_record(self, text: str) -> str:
+        try:
+            entries = [{key: entry.get(key) for key in _FLIGHT_FIELDS} for entry in json.loads(text)["entries"]]
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return ""
+        return json.dumps({"entries": entries})

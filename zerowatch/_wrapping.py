@@ -1,0 +1,49 @@
+"""Makes a wrapper pass for the function that it wraps: to `inspect`, warnings, tracebacks and torch.compile."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from zerowatch._imports import skip_in_warnings
+
+
+def disguise(wrapper: Callable[..., Any], original: Any) -> Callable[..., Any]:
+    functools.update_wrapper(wrapper, original)
+    skip_in_warnings(wrapper)
+    if inspect.isfunction(original):
+        vars(wrapper)["_torchdynamo_inline"] = original  # what torch.compile traces in its place
+        # getfullargspec ignores __wrapped__. Over a decorated function, a __signature__ would hide the real one.
+        if not hasattr(original, "__wrapped__"):
+            with contextlib.suppress(TypeError, ValueError):
+                vars(wrapper)["__signature__"] = inspect.signature(original)
+    return wrapper
+
+
+def hide_own_frame(error: BaseException) -> None:
+    """Leave the traceback as it would be without zerowatch. A bare `raise` does not add the frame again."""
+    if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
+def around(
+    original: Any, before: Callable[..., object] | None = None, after: Callable[..., object] | None = None
+) -> Callable[..., Any]:
+    """`before` and `after` get the call's arguments, and must not raise. `after` runs only if the call returns."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if before:
+            before(*args, **kwargs)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            hide_own_frame(error)
+            raise
+        if after:
+            after(*args, **kwargs)
+        return result
+
+    return wrapper
