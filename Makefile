@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test test-founding test-all recordings docs bench lint setup
+.PHONY: demo test test-founding test-all test-cuda cuda-wheels recordings docs bench lint setup
 
 demo: $(READY)
 	$(BIN)/zerowatch demo
@@ -19,6 +19,14 @@ test-founding: $(READY)
 # Everything, with every scenario live on every stack where it applies.
 test-all: $(READY)
 	$(BIN)/pytest -m ""
+
+# The CUDA tests and the cost benchmark, offline, with the torch that $(PYTHON) has. It needs cuda-wheels/.
+test-cuda:
+	@$(PYTHON) -m tests.gpu_machine run
+
+# Run it where there is a network. FOR is the GPU machine's Python version, if that differs from this one's.
+cuda-wheels:
+	$(PYTHON) -m tests.gpu_machine wheels $(FOR)
 
 # Makes the stored recordings again. `make recordings ONLY=short_window` makes some.
 recordings: $(READY)

@@ -32,6 +32,8 @@ class Scenario:
     founding: bool = False
     warns: bool = False  # an early warning comes before any traceback
     env: dict[str, str] = field(default_factory=dict)
+    launches_itself: bool = False  # started by plain python
+    speaks: bool = True  # some process of the job lives to print the explanation
 
     @property
     def file(self):
@@ -196,6 +198,36 @@ CAUSES = [
       for kind in ("dpo", "kto", "reward", "lora", "resume", "offload")),
     Scenario("healthy_grpo_deep", script="healthy_grpo", env=DEEP),
 ]
+
+# Those named nccl_* are simulated: scenarios/toy_nccl.py imitates NCCL's endings on gloo.
+TIMED_OUT = {"prints": "Watchdog caught", "symptom": "collective-timeout", "step": 3}
+STUCK = {**TIMED_OUT, "script": "nccl_stuck_rank", "ranks": (0,), "confidence": "possible"}
+GPU_ERROR = {"script": "nccl_device_error", "symptom": "cuda-error", "ranks": (1,), "step": 3}
+CLUSTERS = [
+    Scenario("nccl_stuck_rank", "rank-stalled", **STUCK, says=("SIGABRT on rank 1 is NCCL's watchdog",)),
+    Scenario("nccl_stuck_rank_3", "rank-stalled", **STUCK, world=3, fixable=False,
+             env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": "3"}),
+    Scenario("nccl_garbage_object", "rank-stalled", **STUCK, args=("--object",), fixable=False,
+             says=("data that had never arrived",)),
+    Scenario("nccl_first_barrier", "rank-stalled", "ncclUniqueId", "collective-timeout", ranks=(0,)),
+    Scenario("nccl_skipped_block", "module-divergence", **TIMED_OUT, script="nccl_parted", module="blocks.1"),
+    Scenario("nccl_left_early", "uneven-batches", **TIMED_OUT, script="nccl_parted", args=("--short",), ranks=(1,),
+             fixable=False),
+    Scenario("nccl_device_assert", "device-error", "device-side assert", **GPU_ERROR, says=("CUDA_LAUNCH_BLOCKING=1",)),
+    Scenario("nccl_ecc_error", "device-error", "ECC", **GPU_ERROR, args=("--ecc",), confidence="likely", fixable=False,
+             says=("Xid",)),
+    Scenario("late_waiter", "rank-stalled", "STUCK", "collective-timeout", ranks=(0,), step=3, outcome="stalled",
+             severity="warning", confidence="likely", env={"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "4"}),
+    Scenario("container_killed", "job-killed", "last line", outcome="killed", confidence="likely", step=3,
+             speaks=False, says=("memory",)),
+    Scenario("own_launcher", "subset-of-ranks", "CalledProcessError", "collective-timeout", ranks=(0,), step=2,
+             launches_itself=True),
+    Scenario("uneven_then_setting", "uneven-batches", **PARTED, ranks=(1,), step=3, confidence="likely"),
+    Scenario("rank0_functional", "subset-of-ranks", **PARTED, script="rank0_only", args=("--functional",), ranks=(0,),
+             says=("all_reduce of 5",)),
+    Scenario("healthy_slow_start", env={"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "3"}),
+    Scenario("healthy_resave"),
+]
 # fmt: on
 
-SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS, *CAUSES)}
+SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS)}

@@ -47,8 +47,37 @@ def stack(name):
         pip(home / "bin", pins.read_text().split()[0])  # torch first, so that nothing else picks its build
         pip(home / "bin", "-r", pins)
         shutil.copyfile(pins, stamp)
+    if name == "frameworks":  # it asks for gradio and torchaudio, which training does not use
+        pip(home / "bin", "--no-deps", "llamafactory==0.9.5")
     pip(home / "bin", "-c", pins, ROOT)
     return home / "bin"
+
+
+# Python runs this as each process starts. It is the CPU set-up of scenarios/toy_trl.py, for the ranks alone.
+CPU_SETUP = """\
+import atexit, os, sys
+if "LOCAL_RANK" in os.environ:
+    import deepspeed, torch
+    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
+    if not any("ddp_backend" in word or word.endswith(".yaml") for word in sys.argv):
+        sys.argv.append("--ddp_backend=gloo")
+    atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
+"""
+
+
+def on_cpus(work):
+    """The variables that let another project's command train on CPUs."""
+    (work / "site").mkdir()
+    (work / "site" / "sitecustomize.py").write_text(CPU_SETUP)
+    (work / "site" / "torchaudio.py").touch()  # LLaMA-Factory imports it, and its wheel needs a CUDA torch
+    return {"PYTHONPATH": work / "site", "LOCAL_SIZE": 2}
+
+
+def download(model):
+    import huggingface_hub
+
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    return huggingface_hub.snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"])
 
 
 def free_port():

@@ -1,6 +1,11 @@
 """Whatever goes wrong around the recorder, a real two-rank job gives the same losses and exit codes as without it."""
 
+import contextlib
+import ctypes
+import os
+import re
 import subprocess
+import zipfile
 
 import pytest
 
@@ -112,10 +117,71 @@ def test_two_jobs_sharing_a_folder(warm, tmp_path):
         check_sound(jobs.explain(recording, "--run", number))
 
 
-def test_no_canary_reaches_the_recording(warm, tmp_path):
-    console = compare(warm, tmp_path, "secrets", codes=(1, 1), SERVICE_SETTING="CANARY-in-env", HF_TOKEN="CANARY-token")
-    files = [path for path in (tmp_path / "on" / "zerowatch-runs").rglob("*") if path.is_file()]
-    everything = b"".join(path.read_bytes() for path in files)
-    assert "CANARY" in console
-    assert b"cannot answer" in everything
-    assert b"CANARY" not in everything
+def test_a_message_stays_on_the_machine_and_a_credential_is_never_recorded(warm, tmp_path):
+    compare(warm, tmp_path, "secrets", codes=(1, 1), SERVICE_SETTING="CANARY-in-env", HF_TOKEN="CANARY-token")
+    recording = tmp_path / "on" / "zerowatch-runs"
+    everything = b"".join(path.read_bytes() for path in recording.rglob("*") if path.is_file())
+    assert set(re.findall(rb"CANARY.{7}", everything)) == {b"CANARY in the"}
+    assert jobs.zerowatch("bundle", recording, cwd=tmp_path).returncode == 0
+    with zipfile.ZipFile(tmp_path / "run.zip") as bundle:
+        assert [name for name in bundle.namelist() if b"CANARY" in bundle.read(name)] == []
+
+
+def test_a_caught_exception_costs_little_in_a_model_of_20_000_modules(warm, tmp_path):
+    codes, _, console = outcome(warm, tmp_path, ["huge-model", "--watch"], jobs.rank_envs())
+    assert codes == [0, 0], console
+    assert max(map(float, re.findall(r"SECONDS (\S+)", console))) < 0.05
+
+
+@pytest.mark.parametrize(("hazard", "table"), [("calls-fill", "collectives"), ("models-fill", "models")])
+def test_a_full_table_costs_detail_and_says_so(hazard, table, warm, tmp_path):
+    codes, _, console = outcome(warm, tmp_path, [hazard, "--watch"], jobs.rank_envs())
+    assert (codes, "zerowatch" in console) == ([0, 0], False), console
+    report = jobs.explain(tmp_path / "zerowatch-runs")
+    assert (report["outcome"], report["findings"], report["run"]["steps"]) == ("completed", [], 5)
+    assert f"ranks 0-1: the table of {table} filled" in report["notes"][0]
+
+
+def test_ranks_that_part_after_the_table_of_calls_has_filled(warm, tmp_path):
+    outcome(warm, tmp_path, ["calls-fill-then-part", "--watch"], jobs.rank_envs(PG_TIMEOUT=4))
+    top = jobs.explain(tmp_path / "zerowatch-runs")["findings"][0]
+    assert (top["cause"], top["ranks"], top["step"], top["confidence"]) == ("subset-of-ranks", [0], 5, "likely")
+
+
+@contextlib.contextmanager
+def dead_mount(folder):
+    """A real FUSE mount whose server never answers."""
+    folder.mkdir(exist_ok=True)
+    libc = ctypes.CDLL(None)
+    try:
+        server = os.open("/dev/fuse", os.O_RDWR)
+    except OSError:
+        pytest.skip("needs /dev/fuse")
+    try:
+        options = f"fd={server},rootmode=40000,user_id={os.getuid()},group_id={os.getgid()}"
+        if libc.mount(b"dead", bytes(folder), b"fuse", 0, options.encode()):
+            pytest.skip("needs the right to mount")
+        yield
+    finally:
+        os.close(server)
+        libc.umount2(bytes(folder), 2)  # lazily
+
+
+def test_a_mount_that_is_dead_from_the_start(warm, tmp_path):
+    (tmp_path / "scratch").mkdir()
+    with dead_mount(tmp_path / "shared"):
+        env = {"ZEROWATCH_DIR": tmp_path / "shared" / "runs", "TMPDIR": tmp_path / "scratch"}
+        console = compare(warm, tmp_path, "none", **env)
+        assert "does not answer, so this host's recording stays in" in console
+        check_sound(jobs.explain(*(tmp_path / "scratch").glob("zerowatch-*")))
+
+
+def test_a_mount_that_dies_in_mid_run_holds_up_neither_training_nor_the_launcher(tmp_path):
+    env = {"ZEROWATCH_DIR": tmp_path / "shared" / "runs", "ZEROWATCH_LOCAL_DIR": tmp_path / "scratch"}
+    with jobs.start(tmp_path, "hazards.py", [*jobs.torchrun(), "train.py", "mount-dies"], env) as job:
+        job.wait_for("SAID 1 loss 1")
+        with dead_mount(tmp_path / "shared"):
+            (tmp_path / "mounted").touch()
+            job.wait_for("SAID 1 loss 4", seconds=5)
+            assert job.wait(40) == 0
+            assert job.console.count("does not answer, so this host's recording stays in") == 1

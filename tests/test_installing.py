@@ -1,7 +1,6 @@
 """zerowatch as its users get it: installed outside the checkout, and under TRL's own command line."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -83,31 +82,13 @@ def test_every_output_works_where_there_is_no_torch(wheel, tmp_path):
     assert jobs.explain(tmp_path / "b.zip")["findings"][0]["cause"] == "module-divergence"
 
 
-# Python runs this as each process starts. It is the CPU set-up of scenarios/toy_trl.py, for the ranks alone.
-CPU_SETUP = """\
-import atexit, os, sys
-if "LOCAL_RANK" in os.environ:
-    import deepspeed, torch
-    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
-    sys.argv.append("--ddp_backend=gloo")
-    atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
-"""
-
-
 @pytest.mark.slow
 @pytest.mark.live
 def test_a_pretrained_model_under_trls_own_command_line(tmp_path):
-    model = "distilbert/distilgpt2"
-    fetch = (
-        f"import transformers as t; t.AutoModelForCausalLM.from_pretrained('{model}'); "
-        f"t.AutoTokenizer.from_pretrained('{model}')"
-    )
-    call(sys.executable, "-c", fetch, env={**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"})
+    model = jobs.download("distilbert/distilgpt2")
     (tmp_path / "data").mkdir()
     rows = (json.dumps({"text": f"The number after {n} is {n + 1}."}) for n in range(32))
     (tmp_path / "data" / "train.jsonl").write_text("\n".join(rows))
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site" / "sitecustomize.py").write_text(CPU_SETUP)
     zero = {"stage": 3, "reduce_bucket_size": 5_000_000}
     config = {
         "zero_optimization": zero,
@@ -126,7 +107,7 @@ def test_a_pretrained_model_under_trls_own_command_line(tmp_path):
         "--bf16=false",
     ]
     options += ["--per_device_train_batch_size=2", "--logging_steps=1", "--report_to=none", "--save_strategy=no"]
-    job = jobs.run(tmp_path, None, [*launch, *options], {"PYTHONPATH": tmp_path / "site"})
+    job = jobs.run(tmp_path, None, [*launch, *options], jobs.on_cpus(tmp_path))
     assert job.process.returncode == 0, job.console[-4000:]
     report = jobs.explain(job.recording)
     check_sound(report)

@@ -25,8 +25,11 @@ def _forms():
 @pytest.mark.slow
 @pytest.mark.parametrize(("scenario", "stack", "fixed"), list(_forms()))
 def test_scenario(scenario, stack, fixed, tmp_path, request):
-    command = [*jobs.torchrun(scenario.world), "train.py", *scenario.args, *["--fixed"] * fixed]
-    with jobs.start(tmp_path, scenario.file, command, scenario.env, stack) as job:
+    launcher, env = jobs.torchrun(scenario.world), scenario.env
+    if scenario.launches_itself:
+        launcher, env = ["python"], {**env, "MASTER_PORT": jobs.free_port()}
+    command = [*launcher, "train.py", *scenario.args, *["--fixed"] * fixed]
+    with jobs.start(tmp_path, scenario.file, command, env, stack) as job:
         code = None
         if scenario.outcome == "stalled" and not fixed:
             job.wait_for(scenario.prints)
@@ -45,7 +48,7 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
 
     if fixed or scenario.is_healthy:
         assert code == 0, console[-3000:]
-        assert not re.search(r"zerowatch: (warning|error)", console)
+        assert not re.search(r"zerowatch: (warning|error)|Xid|nccl-tests", console)
     else:
         assert scenario.prints in console
         assert (code == 0) == (scenario.outcome == "completed")
@@ -53,8 +56,9 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
             early = console.partition("Traceback")[0].partition("to read this again")[0]
             assert len(re.findall(rf"zerowatch: warning\[{scenario.cause}\].*\n  rank \d+, step", early)) == 1
     check(scenario, fixed, report)
-    if not fixed and not scenario.is_healthy and scenario.severity == "error" and code is not None:
+    if not fixed and not scenario.is_healthy and scenario.severity == "error" and code is not None and scenario.speaks:
         before, _, explanation = console.partition("zerowatch: error")
         assert before.count("zerowatch: to read this again") == 0
         assert explanation.count("zerowatch: to read this again") == 1
-        assert "Traceback" not in explanation
+        assert "zerowatch: error" not in explanation
+        assert "Traceback" not in explanation or scenario.launches_itself

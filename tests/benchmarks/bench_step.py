@@ -1,4 +1,7 @@
-"""The recorder's share of a step: by accounting, and by paired steps beside a control. Arguments: workloads."""
+"""The recorder's share of a step: by accounting, and by paired steps beside a control.
+
+Arguments: workloads; --cuda for two ranks on one GPU; --quick for two workloads, few rounds and no comparisons.
+"""
 
 import json
 import shutil
@@ -10,6 +13,7 @@ from statistics import median, stdev
 from tests import jobs
 
 ROUNDS = {"tiny": 40, "generate": 25, "gathering": 10, "large": 7}
+QUICK_ROUNDS = {"tiny": 10, "large": 4}
 MODES = ["off", "control", "on", "counted", "clocks", "floor", "deep", "profiler"]
 
 
@@ -19,6 +23,7 @@ def run(workload, rounds, modes, flight_recorder=False):
         for source in (jobs.TESTS / "scenarios" / "toy.py", Path(__file__).with_name("timed_job.py")):
             shutil.copy(source, work)
         env = {"ZEROWATCH": None, "TORCH_FR_BUFFER_SIZE": 2000 * flight_recorder, "PG_TIMEOUT": 600}
+        env["DS_ACCELERATOR"] = "cuda" if "--cuda" in sys.argv else "cpu"
         with jobs.start(work, None, [*jobs.torchrun(), "timed_job.py", workload, str(rounds), *modes], env) as job:
             assert job.wait(1800) == 0, job.console[-3000:]
             return json.JSONDecoder().raw_decode(job.console.partition("RESULT ")[2])[0]
@@ -53,14 +58,19 @@ def print_own_time(result, step):
 
 
 def main():
-    for workload in sys.argv[1:] or ROUNDS:
-        rounds = ROUNDS[workload]
-        result = run(workload, rounds, MODES)
+    is_quick = "--quick" in sys.argv
+    all_rounds, modes = (QUICK_ROUNDS, MODES[:-2]) if is_quick else (ROUNDS, MODES)
+    for workload in [word for word in sys.argv[1:] if word in all_rounds] or all_rounds:
+        rounds = all_rounds[workload]
+        result = run(workload, rounds, modes)
         seconds, step = result["seconds"], median(result["seconds"]["off"])
         print(f"{workload}: {result['parameters'] / 1e6:.2f}M parameters, {step:.3f} s a step, {rounds} rounds")
         print_own_time(result, step)
         for mode in ("control", "on", "deep", "profiler"):
-            print(f"  {mode} against off: {paired(seconds[mode], seconds['off'])}")
+            if mode in modes:
+                print(f"  {mode} against off: {paired(seconds[mode], seconds['off'])}", flush=True)
+        if is_quick:
+            continue
         # It cannot be switched within a process, and two jobs' steps differ by more than it costs.
         recorded = run(workload, rounds, ["clocks"], flight_recorder=True)
         added = seconds_to_issue_collectives(recorded) - seconds_to_issue_collectives(result)

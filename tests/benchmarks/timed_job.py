@@ -2,7 +2,7 @@
 
 Arguments: the workload, the number of rounds, and the modes to take in turn in each round.
   off, control   the libraries' own methods
-  on, deep       zerowatch's wrappers; deep also has its hooks
+  on, deep       zerowatch's wrappers; deep also has its wrapper of every module call
   profiler       off, under torch.profiler
   counted        on, with a clock on both sides of every wrapper
   clocks         those clocks around nothing, to be subtracted
@@ -23,7 +23,7 @@ import time
 
 import deepspeed  # noqa: F401  (before the probes, so that they attach at once)
 import torch
-from toy import RANK, config, done, make_engine, setup
+from toy import DEVICE, RANK, config, done, make_engine, setup
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
 workload, rounds, modes = sys.argv[1], int(sys.argv[2]), sys.argv[3:]
@@ -58,11 +58,14 @@ def keep_variants(replace):
     def replace_and_keep(probe, owner, name, build):
         original, stored = getattr(owner, name), inspect.getattr_static(owner, name)
         replace(probe, owner, name, build)
-        if probe.name != "deep":
+        if probe.name == "deep" and name == "_call_impl":
+            patches.append((owner, name, {"off": stored, "deep": getattr(owner, name)}))
+        elif probe.name != "deep":
             account = accounts[probe.name]
             inner = clocked(original, account, INSIDE)
             counted, clocks = clocked(build(inner), account, AROUND), clocked(inner, account, AROUND)
-            variants = {"off": stored, "on": getattr(owner, name), "counted": counted, "clocks": clocks}
+            variants = {"off": stored, "counted": counted, "clocks": clocks}
+            variants["on"] = variants["deep"] = getattr(owner, name)
             if probe.name == "modules":
                 variants["floor"] = clocked(least_wrapper(inner, *floor_state), account, AROUND)
             patches.append((owner, name, variants))
@@ -75,17 +78,13 @@ from zerowatch._probes.probe import Probe  # noqa: E402
 
 Probe.replace = keep_variants(Probe.replace)
 zerowatch.install()
-every_module = torch.nn.modules.module._global_forward_hooks
-deep_hooks = dict(every_module)
 
 
 def switch(mode):
     for account in accounts.values():
         account[:] = 0, 0, 0
     for owner, name, variants in patches:
-        setattr(owner, name, variants.get("on" if mode == "deep" else mode, variants["off"]))
-    every_module.clear()
-    every_module.update(deep_hooks if mode == "deep" else {})
+        setattr(owner, name, variants.get(mode, variants["off"]))
 
 
 setup()
@@ -112,7 +111,7 @@ engine = make_engine(
     model,
     config(stage3_max_reuse_distance=0, stage3_prefetch_bucket_size=0) if workload == "gathering" else config(),
 )
-ids = torch.randint(3, 64, (4, 256) if is_large else (2, 16))
+ids = torch.randint(3, 64, (4, 256) if is_large else (2, 16)).to(DEVICE)
 
 
 def step():
@@ -121,6 +120,8 @@ def step():
     else:
         engine.backward(engine(ids, labels=ids, use_cache=False).loss)
         engine.step()
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
 
 
 for _ in range(3):

@@ -1,6 +1,6 @@
 import pytest
 
-from zerowatch._capture.privacy import scrub_config, scrub_message
+from zerowatch._capture.privacy import scrub_config, without_credentials
 
 
 @pytest.mark.parametrize(
@@ -9,22 +9,28 @@ from zerowatch._capture.privacy import scrub_config, scrub_message
         ("401 for hf_abcdefghijklmnopqrstuv", "abcdefghij"),
         ("cannot reach https://me:hunter22@example.org/x", "hunter22"),
         ("GET /run?api_key=0123456789abcdef failed", "0123456789"),
-        ("bad value tensor([[0.1234, -5.0e-3]], device='cuda:0')", "0.1234"),
         ("refused: open-sesame-42", "sesame"),
         ("refused: tulip", "tulip"),
     ],
 )
-def test_secrets_and_values_leave_a_message(message, secret, monkeypatch):
-    monkeypatch.setenv("SOME_SETTING", "open-sesame-42")
+def test_credentials_leave_a_message(message, secret, monkeypatch):
+    monkeypatch.setenv("SERVICE_KEY", "open-sesame-42")
     monkeypatch.setenv("DB_PASSWORD", "tulip")
-    scrubbed = scrub_message(message)
+    scrubbed = without_credentials(message)
     assert secret not in scrubbed
     assert scrubbed[:3] == message[:3]
 
 
-def test_a_diagnostic_message_is_untouched():
-    message = "The size of tensor a (1034) must match: {'ds_tensor.shape': torch.Size([38895616])}"
-    assert scrub_message(message) == message
+@pytest.mark.parametrize(
+    "message",
+    [
+        "The size of tensor a (1034) must match: {'ds_tensor.shape': torch.Size([38895616])}",
+        "Expected bfloat16 for /data/run-7/model.safetensors, as in the prompt 'Tell me a story'",
+    ],
+)
+def test_any_other_message_is_whole(message, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bfloat16")
+    assert without_credentials(message) == message
 
 
 def test_a_config_keeps_its_numbers_and_loses_its_strings():

@@ -5,14 +5,20 @@ import shutil
 
 import pytest
 
-from tests.editing import diagnose, hang_under_nccl, unpack
+from tests.editing import diagnose, hang_under_nccl, rewrite, unpack
 from zerowatch._diagnose.case import Case
 from zerowatch._recording.run import find_runs
+from zerowatch._report.terminal import render_finding
+
+
+def inside(library, function):
+    return [{"file": "library.py", "line": 1, "function": function, "library": library, "name": function}]
+
 
 USER_LINE = [{"file": "/project/train.py", "line": 9, "function": "log_loss"}]
-DEVICE_WAIT = [
-    {"file": "cuda.py", "line": 1, "function": "synchronize", "library": "torch.cuda", "name": "synchronize"}
-]
+DEVICE_WAIT = inside("torch.cuda", "synchronize")
+LEAVING = inside("torch.distributed.distributed_c10d", "destroy_process_group")
+JOINING = inside("torch.distributed.distributed_c10d", "init_process_group")
 
 
 @pytest.mark.parametrize("distances", [(1, 1), (1, 40), (160, 3), (90, 150)])
@@ -37,12 +43,47 @@ def sound(tmp_path):
     return unpack("vision_skipped", tmp_path, fixed=True)
 
 
-def test_ranks_that_agree_and_all_wait_point_to_the_hardware(sound, tmp_path):
-    for folder, events in zip(sound, (300, 380), strict=True):
-        hang_under_nccl(folder, events, DEVICE_WAIT)
+def test_ranks_that_agree_and_all_wait_in_a_collective_point_to_the_hardware(sound, tmp_path):
+    for folder in sound:
+        hang_under_nccl(folder, 300, inside("torch.distributed.distributed_c10d", "barrier"))
     (finding,) = diagnose(tmp_path).findings
     assert (finding.cause, finding.confidence, finding.provisional) == (None, "possible", True)
     assert "the network, a GPU or a driver as possible, on host0" in finding.evidence[1]
+
+
+@pytest.mark.parametrize(
+    ("stack", "events", "cause", "says"),
+    [
+        (DEVICE_WAIT, (300, 380), "rank-stalled", "rank 0 has stopped"),
+        (DEVICE_WAIT, (300, 300), None, "waiting for their GPUs"),
+        (LEAVING, (300, 300), None, "hang in destroy_process_group"),
+        (JOINING, (300, 300), None, "waiting to form the process group"),
+    ],
+)
+def test_no_other_wait_is_blamed_on_the_network(stack, events, cause, says, sound, tmp_path):
+    for folder, count in zip(sound, events, strict=True):
+        hang_under_nccl(folder, count, stack)
+    (finding,) = diagnose(tmp_path).findings
+    assert (finding.cause, finding.confidence, says in finding.summary) == (cause, "possible", True)
+    assert "network" not in render_finding(finding, None)
+
+
+@pytest.mark.parametrize(
+    ("torch", "variables", "advice"),
+    [
+        ("2.6.0", {}, "TORCH_NCCL_TRACE_BUFFER_SIZE=2000"),
+        ("2.9.0", {"TORCH_FR_BUFFER_SIZE": "0"}, "TORCH_FR_BUFFER_SIZE=2000"),
+        ("2.13.0", {}, "gave no dump"),
+    ],
+)
+def test_the_advice_names_a_variable_that_this_torch_reads(torch, variables, advice, sound, tmp_path):
+    def change(kind, facts):
+        return facts | {"versions": {"versions": {"torch": torch}}, "process": {"environment": variables}}.get(kind, {})
+
+    for folder, events in zip(sound, (300, 380), strict=True):
+        hang_under_nccl(folder, events, USER_LINE)
+        rewrite(folder, change)
+    assert advice in " ".join(diagnose(tmp_path).findings[0].evidence)
 
 
 @pytest.mark.parametrize(

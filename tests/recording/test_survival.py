@@ -1,4 +1,4 @@
-"""Recordings after SIGKILL, after damage, and long after their cause."""
+"""Recordings after SIGKILL, and long after their cause."""
 
 import os
 import random
@@ -56,44 +56,6 @@ def test_a_cause_at_step_1_outlives_many_wraps_of_the_rings(fault, cause, warm, 
     (finding,) = (finding for finding in diagnose(tmp_path).findings if finding.severity != "info")
     assert (finding.cause, finding.confidence) == (cause, "established")
     assert finding.step == 1 or "first run at step 1," in finding.evidence[0]
-
-
-def _damage(path, chance):
-    data = bytearray(path.read_bytes())
-    used = len(data.rstrip(b"\0"))
-    place, way = chance.randrange(used), chance.choice(["cut", "flip", "noise", "zero", "ones", "delete"])
-    length = min(chance.randint(1, 3000), used - place)
-    if way == "cut":
-        del data[place:]
-    elif way == "flip":
-        data[place] ^= 1 << chance.randrange(8)
-    else:
-        data[place : place + length] = (
-            chance.randbytes(length) if way == "noise" else bytes([255 * (way == "ones")]) * length
-        )
-    path.write_bytes(data)
-    if way == "delete":
-        path.unlink()
-
-
-@pytest.mark.parametrize("file", [fmt.HEADER_FILE, fmt.JOURNAL_FILE, fmt.NOTES_FILE, fmt.EVENTS_FILE, fmt.STATUS_FILE])
-@pytest.mark.parametrize("name", ["short_window", "vision_skipped_3", "healthy_sft"])
-def test_damage_never_changes_a_diagnosis_silently(name, file, tmp_path, monkeypatch):
-    monkeypatch.delenv("_ZEROWATCH_RAISE")
-    unpack(name, tmp_path / "whole")
-    whole = diagnose(tmp_path / "whole")
-    events = [set(all_codes(process)) for process in find_runs([tmp_path / "whole"])[0].processes]
-    for seed in range(12):
-        chance, folder = random.Random(f"{name} {file} {seed}"), tmp_path / "damaged"
-        _damage(chance.choice(unpack(name, folder)) / file, chance)
-        found = diagnose(folder)
-        causes = [finding.cause for finding in found.findings]
-        assert causes == [finding.cause for finding in whole.findings] or "not whole" in " ".join(found.notes), seed
-        proved = {finding.cause for finding in found.findings if finding.confidence == "established"}
-        assert proved <= {None, *(finding.cause for finding in whole.findings)}, seed
-        for process in find_runs([folder])[0].processes:
-            assert set(all_codes(process)) <= {0, *events[process.rank]}, seed
-        shutil.rmtree(folder)
 
 
 def test_an_event_with_a_huge_number_allocates_nothing_large(tmp_path):

@@ -2,11 +2,13 @@
 
 import contextlib
 import gc
+import importlib
 import os
 import shutil
 import signal
 import sys
 import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -41,6 +43,9 @@ def in_mid_run(hazard, recordings):
             exec(compile("\n" * line + "torch.distributed.barrier()", "generated.py", "exec"))
     elif hazard == "probe-raises" and "--watch" in sys.argv:
         sys.modules["zerowatch._probes.module_trace"]._begin_pass = None
+    elif hazard == "mount-dies":
+        while not Path("mounted").exists():
+            time.sleep(0.05)
     elif hazard == "own-handlers":
         os.kill(os.getpid(), signal.SIGTERM)
     elif hazard in ("ctrl-c", "sigterm"):
@@ -70,6 +75,28 @@ def activation_is_freed_at_once(engine):
     return [reference() is None for reference in references]
 
 
+def seconds_for_a_caught_exception(engine):
+    def fail(*_):
+        raise MemoryError
+
+    engine.module.embed.register_forward_pre_hook(fail, prepend=True)
+    seconds = []
+    for _ in range(5):
+        start = time.process_time()
+        with contextlib.suppress(MemoryError):
+            engine(batch(0))
+        seconds.append(time.process_time() - start)
+    return min(seconds)
+
+
+def shrink_table(hazard):
+    """Stands in for 40,000 kinds of call, or for models of 10 MB of names."""
+    if hazard.startswith("calls-fill"):
+        importlib.import_module("zerowatch._probes.collectives")._MOST_CALLS = 12 + 5 * RANK
+    if hazard == "models-fill":
+        importlib.import_module("zerowatch._capture.files").JOURNAL_SHARES["models"] = 300
+
+
 def main(hazard):
     if hazard == "hook-renamed":
         rename_hook_point()
@@ -79,6 +106,7 @@ def main(hazard):
     if "--watch" in sys.argv:
         import zerowatch
 
+        shrink_table(hazard)
         zerowatch.install()
     setup()
     settings = config()
@@ -89,7 +117,11 @@ def main(hazard):
         settings["zero_force_ds_cpu_optimizer"] = False
     if hazard == "secrets":
         settings["comet"] = {"enabled": False, "api_key": "CANARY-in-the-config"}
-    engine = make_engine(TinyLM(layers=1), settings)
+    model = TinyLM(layers=1)
+    if hazard == "huge-model":
+        model.unused = torch.nn.ModuleList(torch.nn.Identity() for _ in range(20_000))
+    engine = make_engine(model, settings)
+    del model
     if hazard == "compile":
         engine.compile(backend="aot_eager")
     batches = [batch(step) for step in range(5)]
@@ -111,6 +143,11 @@ def main(hazard):
         engine.step()
     if hazard == "exception-swallowed":
         say(f"freed {activation_is_freed_at_once(engine)}")
+    if hazard == "huge-model":
+        sys.stdout.write(f"SECONDS {seconds_for_a_caught_exception(engine)}\n")
+    if hazard == "calls-fill-then-part" and RANK == 0:
+        with torch.no_grad():
+            engine(batch(0))
     if hazard == "engine-deleted":
         references = [
             weakref.ref(thing) for thing in (engine, engine.module, engine.module.head.weight, engine.optimizer)
@@ -124,7 +161,7 @@ def main(hazard):
         raise KeyError("the end")
     if hazard == "secrets":
         prompt = "Tell me about the CANARY in the prompt"
-        raise ValueError(f"cannot answer {prompt!r} with key {os.environ['SERVICE_SETTING']}")
+        raise ValueError(f"cannot answer {prompt!r} with key {os.environ['HF_TOKEN']}")
 
 
 if __name__ == "__main__":

@@ -1,20 +1,43 @@
-"""One rank on a real GPU: --mismatch gives it a batch on the CPU; otherwise it counts the device synchronisations."""
+"""Real GPUs and NCCL. Without a flag it is healthy, and prints its losses and its device synchronisations.
+
+At step 3, the last rank: --mismatch leaves its batch on the CPU; --bad-id has a token past the embedding; --stuck waits
+for data that never come; --short has run out of batches.
+"""
 
 import sys
+import threading
 import warnings
 
-import deepspeed
 import torch
-from toy import TinyLM, batch, done, lm_loss, make_engine, update
+from toy import DEVICE, RANK, TinyLM, V, batch, done, lm_loss, make_engine, setup, update
 
-deepspeed.init_distributed("nccl")
+
+def read(step):
+    ids = batches[step]
+    if step != 3 or RANK != torch.distributed.get_world_size() - 1:
+        return ids
+    if "--stuck" in sys.argv:
+        threading.Event().wait()  # blame
+    if "--short" in sys.argv:
+        return None
+    if "--bad-id" in sys.argv:
+        return ids + V
+    return ids.cpu() if "--mismatch" in sys.argv else ids
+
+
+setup()
 engine = make_engine(TinyLM())
-batches = [batch(step) if "--mismatch" in sys.argv else batch(step).cuda() for step in range(5)]
-torch.cuda.set_sync_debug_mode("warn")
+batches = [batch(step).to(DEVICE) for step in range(5)]
+losses = []
+if DEVICE == "cuda":
+    torch.cuda.set_sync_debug_mode("warn")
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
-    for ids in batches:
-        update(engine, lm_loss(engine(ids), ids))
-torch.cuda.set_sync_debug_mode("default")
-print("SYNCHRONISATIONS", sum("synchronizing" in str(warning.message) for warning in caught))
+    for step in range(5):
+        if (ids := read(step)) is None:
+            break
+        losses.append(lm_loss(engine(ids), ids))
+        update(engine, losses[-1])
+synchronisations = sum("synchronizing" in str(warning.message) for warning in caught)
+sys.stdout.write(f"LOSS {RANK} {[loss.item().hex() for loss in losses]} SYNCHRONISATIONS {synchronisations}\n")
 done()

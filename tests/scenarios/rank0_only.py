@@ -1,4 +1,4 @@
-"""Only rank 0 does something between epochs: --evaluate, --gather or --reduce."""
+"""Only rank 0 does something between epochs: --evaluate, --gather, --functional or --reduce."""
 
 import sys
 
@@ -16,6 +16,8 @@ def report():
     elif "--gather" in sys.argv:
         with deepspeed.zero.GatheredParameters(model.head.weight):
             model.head.weight.norm()
+    elif "--functional" in sys.argv:
+        torch.ops._c10d_functional.wait_tensor(torch.ops._c10d_functional.all_reduce(torch.ones(5), "sum", "0"))
     else:
         torch.distributed.all_reduce(torch.ones(5))
 

@@ -14,6 +14,7 @@ from torch import nn
 FIXED = "--fixed" in sys.argv
 RANK = int(os.environ.get("RANK", 0))
 TIMEOUT = timedelta(seconds=int(os.environ.get("PG_TIMEOUT", 12)))
+DEVICE = os.environ.get("DS_ACCELERATOR", "cpu")
 OUT = Path("out")
 V, D = 64, 32
 os.environ.setdefault("LOCAL_SIZE", os.environ.get("WORLD_SIZE", "1"))  # else old DeepSpeed runs numactl
@@ -21,9 +22,18 @@ deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}  # for inferenc
 LOUD_TRACE = {} if deepspeed.__version__.startswith("0.15") else {"log_trace_cache_warnings": True}
 
 
+def share_one_gpu():
+    """NCCL refuses two ranks on one GPU only if it takes them for being on one host."""
+    os.environ.update(NCCL_HOSTID=f"rank-{RANK}", LOCAL_RANK="0", NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
+    os.environ.update(NCCL_IB_DISABLE="1", NCCL_MNNVL_ENABLE="0", NCCL_NVLS_ENABLE="0", NCCL_RAS_ENABLE="0")
+    os.environ["NCCL_MULTI_RANK_GPU_ENABLE"] = "1"
+
+
 def setup():
     gc.freeze()  # DeepSpeed runs a dozen full collections while it starts
-    deepspeed.init_distributed("gloo", timeout=TIMEOUT)
+    if DEVICE == "cuda":
+        share_one_gpu()
+    deepspeed.init_distributed("nccl" if DEVICE == "cuda" else "gloo", timeout=TIMEOUT)
     OUT.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
 

@@ -7,6 +7,7 @@ import functools
 import linecache
 import re
 import threading
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,11 +25,14 @@ _RANK_NAME = re.compile(
 )
 _SETUP_TEST = re.compile(r"is_initialized|is_available|world_size|num_processes|distributed$", re.IGNORECASE)
 _SETTING = re.compile(r"(?:args|cfg)\.([a-z]\w*)\b(?!\()")
+_SETTINGS_OWNER = re.compile(r"(args|cfg|config|hparams)$")
+_MAY_BE_A_RANK = re.compile(r"gpu|device|master|chief|leader|main|primary|node|worker", re.IGNORECASE)
+_DEEPEST_TEST = 12
 _slow_reader: threading.Thread | None = None
 
 
 class Block(NamedTuple):
-    kind: str  # loop, rank-test, or test
+    kind: str  # loop, rank-test, setting-test (every rank should answer it alike), or test
     first: int
     last: int
     settings: list[str]  # those that its test reads
@@ -83,13 +87,47 @@ def _is_about_rank(test: ast.expr) -> bool:
     return any(_RANK_NAME.fullmatch(word) for word in re.findall(r"\w+", text))
 
 
-def _block(node: ast.AST, parent: ast.AST) -> Block | None:
+def _values_of_names(tree: ast.AST) -> dict[str, ast.expr]:
+    """For each name that the file binds just once, what it is computed from."""
+    bindings: Counter[str] = Counter()
+    values: dict[str, ast.expr] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.arg):
+            bindings[node.arg] += 1
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            bindings[node.id] += 1
+        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            values[node.targets[0].id] = node.value
+        elif isinstance(node, ast.For) and isinstance(node.iter, ast.Call) and ast.unparse(node.iter.func) == "range":
+            values[ast.unparse(node.target)] = ast.Tuple(node.iter.args, ast.Load())
+    return {name: value for name, value in values.items() if bindings[name] == 1}
+
+
+def _reads_only_settings(node: ast.expr, values: dict[str, ast.expr], depth: int = 0) -> bool:
+    """Such as `lora_rank > 0` or `epoch % args.save_every == 0`."""
+    if isinstance(node, ast.Constant) or _is_about_setup(node):
+        return True
+    if depth > _DEEPEST_TEST:
+        return False
+    if isinstance(node, ast.Attribute):
+        is_setting = _SETTINGS_OWNER.search(ast.unparse(node.value)) and not _MAY_BE_A_RANK.search(node.attr)
+        return bool(is_setting) and not _is_about_rank(node)
+    if isinstance(node, ast.Name):
+        return node.id in values and _reads_only_settings(values[node.id], values, depth + 4)
+    if not isinstance(node, ast.BoolOp | ast.Compare | ast.BinOp | ast.UnaryOp | ast.Tuple):
+        return False
+    parts = (part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr))
+    return all(_reads_only_settings(part, values, depth + 1) for part in parts)
+
+
+def _block(node: ast.AST, parent: ast.AST, values: dict[str, ast.expr]) -> Block | None:
     if isinstance(node, ast.For | ast.While):
         return Block("loop", node.lineno, node.end_lineno or 0, [])
     if not isinstance(node, ast.If | ast.IfExp) or _is_about_setup(node.test):
         return None
     if not _is_about_rank(node.test):
-        return Block("test", node.lineno, node.end_lineno or 0, _SETTING.findall(ast.unparse(node.test)))
+        kind = "setting-test" if _reads_only_settings(node.test, values) else "test"
+        return Block(kind, node.lineno, node.end_lineno or 0, _SETTING.findall(ast.unparse(node.test)))
     # `if rank != 0: return` governs all that follows it.
     is_guard = isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return | ast.Continue)
     last = getattr(parent if is_guard else node, "end_lineno", None) or node.end_lineno or 0
@@ -105,7 +143,8 @@ def _blocks(file: str) -> list[Block]:
         tree = ast.parse(_without_escapes(source))
     except (SyntaxError, ValueError, RecursionError):
         return []
-    found = (_block(node, parent) for parent in ast.walk(tree) for node in ast.iter_child_nodes(parent))
+    values = _values_of_names(tree)
+    found = (_block(node, parent, values) for parent in ast.walk(tree) for node in ast.iter_child_nodes(parent))
     return [block for block in found if block]
 
 

@@ -68,11 +68,13 @@ class Action:
     def module(self) -> Module | None:
         return self.moment.process.names.module(fmt.split_code(self.code)[1]) if self.kind in fmt.ENTRIES else None
 
-    @property
-    def token(self) -> object:
-        """Equal on two ranks that do the same."""
+    def token(self, is_coarse: bool) -> object:
+        """Equal on two ranks that do the same. One that `is_coarse` leaves out the weights that are carried."""
         call = self.call
-        return (call["lane"], call["key"], fmt.split_code(self.code)[2]) if call else (self.kind, self.module)
+        if call is None:
+            return self.kind, self.module
+        key = (call["operation"], call["dtype"]) if is_coarse else call["key"]
+        return call["lane"], key, fmt.split_code(self.code)[2]
 
     @property
     def own_site(self) -> Facts:
@@ -119,7 +121,7 @@ class Action:
         return self.kind in (fmt.BACKWARD, fmt.RECOMPUTE) or self.moment.phase("backward") is not None
 
     def blocks(self, kind: str) -> set[tuple[str, int]]:
-        """The user's blocks of a kind around it: loop, rank-test, or any other test."""
+        """The user's blocks of a kind around it: loop, rank-test, setting-test, or any other test."""
         frames = self.site["frames"]
         return {(frame["file"], line) for frame in frames for found, line in frame.get("blocks", ()) if found == kind}
 

@@ -7,6 +7,7 @@ import re
 from zerowatch._diagnose.failure import Failure
 from zerowatch._recording.format import Facts
 
+_NOT_WHOLE = ("NOT_AVAILABLE", "INFLIGHT")
 _ABOUT_EMPTINESS = re.compile(r"\b0\b|[12]-?D\b|dimension|empty|must be a matrix|not enough values")
 
 
@@ -36,7 +37,7 @@ def placeholder(failure: Failure) -> tuple[Facts, bool] | None:
     """A partitioned weight among those. One that is merely a local counts only if an empty tensor was really used."""
     weights = empty_weights(failure)
     is_any_used = any(on_line for _, on_line in weights) or failure.symptom is not None
-    partitioned = (
-        (t, on_line) for t, on_line in weights if t.get("status") == "NOT_AVAILABLE" and t["full_shape"] != [0]
+    partitioned = (  # one that is in flight has been prefetched, and is empty until its module waits for it
+        (t, on_line) for t, on_line in weights if t.get("status") in _NOT_WHOLE and t["full_shape"] != [0]
     )
     return next(partitioned, None) if is_any_used else None

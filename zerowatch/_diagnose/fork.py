@@ -40,12 +40,16 @@ def _from_common_start(a: Side, b: Side, steps_back: int) -> tuple[list[Chapter]
     return None
 
 
-def _part(a: Side, b: Side, steps_back: int) -> tuple[int, Side, Side]:
+def _are_alike(ours: Action, theirs: Action, is_coarse: bool) -> bool:
+    return ours.token(is_coarse) == theirs.token(is_coarse) and ours.context == theirs.context
+
+
+def _part(a: Side, b: Side, steps_back: int, is_coarse: bool) -> tuple[int, Side, Side]:
     """How many actions two sides share, and the two with their first differing actions filled in."""
     if common := _from_common_start(a, b, steps_back):
         streams = (actions(side.process, chapters) for side, chapters in zip((a, b), common, strict=True))
         for shared, (ours, theirs) in enumerate(itertools.zip_longest(*streams)):
-            if ours is None or theirs is None or (ours.token, ours.context) != (theirs.token, theirs.context):
+            if ours is None or theirs is None or not _are_alike(ours, theirs, is_coarse):
                 pair = [Side(s.ranks, s.process, s.entry, x and x.frozen()) for s, x in ((a, ours), (b, theirs))]
                 if all(side.action or not side.entry for side in pair):
                     return shared, pair[0], pair[1]
@@ -65,7 +69,7 @@ def find_fork(run: Run, alignment: Alignment, finished: list[int]) -> Fork | Non
         return None
 
     def parted_within(steps_back: int) -> Fork:
-        partings = (_part(sides[0], side, steps_back) for side in sides[1:_MOST_SIDES])
+        partings = (_part(sides[0], side, steps_back, alignment.is_coarse) for side in sides[1:_MOST_SIDES])
         _, major, minor = min(partings, key=lambda parting: parting[0])
         fork = classify(major, minor, sides)
         fork.is_certain = fork.is_certain and not alignment.is_coarse

@@ -134,7 +134,8 @@ def _against_a_new_pass(side: Side, other: Side, sides: list[Side]) -> Fork | No
         return None
     if _own_blocks(side, other, "test"):  # as likely a lone call as the first after the loop
         return Fork("subset", side, other, sides, is_certain=False)
-    return Fork("data", side, other, sides, is_certain=not action.moment.errands)
+    is_certain = not action.moment.errands and not _own_blocks(side, other, "setting-test")
+    return Fork("data", side, other, sides, is_certain)
 
 
 def _is_extra(side: Side, other: Side) -> bool:

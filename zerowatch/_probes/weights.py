@@ -78,6 +78,12 @@ def _saved_tensors(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple
                 yield from _saved_tensors(item, key, depth + 1)
 
 
+def _is_deepspeed_saving() -> bool:
+    """Its own checkpoints hold the shards too. A job's own writer may lie between it and `torch.save`."""
+    modules = (str(frame.f_globals.get("__name__")) for frame in outward(sys._getframe(1)))
+    return any(module.startswith(("deepspeed.runtime", "deepspeed.checkpoint")) for module in modules)
+
+
 def _note_save(watch: Watch, contents: Any, how: str, path: Any = None) -> None:
     if watch.builder is None and not watch.offloads.items():
         return
@@ -90,9 +96,8 @@ def _note_save(watch: Watch, contents: Any, how: str, path: Any = None) -> None:
     endings = {name for module in modules for name, _, tensor in own_state(module) if is_placeholder(tensor)}
     endings = endings or {"weight", "bias"}
     names = [name for name, tensor in empty if is_placeholder(tensor) or name.rpartition(".")[2] in endings]
-    site = watch.sites.here()
-    calls = watch.site(site)["through"]
-    if names and not any(call.startswith("deepspeed ") for call in calls):  # its own checkpoints hold the shards too
+    if names and not _is_deepspeed_saving():
+        site = watch.sites.here()
         file = os.path.basename(path) if isinstance(path, str | os.PathLike) else None
         facts = {
             "site": site,

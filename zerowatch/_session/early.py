@@ -30,11 +30,11 @@ def _foresee(kind: str, note: Facts, world: int) -> tuple[str, str, str] | None:
             f"step {step}, DeepSpeed will not take it, and their windows will not line up from there on",
             f"upgrade accelerate to 1.8.0 or later, or make the batches per epoch a multiple of {note['accumulation']}",
         )
-    if kind == "register" and _faults.broken_traces(note):
+    if kind == "register":
         return (
             "renumbered-while-recording",
-            "this hook registration renumbered modules in a half-recorded trace; a coming pass will raise `pop "
-            "from an empty deque`",
+            "this hook registration renumbered modules in a half-recorded trace; the pass that now begins will raise "
+            "`pop from an empty deque`",
             "under TRL, use DeepSpeed 0.19.2 or TRL 1.5.0; with two engines on one model, destroy() the "
             "first beforehand",
         )
@@ -72,9 +72,20 @@ class EarlyWarnings:
         self._alert = alert
         self._watch, self._claims, self._began = watch, claims, began
         self._said: set[str] = set()
+        self._renumbering: Facts | None = None
         self.has_stopped_job = False
 
     def on_note(self, kind: str, note: Facts) -> None:
+        # A broken trace does no harm until a pass closes it, and a job that only saves from here on makes none.
+        if kind == "register":
+            if _faults.broken_traces(note):
+                self._renumbering = note
+        elif kind == "trace-unreadable" and self._renumbering:
+            self._warn("register", self._renumbering)
+        else:
+            self._warn(kind, note)
+
+    def _warn(self, kind: str, note: Facts) -> None:
         recorder = self._watch.recorder
         foreseen = _foresee(kind, note, recorder.header["world"])
         if foreseen is None or foreseen[0] in self._said:

@@ -102,7 +102,7 @@ def _evidence(case: Case, stand: Standstill, is_live: bool) -> list[str]:
     evidence = [f"Rank {rank} {'has made' if is_live else 'made'} no progress for {duration(stand.idle)}."]
     if stand.idle < 2:
         evidence = [f"Rank {rank} {'is' if is_live else 'was'} busy with work of its own."]
-    if stand.frames:
+    if stand.frames and "library" in stand.frames[0]:
         frame = stand.frames[0]
         evidence.append(
             f"It {'stands' if is_live else 'stood'} in {frame.get('name', frame['function'])} "

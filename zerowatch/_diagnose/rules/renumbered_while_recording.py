@@ -107,7 +107,8 @@ def explain(case: Case, failure: Failure) -> Finding | None:
 def survey(case: Case) -> Iterator[Finding]:
     for shared in case.shared("register", broken_traces)[:1]:
         story = _story(case, shared.process, shared.note, broken_traces(shared.note)[0])
-        is_live = bool(case.ranks_that("running") or shared.process.last("trace-unreadable"))
+        may_go_on = case.ranks_that("running") and not case.ranks_that("completed")
+        is_live = bool(may_go_on or shared.process.last("trace-unreadable"))
         story["evidence"].append(
             "The next pass that closes this trace raises `pop from an empty deque`."
             + ("" if is_live else " This run made none.")

@@ -18,13 +18,34 @@ from zerowatch._diagnose.finding import Finding, Site
 from zerowatch._diagnose.replay import moment_at
 from zerowatch._diagnose.rules import Rule
 from zerowatch._diagnose.wording import at
+from zerowatch._recording.format import Facts
+
+
+def _outside_every_engine(failure: Failure, tensor: Facts, is_on_line: bool) -> Finding | None:
+    if failure.note["in_module_call"] or failure.symptom in ("load-into-partitioned", "init-on-partitioned"):
+        return None
+    name = tensor["state"] or tensor["name"]
+    return failure.finding(
+        f"{name} was used while it was partitioned",
+        symptom=failure.symptom or "partitioned-weight",
+        confidence="established" if is_on_line else "likely",
+        modules=[name.rpartition(".")[0]] if tensor["state"] else [],
+        parameters=[name],
+        model=(failure.note["model"] or {}).get("class"),
+        sites=[failure.site("the use")],
+        evidence=[f"{name} has shape {tensor['full_shape']}, but zero.Init had partitioned it, so it was empty."],
+        fix="wrap that use in deepspeed.zero.GatheredParameters(the weight), on every rank",
+        wont_help=["an engine: its hooks gather a weight only while the weight's own module is being called"],
+    )
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:
     found = placeholder(failure)
-    names = failure.names.parameter(found[0]["parameter"]) if found else []
-    if not found or not names:
+    if found is None:
         return None
+    names = failure.names.parameter(found[0]["parameter"])
+    if not names:
+        return _outside_every_engine(failure, *found)
     (tensor, is_on_line), weight, process = found, names[0], failure.process
     evidence = [f"{weight.name} has shape {tensor['full_shape']}, but was partitioned at the time, and so empty."]
     sites = [failure.site("the use")]
