@@ -1,8 +1,11 @@
 """Jobs that hang, span hosts, restart, or have no launcher."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
+import time
 
 import pytest
 
@@ -38,6 +41,23 @@ def test_a_slow_rank_gets_a_note_that_is_withdrawn(tmp_path):
     assert job.console.partition("note[rank-stalled]: rank 1")[2].count("the note above is withdrawn") == 1
     assert jobs.explain(job.recording)["findings"] == []
     assert "Waited for most: rank 1" in jobs.zerowatch("status", job.recording).stdout
+
+
+def test_a_hang_with_no_launcher_is_not_hidden_by_the_schedulers_sigterm(warm, tmp_path):
+    """As under bare srun, at the time limit."""
+    script = tmp_path / "train.py"
+    source = jobs.TESTS / "scenarios" / "stuck_loader.py"
+    script.write_text(f"import sys, zerowatch; zerowatch.install(); sys.path.append({str(source.parent)!r})\n")
+    script.write_text(script.read_text() + source.read_text())
+    pids = warm.start(script, tmp_path, [], jobs.rank_envs(ZEROWATCH_STALL=2, TORCH_FR_BUFFER_SIZE=200))
+    deadline = time.monotonic() + 60
+    while len(list(tmp_path.glob("zerowatch-runs/*/rank*/flight.json"))) < 2 and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for pid in pids:
+        os.kill(pid, signal.SIGTERM)
+    warm.wait()
+    top = jobs.explain(tmp_path / "zerowatch-runs")["findings"][0]
+    assert (top["cause"], top["ranks"], top["severity"]) == ("rank-stalled", [1], "error")
 
 
 def _agent(node, port):

@@ -66,6 +66,18 @@ def test_another_ranks_failure_is_reported_before_the_launcher_stops_the_runs_ow
     assert findings_table(tmp_path)[0]["cause"] == "rank-raised"
 
 
+@pytest.mark.live
+def test_a_stall_is_sent_while_the_job_hangs(tmp_path):
+    env = {**offline(tmp_path), "PG_TIMEOUT": 14, "ZEROWATCH_STALL": 2}
+    (tmp_path / "job.py").write_text(
+        "import os, wandb\nif os.environ['RANK'] == '0':\n    wandb.init()\nimport train\n"
+    )
+    jobs.run(tmp_path, "stuck_loader.py", [*jobs.torchrun(), "job.py"], env)
+    alert = records(tmp_path, "alert")[0]
+    assert (alert.title, alert.level) == ("zerowatch: note[rank-stalled]", "WARN")
+    assert "rank 1 has stopped" in alert.text
+
+
 INTERRUPTED = """
 import os, signal, sys, threading
 import wandb, zerowatch

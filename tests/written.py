@@ -17,7 +17,9 @@ def recorder_in(folder, rank=0, world=1, **header):
         "pid": 100 + rank,
     }
     header = {**defaults, "rank": rank, "world": world, "started": time.time(), **header}
-    return Recorder(folder / header["launch"] / f"rank{rank}-{header['pid']}", header)
+    recorder = Recorder(folder / header["launch"] / f"rank{rank}-{header['pid']}", header)
+    recorder.write_status({"time": header["started"], "ended": True})
+    return recorder
 
 
 def read_back(folder):

@@ -1,4 +1,4 @@
-"""Makes a wrapper pass for the function that it wraps: to `inspect`, warnings, tracebacks and torch.compile."""
+"""Makes a wrapper pass for the function that it wraps: to `inspect`, warnings and tracebacks."""
 
 from __future__ import annotations
 
@@ -14,12 +14,10 @@ from zerowatch._imports import skip_in_warnings
 def disguise(wrapper: Callable[..., Any], original: Any) -> Callable[..., Any]:
     functools.update_wrapper(wrapper, original)
     skip_in_warnings(wrapper)
-    if inspect.isfunction(original):
-        vars(wrapper)["_torchdynamo_inline"] = original  # what torch.compile traces in its place
-        # getfullargspec ignores __wrapped__. Over a decorated function, a __signature__ would hide the real one.
-        if not hasattr(original, "__wrapped__"):
-            with contextlib.suppress(TypeError, ValueError):
-                vars(wrapper)["__signature__"] = inspect.signature(original)
+    # getfullargspec ignores __wrapped__. Over a decorated function, a __signature__ would hide the real one.
+    if inspect.isfunction(original) and not hasattr(original, "__wrapped__"):
+        with contextlib.suppress(TypeError, ValueError):
+            vars(wrapper)["__signature__"] = inspect.signature(original)
     return wrapper
 
 

@@ -13,6 +13,7 @@ from zerowatch._cli import main
 from zerowatch._recording.run import find_runs
 from zerowatch._report.bundle import write_bundle
 from zerowatch._report.messages import MessageFilter
+from zerowatch._symptoms import is_peer_error
 
 # Each message, and the part of it that must not be published.
 PLANTED = {
@@ -47,7 +48,7 @@ def planted(tmp_path_factory):
     def plant(kind, facts):
         facts = json.loads(json.dumps(facts).replace("/project/train.py", "/lustre/groups/nlp/jdoe42/train.py"))
         if kind == "exception":
-            facts["message"] += f" {' '.join(PLANTED)}"
+            facts["message"] += " ".join(["", *(message for message in PLANTED if not is_peer_error(message))])
             facts["earlier"] = [{"type": "KeyError", "message": message, "frames": []} for message in PLANTED]
         return facts
 

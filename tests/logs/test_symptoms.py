@@ -34,6 +34,7 @@ WRITTEN = {  # symptom -> the error, and its innermost frame if it is raised
     "batch-config-mismatch": ("AssertionError: train_batch_size is not equal to micro_batch_per_gpu * x", USER),
     "collective-timeout": ("[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9", None),
     "cross-device": ("RuntimeError: Expected all tensors to be on the same device, but found two", USER),
+    "cuda-error": ("torch.AcceleratorError: CUDA error: an illegal memory access was encountered", USER),
     "device-map-rejected": ("ValueError: DeepSpeed Zero-3 is not compatible with passing a `device_map`.", USER),
     "dtype-mismatch": ("TypeError: output tensor must have the same type as input tensor", USER),
     "empty-checkpoint": (SHAPES.format("0", "10, 4"), USER),
@@ -137,3 +138,13 @@ def test_an_ambiguous_line_without_frames_asks_for_them():
 def test_a_falling_loss_scale_is_only_a_warning():
     (finding,) = diagnose(OVERFLOW.format(2)).findings
     assert (finding.symptom, finding.severity) == ("loss-scale-overflow", "warning")
+
+
+def test_a_wait_for_the_nccl_id_is_read_as_a_late_rank_0():
+    error = (
+        "torch.distributed.DistBackendError: [1] is setting up NCCL communicator and retrieving ncclUniqueId from [0] "
+        "via c10d key-value store by key '0', but store->get('0') got error: wait timeout after 600000ms"
+    )
+    top = diagnose(traceback(error, USER, rank=1)).findings[0]
+    assert (top.symptom, top.cause, top.confidence) == ("collective-timeout", "rank-stalled", "likely")
+    assert "rank 0: it is late" in " ".join(top.evidence)

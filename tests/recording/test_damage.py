@@ -27,7 +27,7 @@ def damage_file(path, chance):
     elif way == "line":
         start, end = data.rfind(b"\n", 0, place) + 1, data.find(b"\n", place) + 1
         data[start:end] = bytes(max(0, end - start))
-    else:
+    elif way != "delete":
         filling = {"noise": chance.randbytes(length), "zero": bytes(length), "ones": b"\xff" * length}
         data[place : place + length] = filling[way]
     path.write_bytes(data)

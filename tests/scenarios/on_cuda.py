@@ -14,7 +14,7 @@ from toy import DEVICE, RANK, TinyLM, V, batch, done, lm_loss, make_engine, setu
 
 def read(step):
     ids = batches[step]
-    if step != 3 or RANK != torch.distributed.get_world_size() - 1:
+    if step != 3 or torch.distributed.get_world_size() != RANK + 1:
         return ids
     if "--stuck" in sys.argv:
         threading.Event().wait()  # blame

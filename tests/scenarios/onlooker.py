@@ -55,7 +55,7 @@ def see_graphs(name, function, *args, **kwargs):
         see("graph", name, len(graph.graph.nodes), hashlib.sha256(graph.code.encode()).hexdigest())
         return graph
 
-    compiled = torch.compile(function, backend=backend, fullgraph=name != "engine")
+    compiled = torch.compile(function, backend=backend, fullgraph="engine" not in name)
     for _ in range(2):  # a guard on zerowatch's state would compile it again
         compiled(*args, **kwargs)
 
@@ -63,6 +63,11 @@ def see_graphs(name, function, *args, **kwargs):
 def reduce_both_ways(tensor):
     torch.distributed.all_reduce(tensor)
     return functional.all_reduce(tensor, "sum", torch.distributed.group.WORLD) + 1
+
+
+def scale_in_a_disabled_gather(tensor):
+    with deepspeed.zero.GatheredParameters([], enabled=False):
+        return (tensor + 1) * 2
 
 
 toy.accelerate_setup()
@@ -83,7 +88,10 @@ see_signatures()
 for judge in judges:
     see_graphs(type(judge).__name__, judge, torch.tensor([[3, 4, 5]]), use_cache=False)
 see_graphs("collectives", reduce_both_ways, torch.ones(4))
-see_graphs("engine", toy.make_engine(toy.TinyLM(1)).module, toy.batch(0))
+see_graphs("gather", scale_in_a_disabled_gather, torch.ones(4))
+see_graphs("engine-module", toy.make_engine(toy.TinyLM(1)).module, toy.batch(0))
+see_graphs("engine", toy.make_engine(toy.TinyLM(1)), toy.batch(0))
+see_graphs("engine-generate", judges[0].generate, torch.tensor([[3, 4, 5]]), max_new_tokens=1, use_cache=False)
 try:
     trainer.model_wrapped(torch.ones(1, 3))
 except RuntimeError as error:

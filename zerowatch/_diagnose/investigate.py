@@ -39,7 +39,12 @@ class _Inquiry:
             return []
         findings = [finding for finding in findings if self._stands(rule, finding)]
         for finding in findings:
-            finding.cause = rule.code
+            if rule.is_about_all_ranks and self.case.run.missing:
+                finding.summary = f"as far as it is recorded, {finding.summary}"
+                finding.confidence = "possible"
+                finding.evidence.append(f"A failure of {rank_list(self.case.run.missing)} could have led to this too.")
+            else:
+                finding.cause = rule.code
         return findings
 
     def _stands(self, rule: Rule, finding: Finding) -> bool:

@@ -1,4 +1,9 @@
-"""Keeps torch.compile out of zerowatch's code. `torch.compiler.disable` would too, at a cost on every call."""
+"""Keeps compiled graphs as they would be without zerowatch.
+
+torch.compile never compiles a frame of this package. Where it traces a call to a wrapper from `traced.py`, it goes
+straight through to the original. Any other wrapper is a graph break, so those stand only where the original is one too.
+`torch.compiler.disable` would cost time on every call, and `_torchdynamo_inline` loses a method's `self` at a break.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +11,17 @@ import contextlib
 from typing import Any
 
 from zerowatch._imports import when_imported
+from zerowatch._probes import traced
 
 
-def _skip_this_package(trace_rules: Any) -> None:
+def _set_rules(trace_rules: Any) -> None:
     with contextlib.suppress(AttributeError):
         trace_rules.add("zerowatch")
+        if traced.tracing_test() is not bool:
+            # Not by its list of files, which is a cache that torch clears.
+            is_allowed = trace_rules.is_torch_inline_allowed
+            trace_rules.is_torch_inline_allowed = lambda file: file.startswith(traced.__file__) or is_allowed(file)
 
 
 def arm() -> None:
-    when_imported("torch._dynamo.trace_rules", _skip_this_package)
+    when_imported("torch._dynamo.trace_rules", _set_rules)

@@ -110,7 +110,7 @@ def _invalidate(watch: Watch, coordinator: Any, *_: Any, **__: Any) -> None:
         return
     order, position = _order(coordinator), getattr(coordinator, f"{_PRIVATE}step_id")
     facts = {
-        "by": sys._getframe(2).f_code.co_name,
+        "by": sys._getframe(3).f_code.co_name,
         "site": watch.sites.here(),
         "length": len(order),
         "expected": watch.models.index_of(order[position]) if position < len(order) else None,

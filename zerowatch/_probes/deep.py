@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from zerowatch._probes.probe import Finish, Probe
 from zerowatch._probes.tensors import describe_tensor, is_tensor, own_state, without_overrides
+from zerowatch._probes.traced import observed
 from zerowatch._probes.watch import Watch
 from zerowatch._settings import is_deep
-from zerowatch._wrapping import hide_own_frame
 
 probe = Probe("deep")
 
@@ -81,23 +80,15 @@ def _attach_gathers(module: Any) -> None:
     probe.wrap(module.GatheredParameters, "__exit__", _exit)
 
 
-def _observe_calls(original: Any) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            output = original(*args, **kwargs)
-        except BaseException as error:
-            hide_own_frame(error)
-            raise
+def _after_call(_: None, args: tuple[Any, ...], output: Any, error: BaseException | None) -> None:
+    if error is None:
         with without_overrides():
             probe.run(_compare, args[0], args[1:], output)
-        return output
-
-    return call
 
 
 def _attach_modules(module: Any) -> None:
     # Not a global forward hook: torch.compile warns of those, and traces them.
-    probe.replace(module.Module, "_call_impl", _observe_calls)
+    probe.replace(module.Module, "_call_impl", lambda original: observed(original, lambda *_: None, _after_call))
 
 
 if is_deep():

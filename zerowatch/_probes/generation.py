@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from zerowatch._probes.coordinator import sample_hooks
 from zerowatch._probes.probe import Finish, Probe
 from zerowatch._probes.tensors import is_tensor
 from zerowatch._probes.watch import Watch
-from zerowatch._wrapping import hide_own_frame
 
 probe = Probe("generation")
 
@@ -18,6 +16,12 @@ def _option(model: Any, kwargs: dict[str, Any], name: str) -> bool | int | None:
     sources = (kwargs.get("generation_config"), getattr(model, "generation_config", None))
     values = (kwargs.get(name), *(getattr(source, name, None) for source in sources))
     return next((value for value in values if isinstance(value, bool | int)), None)
+
+
+def _is_checkpointing(model: Any) -> bool:
+    """Where the new name exists, the old one warns."""
+    is_renamed = hasattr(type(model), "is_activation_checkpointing")
+    return bool(getattr(model, "is_activation_checkpointing" if is_renamed else "is_gradient_checkpointing", False))
 
 
 def _generate(watch: Watch, model: Any, /, *args: Any, **kwargs: Any) -> Finish:
@@ -32,7 +36,7 @@ def _generate(watch: Watch, model: Any, /, *args: Any, **kwargs: Any) -> Finish:
         "asked_synced": kwargs.get("synced_gpus"),
         "synced": None,  # what generate settled on; known once its loop runs
         "training": model.training,
-        "checkpointing": bool(getattr(model, "is_gradient_checkpointing", False)),
+        "checkpointing": _is_checkpointing(model),
         "passes": 0,
         **{name: _option(model, kwargs, name) for name in ("use_cache", "max_new_tokens", "max_length")},
     }
@@ -47,24 +51,15 @@ def _generate(watch: Watch, model: Any, /, *args: Any, **kwargs: Any) -> Finish:
     return finish
 
 
-def _count_passes(original: Any) -> Callable[..., Any]:
-    def has_unfinished_sequences(*args: Any, **kwargs: Any) -> Any:
-        watch = probe.watch
-        if watch is not None and watch.generation is not None:
-            # Its first argument, "this rank has finished", can be a tensor: reading it would synchronise.
-            watch.generation["synced"] = (args[2] if len(args) > 2 else kwargs.get("synced_gpus")) is True
-            watch.generation["passes"] += 1
-            watch.recorder.progress += 1
-        try:
-            return original(*args, **kwargs)
-        except BaseException as error:
-            hide_own_frame(error)
-            raise
-
-    return has_unfinished_sequences
+def _count_pass(watch: Watch, /, *args: Any, **kwargs: Any) -> None:
+    if watch.generation is not None:
+        # Its first argument, "this rank has finished", can be a tensor: reading it would synchronise.
+        watch.generation["synced"] = (args[2] if len(args) > 2 else kwargs.get("synced_gpus")) is True
+        watch.generation["passes"] += 1
+        watch.recorder.progress += 1
 
 
 @probe.on_import("transformers.generation.utils")
 def _attach(module: Any) -> None:
     probe.wrap(module.GenerationMixin, "generate", _generate)
-    probe.replace(module.GenerationMixin, "_has_unfinished_sequences", _count_passes)
+    probe.wrap(module.GenerationMixin, "_has_unfinished_sequences", _count_pass)

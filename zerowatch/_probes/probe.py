@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from zerowatch._console import say
 from zerowatch._imports import when_imported
+from zerowatch._probes.traced import observed
 from zerowatch._settings import RAISE
-from zerowatch._wrapping import disguise, hide_own_frame
+from zerowatch._wrapping import disguise
 
 if TYPE_CHECKING:
     from zerowatch._probes.watch import Watch
@@ -116,31 +117,22 @@ class Probe:
     def wrap(self, owner: Any, name: str, observer: Observer, wakes: str | None = None) -> None:
         """Observe every call. `wakes` says why a call proves that a child process is a rank, and no helper."""
 
-        def build(original: Any) -> Callable[..., Any]:
-            def observed(*args: Any, **kwargs: Any) -> Any:
-                if wakes and self.watch is None:
-                    Probe.wake(wakes)
-                watch, finish = self.watch, None
-                try:
-                    if watch is not None:
-                        finish = observer(watch, *args, **kwargs)
-                except Exception as fault:
-                    self.fail(fault)
-                try:
-                    result = original(*args, **kwargs)
-                except BaseException as error:
-                    hide_own_frame(error)
-                    Probe.on_exception(error, name)
-                    if finish:
-                        self._finish(finish, error)
-                    raise
-                if finish:
-                    self._finish(finish, None)
-                return result
+        def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Finish | None:
+            if wakes and self.watch is None:
+                Probe.wake(wakes)
+            try:
+                return None if self.watch is None else observer(self.watch, *args, **kwargs)
+            except Exception as fault:
+                self.fail(fault)
+                return None
 
-            return observed
+        def after(finish: Finish | None, args: Any, result: Any, error: BaseException | None) -> None:
+            if error is not None:
+                Probe.on_exception(error, name)
+            if finish:
+                self._finish(finish, error)
 
-        self.replace(owner, name, build)
+        self.replace(owner, name, lambda original: observed(original, before, after))
 
     def _finish(self, finish: Finish, error: BaseException | None) -> None:
         if self.watch is not None:

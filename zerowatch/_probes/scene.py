@@ -25,7 +25,7 @@ from zerowatch._probes.watch import Watch
 from zerowatch._recording.format import Facts
 
 _WRAPPERS = ("DeepSpeedEngine", "DeepSpeedHybridEngine", "DistributedDataParallel", "DataParallel", "OptimizedModule")
-_CALL_PLUMBING = ("_wrapped_call_impl", "_call_impl", "inner", "wrapped_fn", "decorate_context", "observed")
+_CALL_PLUMBING = ("_wrapped_call_impl", "_call_impl", "inner", "wrapped_fn", "decorate_context")
 _DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.\w+|\[-?\d+\])*")
 _MOST_VALUES = 24
 

@@ -30,15 +30,15 @@ def dtype_name(tensor: Any) -> str:
 
 
 def without_overrides() -> AbstractContextManager[None]:
-    """Even `shape` runs the code of a tensor subclass or a torch mode, and that of a lazy weight raises."""
+    """Even `shape` runs the code of a tensor subclass or a torch mode."""
     context: AbstractContextManager[None] = sys.modules["torch"]._C.DisableTorchFunction()
     return context
 
 
 def is_empty(tensor: Any) -> bool:
-    """Whether it has the shape of a placeholder. A lazy module's weight has too, until its first pass."""
+    """Whether it has the shape of a placeholder."""
     with without_overrides():
-        return _shape(tensor) == [0] and not hasattr(type(tensor), "materialize")
+        return _shape(tensor) == [0]
 
 
 def describe_tensor(tensor: Any) -> Facts:
@@ -51,7 +51,7 @@ def describe_tensor(tensor: Any) -> Facts:
 
 
 def _shape(tensor: Any) -> list[int] | None:
-    if tensor.is_nested:
+    if tensor.is_nested or hasattr(type(tensor), "materialize"):  # a lazy weight raises if it is asked
         return None
     return [size if type(size) is int else -1 for size in tensor.shape]  # int() of a symbolic size adds a guard
 

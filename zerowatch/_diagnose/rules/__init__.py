@@ -25,6 +25,7 @@ class Rule:
     # What must be whole for its answer to stand. own: nothing, since its facts prove it whatever else is lost.
     # rank: the recordings of the ranks at fault. absence: every recording, since it rules the other causes out.
     evidence: Literal["own", "rank", "absence"] = "rank"
+    is_about_all_ranks: bool = False  # so without some rank's recording, it is a description and no cause
 
 
 @functools.cache

@@ -36,4 +36,4 @@ def survey(case: Case) -> Iterator[Finding]:
     )
 
 
-RULE = Rule("job-cancelled", __doc__, survey=survey, evidence="absence")
+RULE = Rule("job-cancelled", __doc__, survey=survey, evidence="absence", is_about_all_ranks=True)

@@ -59,4 +59,6 @@ def survey(case: Case) -> Iterator[Finding]:
     )
 
 
-RULE = Rule("job-killed", __doc__, ("sigkill",), survey=survey, precedence=6, evidence="absence")
+RULE = Rule(
+    "job-killed", __doc__, ("sigkill",), survey=survey, precedence=6, evidence="absence", is_about_all_ranks=True
+)
