@@ -14,7 +14,7 @@ ANY_SYMPTOM = "any"
 class Scenario:
     name: str
     cause: str | None = None
-    prints: str = ""  # proves that the job really failed in this way
+    prints: str | tuple[str, ...] = ""  # what proves the fault without zerowatch: this text, or one of these
     symptom: str | None = None
     script: str = ""
     args: tuple[str, ...] = ()
@@ -33,11 +33,15 @@ class Scenario:
     warns: bool = False  # an early warning comes before any traceback
     env: dict[str, str] = field(default_factory=dict)
     launches_itself: bool = False  # started by plain python
-    speaks: bool = True  # some process of the job lives to print the explanation
+    is_explained_live: bool = True  # some process of the job lives to print the explanation
+    simulated: str = ""  # what stands in for the real thing, if the fault cannot be provoked on CPUs
 
     @property
     def file(self):
         return f"{self.script or self.name}.py"
+
+    def is_shown_in(self, console):
+        return any(text in console for text in ([self.prints] if isinstance(self.prints, str) else self.prints))
 
     @property
     def is_healthy(self):
@@ -52,7 +56,7 @@ class Scenario:
 ANY = STACKS[::-1]
 DEQUE = {"cause": "renumbered-while-recording", "prints": "pop from an empty deque", "symptom": "empty-deque"}
 ACTIVE = {"prints": "'active_sub_modules'", "symptom": "active-sub-modules"}
-DEVICE = {"prints": "device", "symptom": "cross-device"}
+DEVICE = {"prints": ("same device", "expected device", "Device Propagation"), "symptom": "cross-device"}
 
 # fmt: off
 FOUNDING = [
@@ -73,7 +77,7 @@ FOUNDING = [
     Scenario("gather_int", "non-tensor-gather", "'int' object is not iterable", "gather-for-metrics", stacks=ANY,
              founding=True),
     Scenario("sampler_on_other_gpu", "misplaced-input", **DEVICE, world=1, module="embed_tokens", founding=True,
-             says=("cuda:0", "cuda:1", "no engine")),
+             says=("cuda:0", "cuda:1", "no engine"), simulated="fake tensors for two GPUs"),
     Scenario("buffer_left_on_meta", "misplaced-state", **DEVICE, stacks=ANY, module="blocks.0",
              parameter="blocks.0.table", founding=True),
     Scenario("rotary_off_by_one", "synced-generation-without-cache", "(1034) must match", "generate-off-by-one",
@@ -97,7 +101,8 @@ FOUNDING = [
 ]
 
 # Whether a mismatch aborts, raises or hangs is a race between gloo's threads.
-PARTED = {"prints": "zerowatch: error", "symptom": ANY_SYMPTOM, "outcome": "crashed or stalled",
+MISMATCH = ("Timed out waiting", "op.preamble.length", "isagreement", "Connection closed by peer", "Connection reset")
+PARTED = {"prints": MISMATCH, "symptom": ANY_SYMPTOM, "outcome": "crashed or stalled",
           "env": {"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "2"}}
 OLD_AND_NEW = ("current", "2024-10")
 RANKS = [
@@ -106,12 +111,12 @@ RANKS = [
     Scenario("vision_skipped_3", "module-divergence", **PARTED, script="vision_skipped", world=3, ranks=(1,),
              module="vision", step=3, fixable=False, says=("ranks 0,2 ran it",)),
     Scenario("vision_skipped_trainer", "module-divergence", **PARTED, world=4, ranks=(2,), module="vision", step=2),
-    Scenario("experts_differ", "module-divergence", "DONE", outcome="completed", severity="warning", step=2,
+    Scenario("experts_differ", "module-divergence", "logits are wrong", outcome="completed", severity="warning", step=2,
              stacks=OLD_AND_NEW, says=("set_z3_leaf_modules(model, [Mixture])",)),
-    Scenario("wrong_head", "module-divergence", "max logit error", outcome="completed", severity="warning", step=3,
+    Scenario("wrong_head", "module-divergence", "logits are wrong", outcome="completed", severity="warning", step=3,
              says=("tasks.0", "tasks.1")),
-    Scenario("persistent_heads", "module-divergence", "DONE", outcome="completed", severity="warning", step=0,
-             says=("heads.0", "heads.1")),
+    Scenario("persistent_heads", "module-divergence", "0.5 of heads.0", outcome="completed", severity="warning",
+             step=0, says=("heads.0", "heads.1")),
     Scenario("backward_skipped", "module-divergence", **PARTED, step=2, says=("skipped a backward",)),
     Scenario("rank0_save", "subset-of-ranks", **PARTED, stacks=OLD_AND_NEW, ranks=(0,), step=3, says=("saved",)),
     Scenario("rank0_save_timeout", "subset-of-ranks", "Timed out", "collective-timeout", script="rank0_save",
@@ -134,7 +139,7 @@ RANKS = [
              says=("synced_gpus=True",)),
     Scenario("unequal_shapes", "collective-shape-mismatch", **PARTED, step=1, says=("pad_across_processes",)),
     Scenario("sigkill", "rank-killed", "SIGKILL", "sigkill", ranks=(1,), module="blocks.1.up", step=3,
-             outcome="killed", says=("resident memory",)),
+             outcome="killed", says=("resident memory",), simulated="SIGKILL for the kernel's out-of-memory killer"),
     Scenario("one_rank_aborts", "rank-killed", "SIGABRT", script="one_rank_fails", args=("--abort",), ranks=(1,),
              outcome="killed", fixable=False, step=2),
     Scenario("one_rank_raises", "rank-raised", "KeyError", script="one_rank_fails", world=3, ranks=(1,), step=2),
@@ -173,16 +178,17 @@ CAUSES = [
     Scenario("healthy_recompute_inside", script="frozen_recompute", args=("--inside",)),
     Scenario("empty_state_dict", "saved-partitioned", "14 of 14", **SILENT, stacks=ANY, ranks=(0,), warns=True,
              says=("model.pt",)),
-    *(Scenario(f"empty_{way}", "saved-partitioned", "FINISHED", **SILENT, script="empty_pretrained", ranks=(0,),
+    *(Scenario(f"empty_{way}", "saved-partitioned", " 0 elements", **SILENT, script="empty_pretrained", ranks=(0,),
                args=(f"--{way}",), warns=True, fixable=way == "adapter") for way in ("safetensors", "adapter")),
-    Scenario("empty_pretrained", "saved-partitioned", "saved-partitioned", ANY_SYMPTOM, ranks=(0,), warns=True,
+    Scenario("empty_pretrained", "saved-partitioned", " 0 elements", ANY_SYMPTOM, ranks=(0,), warns=True,
              outcome="completed", severity="warning", fixable=False),
     Scenario("lost_write", "lost-write", "after zeroing 4.", **SILENT, stacks=ANY, parameter="head.weight", env=DEEP,
              warns=True),
     Scenario("dtype_drift", None, "same dtype", module="blocks.0", env=DEEP, says=("dtypes first disagreed",)),
     Scenario("attribute_on_meta_deep", "misplaced-state", **DEVICE, script="attribute_left_on_meta", module="embed",
              env=DEEP, fixable=False, says=("devices first disagreed in embed",)),
-    Scenario("gather_too_large", "gather-out-of-memory", "allocate memory", "oom-on-gather", says=("256.",)),
+    Scenario("gather_too_large", "gather-out-of-memory", "allocate memory", "oom-on-gather", says=("256.",),
+             simulated="an address-space limit for a full GPU"),
     Scenario("trace_thrash", "trace-thrash", "Invalidate trace cache", "trace-cache-invalidated", outcome="completed",
              severity="info", says=("not prefetched", "blocks.")),
     Scenario("config_typo", "zero3-not-active", "stage 0", **SILENT, stacks=ANY, warns=True,
@@ -190,8 +196,8 @@ CAUSES = [
     Scenario("ranks_alone", "zero3-not-active", "2 != 2 * 1 * 2", "batch-config-mismatch",
              script="not_deepspeed", warns=True,
              says=("alone",)),
-    Scenario("fell_back_to_ddp", "zero3-not-active", "FINISHED", **SILENT, script="not_deepspeed", args=("--cpu",),
-             warns=True, fixable=False, says=("DDP",)),
+    Scenario("fell_back_to_ddp", "zero3-not-active", "DistributedDataParallel", **SILENT, script="not_deepspeed",
+             args=("--cpu",), warns=True, fixable=False, says=("DDP",)),
     Scenario("accelerate_fell_back", "zero3-not-active", "DistributedDataParallel", **SILENT, warns=True,
              stacks=("current", "2025-11"), says=("MULTI_CPU",)),
     *(Scenario(f"healthy_{kind}", script="healthy_trainers", args=(f"--kind={kind}",), stacks=("current", "2025-11"))
@@ -199,17 +205,17 @@ CAUSES = [
     Scenario("healthy_grpo_deep", script="healthy_grpo", env=DEEP),
 ]
 
-# Those named nccl_* are simulated: scenarios/toy_nccl.py imitates NCCL's endings on gloo.
-TIMED_OUT = {"prints": "Watchdog caught", "symptom": "collective-timeout", "step": 3}
+NCCL = {"simulated": "scenarios/toy_nccl.py for NCCL and CUDA"}
+TIMED_OUT = {**NCCL, "prints": "Watchdog caught", "symptom": "collective-timeout", "step": 3}
 STUCK = {**TIMED_OUT, "script": "nccl_stuck_rank", "ranks": (0,), "confidence": "possible"}
-GPU_ERROR = {"script": "nccl_device_error", "symptom": "cuda-error", "ranks": (1,), "step": 3}
+GPU_ERROR = {**NCCL, "script": "nccl_device_error", "symptom": "cuda-error", "ranks": (1,), "step": 3}
 CLUSTERS = [
     Scenario("nccl_stuck_rank", "rank-stalled", **STUCK, says=("SIGABRT on rank 1 is NCCL's watchdog",)),
     Scenario("nccl_stuck_rank_3", "rank-stalled", **STUCK, world=3, fixable=False,
              env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": "3"}),
     Scenario("nccl_garbage_object", "rank-stalled", **STUCK, args=("--object",), fixable=False,
              says=("data that had never arrived",)),
-    Scenario("nccl_first_barrier", "rank-stalled", "ncclUniqueId", "collective-timeout", ranks=(0,)),
+    Scenario("nccl_first_barrier", "rank-stalled", "ncclUniqueId", "collective-timeout", **NCCL, ranks=(0,)),
     Scenario("nccl_skipped_block", "module-divergence", **TIMED_OUT, script="nccl_parted", module="blocks.1"),
     Scenario("nccl_left_early", "uneven-batches", **TIMED_OUT, script="nccl_parted", args=("--short",), ranks=(1,),
              fixable=False),
@@ -219,7 +225,7 @@ CLUSTERS = [
     Scenario("late_waiter", "rank-stalled", "STUCK", "collective-timeout", ranks=(0,), step=3, outcome="stalled",
              severity="warning", confidence="likely", env={"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "4"}),
     Scenario("container_killed", "job-killed", "last line", outcome="killed", confidence="likely", step=3,
-             speaks=False, says=("memory",)),
+             is_explained_live=False, simulated="SIGKILL for a container's end", says=("memory",)),
     Scenario("own_launcher", "subset-of-ranks", "CalledProcessError", "collective-timeout", ranks=(0,), step=2,
              launches_itself=True),
     Scenario("uneven_then_setting", "uneven-batches", **PARTED, ranks=(1,), step=3, confidence="likely"),

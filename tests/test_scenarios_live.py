@@ -21,15 +21,31 @@ def _forms():
                 yield pytest.param(scenario, stack, fixed, marks=marks, id=f"{scenario.name}{'-fixed' * fixed}-{stack}")
 
 
+def start(scenario, work, stack, env, fixed=False):
+    launcher = jobs.torchrun(scenario.world)
+    if scenario.launches_itself:
+        launcher, env = ["python"], {**env, "MASTER_PORT": jobs.free_port()}
+    flags = [*scenario.args, "--fixed"] if fixed else scenario.args
+    return jobs.start(work, scenario.file, [*launcher, "train.py", *flags], env, stack)
+
+
+@pytest.mark.live
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, scenario in SCENARIOS.items() if not scenario.is_healthy])
+def test_the_fault_is_real_without_zerowatch(name, tmp_path):
+    scenario = SCENARIOS[name]
+    env = {**scenario.env, "ZEROWATCH": None, "PG_TIMEOUT": 12}
+    with start(scenario, tmp_path, scenario.stacks[0], env) as job:
+        code = job.wait()
+    assert scenario.is_shown_in(job.console), job.console[-3000:]
+    assert (code == 0) == (scenario.outcome == "completed")
+
+
 @pytest.mark.live
 @pytest.mark.slow
 @pytest.mark.parametrize(("scenario", "stack", "fixed"), list(_forms()))
 def test_scenario(scenario, stack, fixed, tmp_path, request):
-    launcher, env = jobs.torchrun(scenario.world), scenario.env
-    if scenario.launches_itself:
-        launcher, env = ["python"], {**env, "MASTER_PORT": jobs.free_port()}
-    command = [*launcher, "train.py", *scenario.args, *["--fixed"] * fixed]
-    with jobs.start(tmp_path, scenario.file, command, env, stack) as job:
+    with start(scenario, tmp_path, stack, scenario.env, fixed) as job:
         code = None
         if scenario.outcome == "stalled" and not fixed:
             job.wait_for(scenario.prints)
@@ -48,15 +64,16 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
 
     if fixed or scenario.is_healthy:
         assert code == 0, console[-3000:]
+        assert scenario.is_healthy or scenario.severity != "warning" or not scenario.is_shown_in(console)
         assert not re.search(r"zerowatch: (warning|error)|Xid|nccl-tests", console)
     else:
-        assert scenario.prints in console
+        assert scenario.is_shown_in(console) or "or stalled" in scenario.outcome
         assert (code == 0) == (scenario.outcome == "completed")
         if scenario.warns:
             early = console.partition("Traceback")[0].partition("to read this again")[0]
             assert len(re.findall(rf"zerowatch: warning\[{scenario.cause}\].*\n  rank \d+, step", early)) == 1
     check(scenario, fixed, report)
-    if not fixed and not scenario.is_healthy and scenario.severity == "error" and code is not None and scenario.speaks:
+    if not fixed and not scenario.is_healthy and scenario.severity == "error" and code is not None and scenario.is_explained_live:
         before, _, explanation = console.partition("zerowatch: error")
         assert before.count("zerowatch: to read this again") == 0
         assert explanation.count("zerowatch: to read this again") == 1

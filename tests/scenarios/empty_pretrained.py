@@ -1,11 +1,12 @@
 """Save after training, on the main process: with save_pretrained, --safetensors, or a PEFT --adapter."""
 
 import contextlib
+import glob
 
 import deepspeed
 import toy_trl as toy
 from peft import LoraConfig, get_peft_model
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from transformers import Trainer, TrainingArguments
 
 toy.bootstrap()
@@ -22,4 +23,7 @@ with deepspeed.zero.GatheredParameters(list(model.parameters()), enabled=toy.FIX
     elif toy.RANK == 0:
         with contextlib.suppress(RuntimeError):  # some versions take the empty weights for tied ones, and refuse
             model.save_pretrained("out/final")  # blame
+if toy.RANK == 0:
+    saved = [tensor for file in glob.glob("out/**/*.safetensors", recursive=True) for tensor in load_file(file).values()]
+    print(f"EVIDENCE {sum(tensor.numel() for tensor in saved)} elements were saved")
 toy.finished(trainer.model_wrapped)

@@ -14,5 +14,7 @@ else:
     del arguments["accelerator_config"]
     if toy.flag("cpu"):
         os.environ["ACCELERATE_USE_CPU"] = "true"
-Trainer(toy.model(), TrainingArguments(**arguments), train_dataset=toy.token_rows(8)).train()
+trainer = Trainer(toy.model(), TrainingArguments(**arguments), train_dataset=toy.token_rows(8))
+trainer.train()
+print(type(trainer.model_wrapped).__name__)
 toy.finished()

@@ -1,7 +1,7 @@
 """Each rank trains its own head. Both stay gathered and are of one size, so no collective differs at all."""
 
 from torch import nn
-from toy import FIXED, RANK, D, TinyLM, V, batch, config, done, lm_loss, make_engine, setup, update
+from toy import FIXED, RANK, D, TinyLM, V, batch, config, done, lm_loss, log, make_engine, setup, update
 
 
 class TwoHeads(TinyLM):
@@ -15,6 +15,8 @@ class TwoHeads(TinyLM):
 
 setup()
 engine = make_engine(TwoHeads(), config(stage3_param_persistence_threshold=100_000))
-ids = batch(0)
+ids, before = batch(0), engine.module.heads[0].weight.detach().clone()
 update(engine, lm_loss(engine(ids, 0 if FIXED else RANK), ids))
+has_moved = (engine.module.heads[0].weight - before).abs() > 1e-4
+log(f"EVIDENCE {has_moved.float().mean():.1f} of heads.0 was trained")
 done()

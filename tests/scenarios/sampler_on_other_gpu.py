@@ -1,4 +1,4 @@
-"""trl#2851, SIMULATED DEVICES: a sampler on cuda:1 whose warm-up ids go to the current device, cuda:0.
+"""On simulated devices: a sampler on cuda:1 whose warm-up ids go to the current device, cuda:0.
 
 There is no GPU here. FakeTensorMode tracks devices without memory, and torch's own check raises.
 """

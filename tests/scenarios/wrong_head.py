@@ -31,5 +31,5 @@ with torch.no_grad():
 with deepspeed.zero.GatheredParameters(list(model.parameters())):
     plain.load_state_dict(model.state_dict())
 train(engine, 3)
-log(f"EVIDENCE max logit error {(logits[RANK] - plain(ids, RANK)).abs().max():.4f}")
+log(f"EVIDENCE the logits are {'right' if torch.allclose(logits[RANK], plain(ids, RANK), atol=1e-4) else 'wrong'}")
 done()
