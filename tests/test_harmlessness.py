@@ -172,7 +172,7 @@ def test_a_mount_that_is_dead_from_the_start(warm, tmp_path):
     with dead_mount(tmp_path / "shared"):
         env = {"ZEROWATCH_DIR": tmp_path / "shared" / "runs", "TMPDIR": tmp_path / "scratch"}
         console = compare(warm, tmp_path, "none", **env)
-        assert "does not answer, so this host's recording stays in" in console
+        assert "so this host's recording stays in" in console
         check_sound(jobs.explain(*(tmp_path / "scratch").glob("zerowatch-*")))
 
 
@@ -184,4 +184,4 @@ def test_a_mount_that_dies_in_mid_run_holds_up_neither_training_nor_the_launcher
             (tmp_path / "mounted").touch()
             job.wait_for("SAID 1 loss 4", seconds=5)
             assert job.wait(40) == 0
-            assert job.console.count("does not answer, so this host's recording stays in") == 1
+            assert job.console.count("so this host's recording stays in") == 1

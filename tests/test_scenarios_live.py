@@ -73,7 +73,13 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
             early = console.partition("Traceback")[0].partition("to read this again")[0]
             assert len(re.findall(rf"zerowatch: warning\[{scenario.cause}\].*\n  rank \d+, step", early)) == 1
     check(scenario, fixed, report)
-    if not fixed and not scenario.is_healthy and scenario.severity == "error" and code is not None and scenario.is_explained_live:
+    if (
+        not fixed
+        and not scenario.is_healthy
+        and scenario.severity == "error"
+        and code is not None
+        and scenario.is_explained_live
+    ):
         before, _, explanation = console.partition("zerowatch: error")
         assert before.count("zerowatch: to read this again") == 0
         assert explanation.count("zerowatch: to read this again") == 1

@@ -1,5 +1,8 @@
 """A job cannot tell that it is recorded, and a process that is no job hears nothing."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests import jobs
@@ -32,6 +35,14 @@ def test_a_test_session_that_imports_torch_gets_no_verdict(tmp_path):
     (tmp_path / "test_own.py").write_text("import torch\n\ndef test_it():\n    assert torch.ones(2) @ torch.ones(3)\n")
     job = jobs.run(tmp_path, None, ["python", "-m", "pytest", "-p", "no:cacheprovider", "test_own.py"])
     assert (job.process.returncode, "1 failed" in job.console, "zerowatch:" in job.console) == (1, True, False)
+
+
+@pytest.mark.parametrize("code", [0, 3])
+def test_with_no_launcher_only_a_failing_exit_is_explained(code, tmp_path):
+    script = "import sys, traceback, zerowatch\nzerowatch.install()\ntry: {}[1]\nexcept: traceback.print_exc()\n"
+    (tmp_path / "job.py").write_text(f"{script}sys.exit({code})")
+    done = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "zerowatch: error: the job raised KeyError" in done.stderr) == (code, bool(code))
 
 
 CAUGHT = """\

@@ -37,6 +37,8 @@ PLANTED = {
     "Connection closed by peer [10.20.30.40]:5555": "10.20.30",
     "{'id': 0, 'status': 'AVAILABLE', 'note': 'confidential', 'active_sub_modules': {2}}": "confidential",
     "gloo said pair.cc about my lawsuit: Read error": "lawsuit",
+    "bad row {'id': 123456789, 'shape': [101, 2023]}": "123456789",
+    "[gloo/transport/tcp/pair.cc:598] 123-45-6789 at [2001:470:1:18::2] Read error": "6789",
     "line one\nline two names Xanthippe": "Xanthippe",
 }
 
@@ -50,6 +52,7 @@ def planted(tmp_path_factory):
         if kind == "exception":
             facts["message"] += " ".join(["", *(message for message in PLANTED if not is_peer_error(message))])
             facts["earlier"] = [{"type": "KeyError", "message": message, "frames": []} for message in PLANTED]
+            facts["frames"][-1]["flags"] = {"row.jdoe42_has_asthma": True}
         return facts
 
     for process in unpack("gather_int", folder):
@@ -72,7 +75,7 @@ def test_planted_text_is_published_only_when_asked_for(command, name, planted, t
     words = [word for word in (*PLANTED.values(), "jdoe42") if not word.isdecimal()]  # digits occur in checksums
     assert [word for word in words if word in text] == []
     whole = published(command, tmp_path / name, planted, "--keep-all")
-    assert ("divorce" in whole, "jdoe42" in whole) == (True, False)
+    assert ("divorce" in whole, "jdoe42/" in whole) == (True, False)
 
 
 @pytest.mark.parametrize(("message", "secret"), PLANTED.items())

@@ -24,6 +24,8 @@ with deepspeed.zero.GatheredParameters(list(model.parameters()), enabled=toy.FIX
         with contextlib.suppress(RuntimeError):  # some versions take the empty weights for tied ones, and refuse
             model.save_pretrained("out/final")  # blame
 if toy.RANK == 0:
-    saved = [tensor for file in glob.glob("out/**/*.safetensors", recursive=True) for tensor in load_file(file).values()]
+    saved = [
+        tensor for file in glob.glob("out/**/*.safetensors", recursive=True) for tensor in load_file(file).values()
+    ]
     print(f"EVIDENCE {sum(tensor.numel() for tensor in saved)} elements were saved")
 toy.finished(trainer.model_wrapped)

@@ -65,6 +65,10 @@ def reduce_both_ways(tensor):
     return functional.all_reduce(tensor, "sum", torch.distributed.group.WORLD) + 1
 
 
+def reduce_by_operator(tensor):
+    return torch.ops._c10d_functional.all_reduce(tensor, "sum", "0")
+
+
 def scale_in_a_disabled_gather(tensor):
     with deepspeed.zero.GatheredParameters([], enabled=False):
         return (tensor + 1) * 2
@@ -88,6 +92,7 @@ see_signatures()
 for judge in judges:
     see_graphs(type(judge).__name__, judge, torch.tensor([[3, 4, 5]]), use_cache=False)
 see_graphs("collectives", reduce_both_ways, torch.ones(4))
+see("script", torch.jit.script(reduce_by_operator).code)
 see_graphs("gather", scale_in_a_disabled_gather, torch.ones(4))
 see_graphs("engine-module", toy.make_engine(toy.TinyLM(1)).module, toy.batch(0))
 see_graphs("engine", toy.make_engine(toy.TinyLM(1)), toy.batch(0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import mmap
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 from zerowatch._recording import format as fmt
 
 _MB = 1 << 20
+_HIGH_DESCRIPTOR = 900
 # Each kind of record has its own share, so that a flood of one cannot crowd out the crash.
 JOURNAL_SHARES = {
     "models": 10 * _MB,
@@ -21,6 +23,17 @@ JOURNAL_SHARES = {
     "pins": 6 * _MB,
     "ending": 2 * _MB,
 }
+
+
+def open_for_good(path: Path, flags: int) -> int:
+    """With a high number. A job that closes all descriptors, and opens its own files, reuses the low ones."""
+    opened = os.open(path, flags, 0o666)
+    try:
+        descriptor = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+    except OSError:  # the limit on open files is lower
+        return opened
+    os.close(opened)
+    return descriptor
 
 
 def map_new_file(path: Path, size: int) -> mmap.mmap:
@@ -74,7 +87,7 @@ class Journal:
     """Lines that are never overwritten, up to a cap for each share."""
 
     def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+        self._descriptor = open_for_good(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND)
         self.room = dict(JOURNAL_SHARES)
 
     def append(self, share: str, line: bytes) -> bool:

@@ -30,6 +30,10 @@ def _secrets_in_environment() -> list[str]:
     return [value for value in values if len(value) >= _SHORTEST_SECRET and value.lower() not in ("true", "false")]
 
 
+def looks_secret(text: str) -> bool:
+    return bool(_SECRET_TEXT.search(text))
+
+
 def without_credentials(message: str) -> str:
     """The whole message otherwise, unless it is enormous: then its two ends."""
     half = _LONGEST_MESSAGE // 2

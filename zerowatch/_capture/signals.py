@@ -8,47 +8,50 @@ import os
 import signal
 from pathlib import Path
 
+from zerowatch._capture.files import open_for_good
 from zerowatch._recording import format as fmt
 
+# File name -> the descriptor that C writes it to. The handlers are installed once, and a later recording takes over
+# their descriptors: removing a handler could also remove one that the job has installed since.
+_descriptors: dict[str, int] = {}
 
-class LastWords:
-    def __init__(self, folder: Path) -> None:
-        self._descriptors: list[int] = []
-        # Only where the signal is about to end the process anyway: a job with a handler of its own is left alone.
-        self._has_sigterm = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-        if self._has_sigterm:
-            faulthandler.register(signal.SIGTERM, self._open(folder / fmt.SIGTERM_FILE), all_threads=False, chain=True)
-        self._has_fatal = not faulthandler.is_enabled()
-        if self._has_fatal:
-            faulthandler.enable(self._open(folder / fmt.FATAL_FILE))
-        with contextlib.suppress(ImportError, AttributeError, OSError):  # only glibc has on_exit
-            self._write_code_at_exit(folder / fmt.EXIT_CODE_FILE)
 
-    def _open(self, path: Path) -> int:
-        self._descriptors.append(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666))
-        return self._descriptors[-1]
+def _open(path: Path) -> int:
+    _descriptors[path.name] = open_for_good(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    return _descriptors[path.name]
 
-    def _write_code_at_exit(self, path: Path) -> None:
-        """Python does not show the code to `atexit`. glibc calls a handler as `handler(code, argument)`: fputc fits."""
-        import ctypes
 
-        libc = ctypes.CDLL(None)
-        libc.on_exit.argtypes = ctypes.c_void_p, ctypes.c_void_p
-        libc.fdopen.restype = ctypes.c_void_p
-        if stream := libc.fdopen(self._open(path), b"a"):
-            libc.on_exit(ctypes.cast(libc.fputc, ctypes.c_void_p), stream)
+def _redirect(descriptor: int, path: Path) -> None:
+    opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    os.dup2(opened, descriptor, inheritable=False)
+    os.close(opened)
 
-    def silence(self) -> None:
-        """For a forked child. Unregistering would also undo any handler that the job has installed since."""
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        for descriptor in self._descriptors:
-            os.dup2(nowhere, descriptor, inheritable=False)
-        os.close(nowhere)
 
-    def release(self) -> None:
-        """So that another recording of this process can have the stacks."""
-        self.silence()
-        if self._has_sigterm and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            faulthandler.unregister(signal.SIGTERM)
-        if self._has_fatal:
-            faulthandler.disable()
+def _write_code_at_exit(path: Path) -> None:
+    """Python does not show the code to `atexit`. glibc calls a handler as `handler(code, argument)`: fputc fits."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc.on_exit.argtypes = ctypes.c_void_p, ctypes.c_void_p
+    libc.fdopen.restype = ctypes.c_void_p
+    if stream := libc.fdopen(_open(path), b"a"):
+        libc.on_exit(ctypes.cast(libc.fputc, ctypes.c_void_p), stream)
+
+
+def write_to(folder: Path) -> None:
+    if _descriptors:
+        for name, descriptor in _descriptors.items():
+            _redirect(descriptor, folder / name)
+        return
+    # Only where the signal is about to end the process anyway: a job with a handler of its own is left alone.
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        faulthandler.register(signal.SIGTERM, _open(folder / fmt.SIGTERM_FILE), all_threads=False, chain=True)
+    if not faulthandler.is_enabled():
+        faulthandler.enable(_open(folder / fmt.FATAL_FILE))
+    with contextlib.suppress(ImportError, AttributeError, OSError):  # only glibc has on_exit
+        _write_code_at_exit(folder / fmt.EXIT_CODE_FILE)
+
+
+def silence() -> None:
+    for descriptor in _descriptors.values():
+        _redirect(descriptor, Path(os.devnull))

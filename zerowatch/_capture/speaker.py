@@ -28,6 +28,7 @@ class Request:
     run: str = ""
     claims: str = ""  # this host's folder of claims, if only one of the processes that ask is to speak
     since: float = 0
+    after_exit: bool = False  # wait until the rank has gone, and say nothing if it exited with code 0
 
     @property
     def launch(self) -> Path:
@@ -59,4 +60,4 @@ def ask(request: Request, patience: float = _PATIENCE_SECONDS) -> str | None:
 
 
 def say_not_copied(target: Path, local: Path) -> None:
-    say(f"{target} does not answer, so this host's recording stays in {local}")
+    say(f"{target} does not answer or cannot be written, so this host's recording stays in {local}")

@@ -14,8 +14,10 @@ from pathlib import Path
 
 from zerowatch._capture.claims import CLAIMS_FOLDER, Claim, claim_turn
 from zerowatch._capture.speaker import SAID_PROVISIONALLY, Request
+from zerowatch._recording.format import EXIT_CODE_FILE
 
 _SETTLE_SECONDS = 3  # for the other ranks' watchdogs to take their stacks too
+_EXIT_SECONDS = 30
 _PATIENCE = {"stall": 60, "failure": 15}  # a failing rank waits for the one that speaks, or the launcher would stop it
 
 
@@ -28,8 +30,21 @@ def _claims_folders(request: Request) -> Iterator[Path]:
             yield shared
 
 
+def _exit_code(folder: Path) -> bytes:
+    """Empty if it does not come: only glibc writes it."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            if code := (folder / EXIT_CODE_FILE).read_bytes():
+                return code
+        time.sleep(0.1)
+    return b""
+
+
 def main() -> None:
     request = Request(**json.loads(sys.argv[1]))
+    if request.after_exit and _exit_code(Path(request.place)) == b"\0":
+        return
     occasion = "stall" if request.occasion == "stall" else "end"
     held: list[Claim] = []
     for folder in _claims_folders(request):

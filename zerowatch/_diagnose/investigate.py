@@ -107,7 +107,12 @@ class _Inquiry:
                 f"After its wait was aborted, {rank_list(failure.ranks)} went on with data that had never arrived, "
                 f"and raised {failure.headline}"
             )
-        if aborted:
+        if aborted and case.wait(aborted[0]).ended_early:
+            root.evidence.append(
+                f"The SIGABRT on {rank_list(aborted)} came after a wait of {duration(case.wait(aborted[0]).seconds)}, "
+                "before that group's timeout. NCCL also aborts at a CUDA or network error: read what it printed last."
+            )
+        elif aborted:
             waited = duration(case.wait(aborted[0]).seconds)
             root.evidence.append(f"The SIGABRT on {rank_list(aborted)} is NCCL's watchdog, after a wait of {waited}.")
         if stopped:

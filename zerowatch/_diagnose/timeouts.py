@@ -19,6 +19,7 @@ from zerowatch._diagnose.wording import duration
 from zerowatch._recording.format import Facts
 from zerowatch._recording.process import Process
 from zerowatch._recording.stream import SHORTEST_PAUSE_SECONDS
+from zerowatch._symptoms.devices import HARDWARE_ERROR
 
 _RUNNING_ON_SECONDS = 15
 _NEARLY = 0.8
@@ -38,6 +39,11 @@ class Wait:
     @property
     def reached_timeout(self) -> bool:
         return self.is_long and self.timeout is not None and self.seconds >= _NEARLY * self.timeout
+
+    @property
+    def ended_early(self) -> bool:
+        """Then something other than this group's timeout may have ended it."""
+        return self.timeout is not None and not self.reached_timeout
 
 
 def group_of(entry: Entry) -> Facts:
@@ -66,7 +72,9 @@ def last_wait(process: Process, ending: Ending, alignment: Alignment) -> Wait:
 
 def follows_timeout(failure: Failure, ending: Ending, wait: Wait) -> bool:
     """On NCCL: whether the exception came of data that an aborted collective never delivered."""
-    if not wait.is_long:
+    if not wait.is_long or re.search(HARDWARE_ERROR, failure.message):
+        return False
+    if failure.symptom == "cuda-error" and wait.ended_early:
         return False
     reads_a_result = any(_READS_A_RESULT.match(frame.get("library", "")) for frame in failure.frames[-3:])
     if wait.entry is None or wait.entry.position >= failure.origin["event"]:

@@ -73,3 +73,5 @@ def _attach(_: Any) -> None:
         names = [argument.name for argument in packet.default._schema.arguments]
         for operator in (packet, packet.default):
             operator._op = _observe(operator._op, operation, names)
+        # TorchScript finds an operator by the identity of this function.
+        sys.modules["torch.jit._builtins"]._register_builtin(packet._op, packet._qualified_op_name)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
+from zerowatch._capture.privacy import looks_secret
 from zerowatch._capture.sources import source_line
 from zerowatch._probes.models import survey_placements
 from zerowatch._probes.tensors import (
@@ -68,7 +69,9 @@ def _contents(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}[{position}]", item) for position, item in enumerate(value[:4]))
     elif issubclass(type(value), dict):
         pairs = itertools.islice(dict.items(value), _MOST_VALUES)
-        yield from ((f"{name}.{key}", item) for key, item in pairs if type(key) is str and key.isidentifier())
+        for key, item in pairs:
+            if type(key) is str and key.isidentifier() and not looks_secret(key):
+                yield f"{name}.{key}", item
 
 
 def _state_names(tree: list[tuple[str, Any]]) -> dict[int, str]:

@@ -29,6 +29,10 @@ _SYSTEM_ERRORS = {os.strerror(number) for number in errno.errorcode} | {"the dis
 _FLIGHT_FIELDS = ("retired", "state", "profiling_name", "collective_seq_id", "op_id", "input_sizes", "output_sizes")
 _DUMP_HEADING = re.compile(r"Fatal Python error: [A-Za-z -]+$|(Current thread|Thread) 0x[0-9a-f]+|Stack \(")
 _DUMP_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+_USUAL_KEYS = re.compile(
+    r"(decoder_|encoder_|prompt_|completion_|chosen_|rejected_)?(input_ids|ids|attention_mask|mask|labels)"
+    r"|position_ids|cache_position|inputs_embeds|pixel_values|hidden_states|logits|loss|use_cache|use_reentrant|\d+"
+)
 # Only these are rewritten: elsewhere a word that matches a user or a host ("model", "train") is the name of code.
 FREE_TEXT_KEYS = ("file", "message", "problem", "reason", "impaired", "path", "threads")
 
@@ -54,7 +58,9 @@ class Anonymiser:
         self._projects = {header.get("cwd", "") for header in headers}
         self._folders = {header.get("home", ""): "~" for header in headers} | dict.fromkeys(self._projects, "/project")
         self._aliases: dict[str, str] = {}
-        self._filter = None if keeps_all else MessageFilter(_model_words(run))
+        self._keys: dict[str, str] = {}
+        self._model_words = _model_words(run)
+        self._filter = None if keeps_all else MessageFilter(self._model_words)
 
     def _without_names(self, text: str) -> str:
         words = "|".join(map(re.escape, sorted(self._words, key=len, reverse=True))) or "(?!)"
@@ -88,6 +94,14 @@ class Anonymiser:
             return f"/env/site-packages/{frame['library'].replace('.', '/')}.py"
         return self.source_file(frame["file"])
 
+    def _value_name(self, name: str) -> str:
+        """A variable's name is code. What follows it may be a dictionary's key, and so data."""
+        variable, *keys = name.split(".")
+        for place, key in enumerate(keys):
+            if self._filter and key not in self._model_words and not _USUAL_KEYS.fullmatch(key):
+                keys[place] = self._keys.setdefault(key, f"key{len(self._keys) + 1}")
+        return ".".join([variable, *keys])
+
     def _message(self, kind: str, message: str) -> str:
         return self.text(message) if self._filter is None else self._filter(kind, message)
 
@@ -113,6 +127,10 @@ class Anonymiser:
             else self.facts(item)
             for key, item in value.items()
         }
+        if "flags" in facts:  # a frame
+            facts["flags"] = {self._value_name(name): flag for name, flag in facts["flags"].items()}
+            for tensor in facts["tensors"]:
+                tensor["name"] = self._value_name(tensor["name"])
         for number, thread in enumerate(facts.get("threads", ()) if "idle" in facts else ()):
             thread["name"] = f"thread {number}" if number else "MainThread"
         return facts

@@ -1,7 +1,7 @@
 """What of an exception's message is safe to publish: only the sentences that libraries are known to write.
 
-A message is matched without its white space, as symptoms are. Inside a match, only the patterns' own words, numbers and
-punctuation stay, so that a wildcard lets nothing through.
+A message is matched without its white space, as symptoms are. Inside a match, only the patterns' own words, their
+numbers and punctuation stay, so that a wildcard lets nothing through.
 """
 
 from __future__ import annotations
@@ -72,16 +72,19 @@ _SENTENCES = (
     rf"\[\d+\] is setting up NCCL communicator and retr(?:ie|ei)ving ncclUniqueId from \[0\]|wait timeout after {_N}ms",
     r"Ran out of input|invalid load key|Connection reset by peer|Broken pipe",
     r"CUDA kernel errors might be asynchronously reported at some other API call",
-    # DeepSpeed
-    rf"'(?:id|numel|ds_numel|shape|ds_shape|grad_shape|ds_tensor\.shape)': (?:None|{_SHAPE})",
-    r"'status': '(?:AVAILABLE|NOT_AVAILABLE|INFLIGHT)'|'(?:requires_grad|persist)': (?:True|False)",
-    r"'active_sub_modules': (?:set\(\)|\{[\d,]{1,200}\})",
     # Python
     rf"{_TYPE} object (?:has no attribute(?: '(?:{_MARKS})')?|is not (?:iterable|subscriptable|callable))",
     r"division by zero|maximum recursion depth exceeded|dictionary changed size during iteration",
     r"\[Errno \d+\]|No such file or directory|Permission denied|No space left on device|Connection refused",
     r"got an unexpected keyword argument|missing \d+ required positional arguments?",
 )
+# A user's own dictionary can have an 'id' too, so these count only beside DeepSpeed's own keys.
+_PARAMETER_SUMMARY = (
+    rf"'(?:id|numel|ds_numel|shape|ds_shape|grad_shape|ds_tensor\.shape)': (?:None|{_SHAPE})",
+    r"'status': '(?:AVAILABLE|NOT_AVAILABLE|INFLIGHT)'|'(?:requires_grad|persist)': (?:True|False)",
+    r"'active_sub_modules': (?:set\(\)|\{[\d,]{1,200}\})",
+)
+_WILDCARD = re.compile(r"(?:(?<!\\)\.|\[\^[^]]*\])\{\d*,\d+\}\??")
 # Words that the rules look for anywhere in a message. Alone, they say nothing of anyone's data.
 _LONE_WORDS = frozenset({"dimension", "dimensions", "empty", "dtype", "dtypes", *_DEVICES.split("|")})
 _LONE_PHRASES = r"\b[12]-?D\b|\b(?:scalar|same) type\b|\b0\b(?![.\d-])|\b(?:cuda|xpu|npu|hpu|xla):\d{1,2}\b"
@@ -91,7 +94,7 @@ _PUNCTUATION = frozenset("()[]{}<>'\"`.,:;!?=*+-/@#%&|\\")
 
 
 def _catalogue() -> Iterator[str]:
-    yield from (*_SENTENCES, PEER_ERROR, _TYPES)
+    yield from (*_SENTENCES, *_PARAMETER_SUMMARY, PEER_ERROR, _TYPES)
     for symptom in SYMPTOMS.values():
         for sign in symptom.signs:
             yield from filter(None, (sign.text, sign.near, sign.unless))
@@ -113,16 +116,26 @@ def _vocabulary() -> frozenset[str]:
     return frozenset(words)
 
 
+@functools.cache
+def _with_named_wildcards(pattern: str) -> re.Pattern[str]:
+    return compiled(_WILDCARD.sub(lambda wildcard: f"(?P<any{wildcard.start()}>{wildcard[0]})", pattern))
+
+
 def _known_characters(kind: str, message: str) -> list[bool]:
-    """For each character, whether it lies inside a known sentence."""
+    """For each character, whether it lies inside a known sentence. A digit that only a wildcard matched does not."""
     text = f"{kind}: {message}"
     places = [place for place, letter in enumerate(text) if not letter.isspace()]
     squeezed, is_known = squeeze(text), [False] * len(text)
+    has_summary = "'ds_numel':" in squeezed
     for pattern in _catalogue():
-        for match in compiled(pattern).finditer(squeezed):
-            if match.end() > match.start():
-                first, last = places[match.start()], places[match.end() - 1]
-                is_known[first : last + 1] = [True] * (last + 1 - first)
+        if pattern in _PARAMETER_SUMMARY and not has_summary:
+            continue
+        for match in _with_named_wildcards(pattern).finditer(squeezed):
+            if match.end() == match.start():
+                continue
+            by_wildcards = {places[place] for name in match.groupdict() for place in range(*match.span(name))}
+            for place in range(places[match.start()], places[match.end() - 1] + 1):
+                is_known[place] |= place not in by_wildcards or not text[place].isdigit()
     return is_known[len(text) - len(message) :]
 
 

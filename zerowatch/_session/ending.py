@@ -39,6 +39,7 @@ class Ending:
         self._script = _script_frame()
         self._fatal: int | None = None
         self.code = 0  # as far as Python can tell. The C library writes the real one afterwards.
+        self.is_code_guessed = False
         self.is_on = True
         previous = sys.excepthook
         sys.excepthook = disguise(around(previous, self._on_uncaught), previous)
@@ -79,6 +80,6 @@ class Ending:
             return
         limit = _AFTER_PRINTING_SECONDS if seen.first_seen is None else _AFTER_PASSING_SECONDS
         if time.monotonic() - seen.time < limit:
-            self.code = 1
+            self.code, self.is_code_guessed = 1, True
             self._watch.recorder.keep("ended-by", {"exception": seen.number, "what": "process"})
             self._on_fatal()

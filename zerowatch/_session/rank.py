@@ -5,11 +5,11 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+from dataclasses import replace
 
-from zerowatch._capture import speaker
+from zerowatch._capture import signals, speaker
 from zerowatch._capture.identity import Place, describe_process, launched_rank, tell_parent_script
 from zerowatch._capture.recorder import Recorder
-from zerowatch._capture.signals import LastWords
 from zerowatch._capture.storage import Storage
 from zerowatch._capture.watchdog import Watchdog
 from zerowatch._probes import PROBES
@@ -36,7 +36,7 @@ class RankSession:
         self._began = (storage.folder / HEADER_FILE).stat().st_mtime  # by the file system's clock, as claims are
         self._watch = Watch(self._recorder, settings)
         self._wandb = WandbRelay(self._watch, storage, self._settle)
-        self._last_words = LastWords(storage.folder)
+        signals.write_to(storage.folder)
         self._cells = Cells(self._watch, storage, self._wandb.send_findings)
         self.ending = Ending(self._watch, self._on_fatal, self._cells.is_interactive)
         self._voice = StallVoice(storage, self._wandb.send_findings)
@@ -82,7 +82,7 @@ class RankSession:
     def disown(self) -> None:
         """In a forked child, which has the files but none of the threads."""
         self._detach()
-        self._last_words.silence()
+        signals.silence()
         self._wandb.disown()
 
     def _close(self) -> None:
@@ -94,7 +94,7 @@ class RankSession:
         """The process has turned out to be a launcher, or another rank than it seemed."""
         self._recorder.keep("exit", {"code": 0})
         self._close()
-        self._last_words.release()
+        signals.silence()
         self._wandb.disown()
         os.environ.pop(PARENT_FOLDER, None)
         if self._recorder.events:
@@ -136,10 +136,14 @@ class RankSession:
 
     def _speak(self, place: str) -> None:
         directory = self.header["cwd"]
-        if self.ending.code and self._is_job:
-            claims = str(self._storage.claims)
-            speaker.speak(speaker.Request("failure", place, directory, self.header["run"], claims, self._began))
-        elif self.ending.code:
-            speaker.speak(speaker.Request("script", place, directory))
+        if self.ending.code:
+            request = speaker.Request("script", place, directory)
+            if self._is_job:
+                claims = str(self._storage.claims)
+                request = speaker.Request("failure", place, directory, self.header["run"], claims, self._began)
+            if self.ending.is_code_guessed:  # the real one is written only after this process has run its last line
+                speaker.start(replace(request, after_exit=True)).returncode = 0
+            else:
+                speaker.speak(request)
         elif self.header["rank"] == 0 and self._recorder.events and not self._cells.is_interactive:
             speaker.speak(speaker.Request("success", place, directory))

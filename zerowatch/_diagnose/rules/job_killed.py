@@ -41,13 +41,14 @@ def survey(case: Case) -> Iterator[Finding]:
     was_at_work = bool(run.launchers or moment.label or memory.ran_out)
     if not was_at_work:
         evidence.append("A job that had finished, and was ended by os._exit or by Ray, looks the same.")
-    if not all(process.has_run_here for process in run.processes):
-        evidence.append("So does a copy of the recording that was taken while the job still ran.")
+    may_be_stale = any(process.is_lagging_copy or not process.has_run_here for process in run.processes)
+    if may_be_stale:
+        evidence.append("The job may also have gone on, if this recording is a copy that was no longer kept up.")
     module = process.names.module(moment.module)
     yield Finding(
         "every process of the job was killed at once" + (", with host memory nearly full" if memory.ran_out else ""),
         severity="error" if was_at_work else "warning",
-        confidence="likely" if was_at_work else "possible",
+        confidence="likely" if was_at_work and not may_be_stale else "possible",
         ranks=sorted(run.ranks),
         step=moment.step,
         phase=moment.label,

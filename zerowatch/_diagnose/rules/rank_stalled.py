@@ -146,6 +146,10 @@ def survey(case: Case) -> Iterator[Finding]:
         doubt = "One of those may be what holds the GPU up." if stand.is_synchronising else _ALSO_THE_GPU
         evidence.append(" ".join([doubt, *flight_recorder_advice(stand)]))
         confidence = "possible"
+    # A rank that was aborted early may have met a fault of its own, while this one was merely behind.
+    is_early = any(case.wait(rank).ended_early for rank in case.timed_out) and case.alignment.is_asynchronous
+    if is_early and process.rank not in case.hung:
+        confidence = "possible"
     if is_live:
         evidence.append("It may only be slow. This is withdrawn if the job goes on.")
     elif not (case.timed_out or case.hung):
@@ -167,7 +171,7 @@ def survey(case: Case) -> Iterator[Finding]:
         sites=[Site.of("where it stands", stand.site if stand.frames else process.names.site(moment.site))],
         evidence=evidence,
         fix=f"{fix}; if it is rightly slow, {_timeout(case)[1] if is_awaited else 'raise ZEROWATCH_STALL'}",
-        wont_help=["looking at the ranks that time out: they only wait"] if is_awaited else [],
+        wont_help=["looking at the ranks that time out: they only wait"] if is_awaited and not is_early else [],
     )
 
 
