@@ -3,14 +3,18 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test test-founding test-all test-cuda cuda-wheels recordings docs bench lint setup
+.PHONY: demo test test-long test-founding test-all test-cuda cuda-wheels recordings docs bench lint setup
 
 demo: $(READY)
 	$(BIN)/zerowatch demo
 
-# Unit tests, replays of real recordings, and a few live jobs.
+# Unit tests, replays of real recordings, and live jobs forked from a warm parent.
 test: $(READY)
 	$(BIN)/pytest
+
+# Launchers, installing, W&B, notebooks and compiled graphs.
+test-long: $(READY)
+	$(BIN)/pytest -m "long and not slow"
 
 # The founding scenarios, live, each on its own stack.
 test-founding: $(READY)

@@ -5,7 +5,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-from zerowatch._analysis.notebook import post_mortem
+from zerowatch._api.notebook import post_mortem
 
 HERE = Path(__file__).parent
 GENERAL, ITS_SAMPLE = HERE / "post-mortem.ipynb", "samples/hang.zip"

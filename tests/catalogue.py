@@ -16,20 +16,20 @@ class Scenario:
     cause: str | None = None
     prints: str | tuple[str, ...] = ""  # what proves the fault without zerowatch: this text, or one of these
     symptom: str | None = None
-    script: str = ""
+    script: str = ""  # if it has another name than the scenario
     args: tuple[str, ...] = ()
     stacks: tuple[str, ...] = ("current",)  # on which it fails as described; the first is its own
     world: int = 2
     ranks: tuple[int, ...] | None = None  # default: all
-    module: str | None = None
+    module: str | None = None  # the first that the finding names
     parameter: str | None = None
     step: int | None = None
-    says: tuple[str, ...] = ()
+    says: tuple[str, ...] = ()  # texts that the finding must hold
     confidence: str = "established"
     outcome: str = "crashed"
     severity: str = "error"
-    fixable: bool = True
-    founding: bool = False
+    fixable: bool = True  # it has a --fixed form
+    founding: bool = False  # run live by `make test-founding`
     warns: bool = False  # an early warning comes before any traceback
     env: dict[str, str] = field(default_factory=dict)
     launches_itself: bool = False  # started by plain python

@@ -1,9 +1,12 @@
 import os
 
+import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("tests.expectations", "tests.jobs")
 os.environ["_ZEROWATCH_RAISE"] = "1"
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):

@@ -4,10 +4,10 @@ import json
 import zipfile
 
 from tests.expectations import stored
-from zerowatch._diagnose.investigate import investigate
-from zerowatch._recording import format as fmt
-from zerowatch._recording.files import read_lines
-from zerowatch._recording.run import find_runs
+from zerowatch._diagnose.diagnose import diagnose_run
+from zerowatch._format import layout
+from zerowatch._read.files import read_lines
+from zerowatch._read.run import find_runs
 
 
 def unpack(name, folder, fixed=False):
@@ -17,18 +17,22 @@ def unpack(name, folder, fixed=False):
 
 
 def diagnose(*paths):
-    return investigate(find_runs(paths)[-1])
+    return diagnose_run(find_runs(paths)[-1])
+
+
+def raw_line(number, kind, facts):
+    return layout.join_line(number, kind, json.dumps(facts, separators=(",", ":")))
 
 
 def rewrite(process, change):
     """`change(kind, facts)` returns the facts to keep, or None to drop the line."""
-    for name in (fmt.JOURNAL_FILE, fmt.NOTES_FILE, fmt.STATUS_FILE):
+    for name in (layout.JOURNAL_FILE, layout.NOTES_FILE, layout.STATUS_FILE):
         if (process / name).exists():
             data = (process / name).read_bytes()
-            rows = filter(None, map(fmt.split_line, data.rstrip(b"\0").split(b"\n")))
+            rows = filter(None, map(layout.split_line, data.rstrip(b"\0").split(b"\n")))
             changed = ((number, kind.decode(), change(kind.decode(), json.loads(text))) for number, kind, text in rows)
-            lines = b"".join(fmt.encode_line(*row) for row in changed if row[2] is not None)
-            (process / name).write_bytes(lines.ljust(len(data), b"\0") if name == fmt.NOTES_FILE else lines)
+            lines = b"".join(raw_line(*row) for row in changed if row[2] is not None)
+            (process / name).write_bytes(lines.ljust(len(data), b"\0") if name == layout.NOTES_FILE else lines)
 
 
 def hang_under_nccl(process, events, stack=()):
@@ -45,12 +49,12 @@ def hang_under_nccl(process, events, stack=()):
         return None if reach > events or kind == "exit" else facts
 
     rewrite(process, change)
-    (process / fmt.FLIGHT_FILE).unlink(missing_ok=True)
-    ring = process / fmt.EVENTS_FILE
-    ring.write_bytes(ring.read_bytes()[: (events + 1) * fmt.EVENT.size])
-    last = read_lines(process, fmt.NOTES_FILE).newest
+    (process / layout.FLIGHT_FILE).unlink(missing_ok=True)
+    ring = process / layout.EVENTS_FILE
+    ring.write_bytes(ring.read_bytes()[: (events + 1) * layout.EVENT.size])
+    last = read_lines(process, layout.NOTES_FILE).newest
     stall = {"idle": 200, "event": events, "step": 0, "time": 0, "threads": [{"name": "MainThread", "frames": stack}]}
-    with (process / fmt.JOURNAL_FILE).open("ab") as journal:
-        journal.write(fmt.encode_line(last + 1, "stall", stall))
+    with (process / layout.JOURNAL_FILE).open("ab") as journal:
+        journal.write(raw_line(last + 1, "stall", stall))
     for launcher in process.parent.glob("launcher*"):
         rewrite(launcher, lambda kind, facts: None if kind in ("child-end", "child-signal") else facts)

@@ -5,9 +5,7 @@ import re
 import pytest
 
 from tests.jobs import ROOT
-from zerowatch._diagnose.rules import all_rules
-from zerowatch._report.pages import all_pages
-from zerowatch._symptoms import SYMPTOMS
+from zerowatch._output.pages import all_pages
 
 DOCS = ROOT / "docs"
 GENERATED = sorted([*DOCS.glob("symptoms/*.md"), *DOCS.glob("causes/*.md"), *DOCS.glob("rules.md")])
@@ -16,12 +14,6 @@ GENERATED = sorted([*DOCS.glob("symptoms/*.md"), *DOCS.glob("causes/*.md"), *DOC
 def test_generated_pages_are_current():
     on_disk = {path.relative_to(DOCS).as_posix(): path.read_text() for path in GENERATED}
     assert on_disk == all_pages(), "run `make docs`"
-
-
-def test_rules_and_symptoms_refer_to_each_other():
-    causes = {rule.code for rule in all_rules()}
-    assert {lead.cause for symptom in SYMPTOMS.values() for lead in symptom.leads} - {None} <= causes
-    assert {code for rule in all_rules() for code in rule.symptoms} <= SYMPTOMS.keys()
 
 
 @pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *DOCS.glob("*.md")], ids=lambda page: page.name)

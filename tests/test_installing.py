@@ -10,8 +10,10 @@ import pytest
 
 from tests import jobs
 from tests.expectations import check_sound, stored
-from zerowatch._recording.run import find_runs
+from zerowatch._format import notes
+from zerowatch._read.run import find_runs
 
+pytestmark = pytest.mark.long
 HOOKED = "import sys; print('zerowatch._boot' in sys.modules)"
 
 
@@ -113,4 +115,4 @@ def test_a_pretrained_model_under_trls_own_command_line(tmp_path):
     check_sound(report)
     assert (report["run"]["world"], report["run"]["steps"], report["notes"]) == (2, 4, [])
     (run,) = find_runs([job.recording])
-    assert (len(run.launchers), [process.last("engine")["stage"] for process in run.processes]) == (1, [3, 3])
+    assert (len(run.launchers), [process.last(notes.Engine).stage for process in run.processes]) == (1, [3, 3])

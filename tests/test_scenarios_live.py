@@ -7,9 +7,9 @@ import pytest
 from tests import jobs
 from tests.catalogue import SCENARIOS
 from tests.expectations import check, stored
-from zerowatch._recording.run import find_runs
-from zerowatch._report.anonymiser import Anonymiser
-from zerowatch._report.bundle import write_bundle
+from zerowatch._output.sharing.anonymiser import Anonymiser
+from zerowatch._output.sharing.bundle import write_bundle
+from zerowatch._read.run import find_runs
 
 
 def _forms():

@@ -2,23 +2,17 @@
 
 import time
 
-from zerowatch._capture.recorder import Recorder
-from zerowatch._recording import format as fmt
-from zerowatch._recording.run import find_runs
+from zerowatch._format import layout
+from zerowatch._format.header import Header, Heartbeat
+from zerowatch._read.run import find_runs
+from zerowatch._record.storage.recorder import Recorder
 
 
-def recorder_in(folder, rank=0, world=1, **header):
-    defaults = {
-        "format": fmt.VERSION,
-        "role": "rank",
-        "run": "job",
-        "launch": "launch",
-        "host": "node",
-        "pid": 100 + rank,
-    }
-    header = {**defaults, "rank": rank, "world": world, "started": time.time(), **header}
-    recorder = Recorder(folder / header["launch"] / f"rank{rank}-{header['pid']}", header)
-    recorder.write_status({"time": header["started"], "ended": True})
+def recorder_in(folder, rank=0, world=1, **fields):
+    defaults = {"run": "job", "launch": "launch", "host": "node", "pid": 100 + rank, "started": time.time()}
+    header = Header(format=layout.VERSION, role="rank", rank=rank, world=world, **defaults | fields)
+    recorder = Recorder(folder / header.launch / f"rank{rank}-{header.pid}", header)
+    recorder.write_heartbeat(Heartbeat(time=header.started, idle=0, events=0, ended=True))
     return recorder
 
 
@@ -26,8 +20,8 @@ def read_back(folder):
     return find_runs([folder])[-1].first
 
 
-def module_event(index, kind=fmt.FORWARD):
-    return kind | index << fmt.INDEX_SHIFT
+def module_event(index, kind=layout.FORWARD):
+    return kind | index << layout.INDEX_SHIFT
 
 
 def all_codes(process):

@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from os import PathLike
 
-    from zerowatch._analysis.run import Run
+    from zerowatch._api.run import Run
     from zerowatch._callback import ZeroWatchCallback
 del TYPE_CHECKING
 
@@ -17,9 +17,9 @@ __all__ = ["ZeroWatchCallback", "install", "load"]
 
 def install() -> None:
     """Start recording this process. Call it on every rank; further calls do nothing."""
-    from zerowatch import _session
+    from zerowatch._record.session import lifecycle
 
-    _session.install()
+    lifecycle.install()
 
 
 def load(*paths: "str | PathLike[str]", run: int | None = None) -> "Run":
@@ -28,8 +28,8 @@ def load(*paths: "str | PathLike[str]", run: int | None = None) -> "Run":
     The default is `$ZEROWATCH_DIR`, or `./zerowatch-runs`. Of several runs it takes the latest, or number `run`,
     counting from 1. It raises ValueError if there is no recording that it can read.
     """
-    from zerowatch._analysis.run import Run
-    from zerowatch._recording.run import find_runs, select_run
+    from zerowatch._api.run import Run
+    from zerowatch._read.run import find_runs, select_run
     from zerowatch._settings import recordings_folder
 
     return Run(*select_run(find_runs(paths or [recordings_folder()]), run, "run=N"))

@@ -50,9 +50,9 @@ def _catch_early_failure() -> None:
 
 def _enter(action: str, *arguments: object) -> None:
     try:
-        from zerowatch import _session
+        from zerowatch._record.session import lifecycle
 
-        getattr(_session, action)(*arguments)
+        getattr(lifecycle, action)(*arguments)
     except Exception as error:
         if os.environ.get("_ZEROWATCH_RAISE"):
             raise

@@ -1,6 +1,6 @@
 """The way in for a transformers or TRL trainer."""
 
-from zerowatch import _session
+from zerowatch._record.session import lifecycle
 
 try:
     from transformers import TrainerCallback
@@ -13,4 +13,4 @@ class ZeroWatchCallback(TrainerCallback):  # type: ignore[misc]
 
     def __init__(self) -> None:
         # The trainer's events reach the probes directly, so every way in records the same facts, once.
-        _session.install()
+        lifecycle.install()

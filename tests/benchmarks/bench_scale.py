@@ -12,8 +12,9 @@ from pathlib import Path
 
 from tests import jobs
 from tests.benchmarks.bench_start import seconds
+from tests.editing import raw_line
 from tests.warm import WarmParent
-from zerowatch._recording import format as fmt
+from zerowatch._format import layout
 
 LONG_JOB = """
 import sys
@@ -50,14 +51,14 @@ def replicate(real, target, world):
     for rank in range(world):
         source, folder = real[rank == 1], target / "launch" / f"rank{rank}"
         folder.mkdir(parents=True)
-        for name in (fmt.EVENTS_FILE, fmt.NOTES_FILE, fmt.STATUS_FILE):
+        for name in (layout.EVENTS_FILE, layout.NOTES_FILE, layout.STATUS_FILE):
             os.link(source / name, folder / name)
-        lines = (source / fmt.JOURNAL_FILE).read_bytes().splitlines(keepends=True)
+        lines = (source / layout.JOURNAL_FILE).read_bytes().splitlines(keepends=True)
         changes = {b"process": {"rank": rank, "world": world, "pid": 10**7 + rank}, b"group": {"ranks": [[0, world]]}}
-        for place, (number, kind, text) in enumerate(fmt.split_line(line[:-1]) for line in lines):
+        for place, (number, kind, text) in enumerate(layout.split_line(line[:-1]) for line in lines):
             if kind in changes:
-                lines[place] = fmt.encode_line(number, kind.decode(), json.loads(text) | changes[kind])
-        (folder / fmt.JOURNAL_FILE).write_bytes(b"".join(lines))
+                lines[place] = raw_line(number, kind.decode(), json.loads(text) | changes[kind])
+        (folder / layout.JOURNAL_FILE).write_bytes(b"".join(lines))
 
 
 def explain(folder):

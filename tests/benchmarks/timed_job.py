@@ -74,7 +74,7 @@ def keep_variants(replace):
 
 
 import zerowatch  # noqa: E402
-from zerowatch._probes.probe import Probe  # noqa: E402
+from zerowatch._record.hooks.probe import Probe  # noqa: E402
 
 Probe.replace = keep_variants(Probe.replace)
 zerowatch.install()

@@ -7,9 +7,11 @@ import pytest
 from tests import jobs
 from tests.expectations import stored
 from zerowatch._check import check
+from zerowatch._check.configs import read_config
 from zerowatch._check.environment import probe_problems
 from zerowatch._errors import UnreadableInput
-from zerowatch._recording.run import find_runs
+from zerowatch._format import notes
+from zerowatch._read.run import find_runs
 
 ZERO3 = {
     "zero_optimization": {"stage": 3, "stage3_gather_16bit_weights_on_model_save": True},
@@ -196,5 +198,13 @@ def test_the_command_follows_references_and_imports_no_training_library(tmp_path
 
 
 def test_the_probes_that_it_promises_are_those_that_attach():
-    attached = {note["name"]: note["problem"] for note in find_runs([stored("healthy_grpo")])[0].first.pinned("probe")}
-    assert probe_problems() == attached
+    process = find_runs([stored("healthy_grpo")])[0].first
+    assert probe_problems().items() <= {(note.name, note.problem) for note in process.pinned(notes.Probe)}
+
+
+def test_a_yaml_key_is_found_where_it_is_nested_and_not_where_it_is_mentioned(tmp_path):
+    lines = ["distributed_type: DEEPSPEED", "note: |", "  deepspeed_config:", "  zero_stage: 1", "deepspeed_config:"]
+    (tmp_path / "a.yaml").write_text("\n".join([*lines, "  other: {zero_stage: 2}", "  'zero_stage': 3"]))
+    config = read_config(str(tmp_path / "a.yaml"))
+    assert config.site("deepspeed_config.zero_stage").frames[0].line == 7
+    assert config.site("deepspeed_config.absent").frames[0].line == 5

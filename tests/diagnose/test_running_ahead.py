@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from tests.editing import diagnose, hang_under_nccl, rewrite, unpack
-from zerowatch._diagnose.case import Case
-from zerowatch._recording.run import find_runs
-from zerowatch._report.terminal import render_finding
+from zerowatch._diagnose.model.case import Case
+from zerowatch._output.terminal import render_finding
+from zerowatch._read.run import find_runs
 
 
 def inside(library, function):

@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 from unittest import mock
 
-from zerowatch._diagnose.from_log import investigate_log
+from zerowatch._diagnose.logs.diagnose import diagnose_log
 from zerowatch._logs.log import read_logs
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
@@ -13,7 +13,7 @@ RECORDINGS = Path(__file__).parents[1] / "recordings"
 def diagnose(log):
     data = log if isinstance(log, bytes) else log.encode()
     with mock.patch("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data)))):
-        return investigate_log(read_logs(["-"]))
+        return diagnose_log(read_logs(["-"]))
 
 
 def root(log):

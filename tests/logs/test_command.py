@@ -8,11 +8,12 @@ import sys
 
 import pytest
 
-from tests.logs.reading import RECORDINGS, diagnose, traceback
+from tests.logs.reading import RECORDINGS, traceback
 from zerowatch._cli import main
-from zerowatch._diagnose.finding import Diagnosis
-from zerowatch._diagnose.from_log import add_log
-from zerowatch._symptoms import SYMPTOMS
+from zerowatch._diagnose.findings.finding import Diagnosis
+from zerowatch._diagnose.logs.diagnose import add_log
+from zerowatch._known.symptoms import SYMPTOMS
+from zerowatch._logs.log import read_logs
 
 LOG = RECORDINGS / "two_engines_deque.log"
 
@@ -70,7 +71,7 @@ def test_a_log_adds_its_evidence_to_a_recording(explain):
 
 def test_a_failed_log_beside_a_healthy_recording_is_questioned():
     recorded = Diagnosis("completed", [])
-    add_log(recorded, diagnose(LOG.read_bytes()))
+    add_log(recorded, read_logs([str(LOG)]))
     assert recorded.has_error
     assert "different runs" in recorded.notes[-1]
 

@@ -6,7 +6,8 @@ import pytest
 
 from tests.logs.mangling import MANGLINGS, boxed
 from tests.logs.reading import diagnose, symptoms, traceback
-from zerowatch._symptoms import SYMPTOMS, Sighting, identify
+from zerowatch._known.symptom import ErrorText
+from zerowatch._known.symptoms import SYMPTOMS, identify
 
 ZERO = "/env/deepspeed/runtime/zero"
 USER = "train.py main"
@@ -95,7 +96,7 @@ def written(code):
 
 def test_every_symptom_has_a_log():
     assert WRITTEN.keys() == SYMPTOMS.keys()
-    assert len(SYMPTOMS) == 32
+    assert len(SYMPTOMS) == 33
 
 
 @pytest.mark.parametrize("code", WRITTEN)
@@ -108,7 +109,7 @@ def test_a_symptom_is_named_however_it_is_printed(code):
 @pytest.mark.parametrize("code", WRITTEN)
 def test_a_recorded_exception_gets_the_same_name(code):
     error, frame = WRITTEN[code]
-    assert identify(Sighting.of(error, traceback("", frame or USER))) is SYMPTOMS[code]
+    assert identify(ErrorText.of(error, traceback("", frame or USER))) is SYMPTOMS[code]
 
 
 @pytest.mark.parametrize("code", WRITTEN)

@@ -42,7 +42,7 @@ def in_mid_run(hazard, recordings):
         for line in range(400):  # new call sites, so that the journal must grow
             exec(compile("\n" * line + "torch.distributed.barrier()", "generated.py", "exec"))
     elif hazard == "probe-raises" and "--watch" in sys.argv:
-        sys.modules["zerowatch._probes.module_trace"]._begin_pass = None
+        sys.modules["zerowatch._record.integrations.deepspeed_modules"]._begin_pass = None
     elif hazard == "mount-dies":
         while not Path("mounted").exists():
             time.sleep(0.05)
@@ -92,9 +92,9 @@ def seconds_for_a_caught_exception(engine):
 def shrink_table(hazard):
     """Stands in for 40,000 kinds of call, or for models of 10 MB of names."""
     if hazard.startswith("calls-fill"):
-        importlib.import_module("zerowatch._probes.collectives")._MOST_CALLS = 12 + 5 * RANK
+        importlib.import_module("zerowatch._record.integrations.torch_collectives")._MOST_CALLS = 12 + 5 * RANK
     if hazard == "models-fill":
-        importlib.import_module("zerowatch._capture.files").JOURNAL_SHARES["models"] = 300
+        importlib.import_module("zerowatch._record.storage.files").JOURNAL_SHARES["models"] = 300
 
 
 def main(hazard):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from zerowatch._check import arithmetic, environment, keys, options, versions
 from zerowatch._check.configs import read_configs
 from zerowatch._check.job import Job
-from zerowatch._diagnose.finding import Diagnosis, by_severity
+from zerowatch._diagnose.findings.finding import Diagnosis, by_severity
 
 
 def check(paths: Sequence[str], ranks: int | None, rows: int | None, assumed: Mapping[str, str]) -> Diagnosis:

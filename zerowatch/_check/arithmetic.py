@@ -6,10 +6,12 @@ import math
 from collections.abc import Iterator
 
 from zerowatch._check.job import Job, whole
-from zerowatch._diagnose.finding import Finding
-from zerowatch._diagnose.wording import either, upgrade
-from zerowatch._faults import short_window_step
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._known.causes import short_accumulation_window as short_window
+from zerowatch._known.releases import Release
 
+_REPEATS_PROMPTS = Release("trl", "0.15.0")  # its sampler gives each prompt num_generations times
+_GENERATES_A_WINDOW = Release("trl", "0.17.0")
 _TOTAL, _MICRO, _ACCUMULATION = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
 # DeepSpeed's key -> the trainer's. transformers refuses a fixed value that differs from its own.
 _SHARED = {
@@ -35,9 +37,13 @@ def _total(job: Job) -> Iterator[Finding]:
     }
     known = {name: factor for name, factor in factors.items() if factor}
     product = math.prod(known.values())
-    if total != product if len(known) == len(factors) else total % product:
+    if len(known) == len(factors):
+        fits, expected = total == product, str(product)
+    else:
+        fits, expected = total % product == 0, f"a multiple of {product}"
+    if not fits:
         yield Finding(
-            f"{_TOTAL} is {total}, which is not {'' if len(known) == len(factors) else 'a multiple of '}{product}",
+            f"{_TOTAL} is {total}, which is not {expected}",
             symptom="batch-config-mismatch",
             sites=[job.deepspeed.site(_TOTAL)],
             evidence=[
@@ -70,9 +76,9 @@ def _disagreements(job: Job) -> Iterator[Finding]:
 def _generations(job: Job) -> Iterator[Finding]:
     each = whole(job.trainer.get("num_generations"))
     is_overridden = job.trainer.get("generation_batch_size") or job.trainer.get("steps_per_generation")
-    if not (each and job.ranks and job.micro_batch and job.is_from("trl", "0.15.0")) or is_overridden:
+    if not (each and job.ranks and job.micro_batch and job.is_from(_REPEATS_PROMPTS)) or is_overridden:
         return
-    batch = job.micro_batch * job.ranks * (job.accumulation if job.is_from("trl", "0.17.0") else 1)
+    batch = job.micro_batch * job.ranks * (job.accumulation if job.is_from(_GENERATES_A_WINDOW) else 1)
     if batch % each:
         yield Finding(
             f"a generation batch of {batch} does not divide into groups of {each}",
@@ -86,7 +92,7 @@ def _generations(job: Job) -> Iterator[Finding]:
 def _batches_per_epoch(job: Job) -> int | None:
     if not (job.rows and job.ranks and job.micro_batch):
         return None
-    repeats = whole(job.trainer.get("num_generations")) if job.is_from("trl", "0.15.0") else None
+    repeats = whole(job.trainer.get("num_generations")) if job.is_from(_REPEATS_PROMPTS) else None
     per_batch = job.micro_batch * job.ranks
     rows = job.rows * (repeats or 1)
     return rows // per_batch if job.trainer.get("dataloader_drop_last") is True else -(-rows // per_batch)
@@ -94,8 +100,8 @@ def _batches_per_epoch(job: Job) -> int | None:
 
 def _short_window(job: Job) -> Iterator[Finding]:
     accumulation = job.accumulation
-    has_whole_windows = job.generates and job.is_from("trl", "0.16.0")  # its sampler drops the rest
-    if job.stage is None or accumulation == 1 or not job.is_before("accelerate", "1.8.0") or has_whole_windows:
+    has_whole_windows = job.generates and job.is_from(short_window.TRL_DROPS_THE_REST)
+    if job.stage is None or accumulation == 1 or not job.has(short_window.RELEASES) or has_whole_windows:
         return
     batches = _batches_per_epoch(job)
     if batches is None:
@@ -104,21 +110,16 @@ def _short_window(job: Job) -> Iterator[Finding]:
         )
         return
     epochs = _as_number(job.trainer.get("num_train_epochs", 3))
-    planned = math.ceil((epochs if isinstance(epochs, int | float) else 3) * max(batches // accumulation, 1))
-    trainer = {
-        "batches_per_epoch": batches,
-        "accumulation": accumulation,
-        "step": 0,
-        "max_steps": whole(job.trainer.get("max_steps")) or planned,
-        "has_engine": True,
-        "accelerate_sets_boundary": False,
-        "steps_at_epoch_end": job.is_from("transformers", "4.46.0"),
-    }
-    if step := short_window_step(trainer):
+    if not isinstance(epochs, int | float) or not math.isfinite(epochs):
+        epochs = 3
+    planned = math.ceil(epochs * max(batches // accumulation, 1))
+    steps = range(1, (whole(job.trainer.get("max_steps")) or planned) + 1)
+    steps_at_epoch_end = job.is_from(short_window.STEPS_AT_EPOCH_END)
+    if step := short_window.missed_step(batches, accumulation, steps, steps_at_epoch_end):
         engine_config = job.deepspeed if job.deepspeed.values else job.accelerate
         yield Finding(
-            f"the epoch's last accumulation window is short, so DeepSpeed will miss step {step}",
-            cause="short-accumulation-window",
+            short_window.will_miss(step),
+            cause=short_window.CAUSE.code,
             severity="warning",
             confidence="likely",
             step=step,
@@ -129,12 +130,7 @@ def _short_window(job: Job) -> Iterator[Finding]:
                 "Packing or filtering would change that count.",
                 "Trainer counts the rest as a step and DeepSpeed does not. A gather of the weights after it fails.",
             ],
-            fix=either(
-                [
-                    *upgrade(job.versions, "accelerate", "1.8.0"),
-                    f"make the batches per epoch a multiple of {accumulation}",
-                ]
-            ),
+            fix=short_window.fix(job.versions, accumulation),
         )
 
 

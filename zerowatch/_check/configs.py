@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from typing import Any, Literal
 import hjson
 import yaml
 
-from zerowatch._diagnose.finding import Frame, Site
+from zerowatch._diagnose.findings.finding import Frame, Site
 from zerowatch._errors import UnreadableInput
 
 Kind = Literal["deepspeed", "accelerate", "trainer"]
@@ -31,7 +32,7 @@ class Config:
     path: str
     kind: Kind
     values: dict[str, Any]
-    text: str
+    key_line: Callable[[list[str]], int]  # of a key, by its path
     repairs: list[tuple[int, str]] = field(default_factory=list)  # (line, key) where a colon lacked its space
 
     def get(self, dotted: str, default: Any = None) -> Any:
@@ -41,13 +42,34 @@ class Config:
         return default if value is None else value
 
     def site(self, dotted: str) -> Site:
-        position = 0
-        for key in dotted.split("."):
-            if found := re.compile(rf"^(?![ \t]*(#|//)).*?\b({re.escape(key)})['\"]?\s*:", re.MULTILINE).search(
-                self.text, self.text.rfind("\n", 0, position) + 1
-            ):
-                position = found.start(2)
-        return Site(dotted, [Frame(self.path, self.text.count("\n", 0, position) + 1, "")])
+        return Site(dotted, [Frame(self.path, self.key_line(dotted.split(".")), "")])
+
+    def part(self, key: str, kind: Kind, values: dict[str, Any]) -> Config:
+        """The configuration that one of its keys holds, or names."""
+        return Config(self.path, kind, values, lambda keys: self.key_line([*key.split("."), *keys]))
+
+
+def _yaml_key_line(text: str, keys: list[str]) -> int:
+    """Of the last of these keys that the file has."""
+    node, line = yaml.compose(text, yaml.SafeLoader), 1
+    for key in keys:
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        entries = {name.value: (name, value) for name, value in pairs if isinstance(name, yaml.ScalarNode)}
+        if key not in entries:
+            break
+        name, node = entries[key]
+        line = name.start_mark.line + 1
+    return line
+
+
+def _json_key_line(text: str, keys: list[str]) -> int:
+    """Neither json nor hjson says where it found a key."""
+    line_start = 0
+    for key in keys:
+        pattern = re.compile(rf"^(?![ \t]*(#|//)).*?\b{re.escape(key)}['\"]?\s*:", re.MULTILINE)
+        if found := pattern.search(text, line_start):
+            line_start = found.start()
+    return text.count("\n", 0, line_start) + 1
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -69,6 +91,10 @@ def _parse_json(path: str, text: str) -> Any:
         raise UnreadableInput(f"{path}:{text.count(chr(10)) + 1}: the file ends in the middle of a value") from error
 
 
+def _with_spaces(text: str) -> str:
+    return _MISSING_SPACE.sub(r"\1: ", text)
+
+
 def _parse_yaml(path: str, text: str) -> tuple[Any, list[tuple[int, str]]]:
     try:
         return yaml.safe_load(text), []
@@ -78,7 +104,7 @@ def _parse_yaml(path: str, text: str) -> tuple[Any, list[tuple[int, str]]]:
             (text.count("\n", 0, found.start()) + 1, found[1].strip()) for found in _MISSING_SPACE.finditer(text)
         ]
         if repairs:
-            return _parse_yaml(path, _MISSING_SPACE.sub(r"\1: ", text))[0], repairs
+            return _parse_yaml(path, _with_spaces(text))[0], repairs
         mark = getattr(error, "problem_mark", None)
         raise UnreadableInput(
             f"{path}:{mark.line + 1 if mark else 1}: {getattr(error, 'problem', None) or error}"
@@ -119,7 +145,10 @@ def read_config(path: str) -> Config:
         values, repairs = (_parse_json(path, text), []) if is_json else _parse_yaml(path, text)
     except RecursionError as error:
         raise UnreadableInput(f"{path}:1: it is nested too deeply") from error
-    return Config(path, _kind(path, values, is_json), values, text, repairs)
+    if repairs:
+        text = _with_spaces(text)
+    key_line = functools.partial(_json_key_line if is_json else _yaml_key_line, text)
+    return Config(path, _kind(path, values, is_json), values, key_line, repairs)
 
 
 @dataclass
@@ -141,7 +170,7 @@ class Configs:
         if config is None or not target or kind in self.by_kind or target == "none":
             return
         if isinstance(target, dict):
-            self.by_kind[kind] = Config(config.path, kind, target, config.text)
+            self.by_kind[kind] = config.part(key, kind, target)
         elif found := next(
             (p for p in (Path(str(target)), Path(config.path).parent / str(target)) if p.is_file()), None
         ):
@@ -151,7 +180,7 @@ class Configs:
                 "distributed_type": "DEEPSPEED",
                 "deepspeed_config": {"zero_stage": int(target[-1]), "zero3_save_16bit_model": True},
             }
-            self.by_kind[kind] = Config(config.path, kind, values, config.text)
+            self.by_kind[kind] = config.part(key, kind, values)
         else:
             self.notes.append(f"{config.path} names {target}, which is not here and so was not checked")
 

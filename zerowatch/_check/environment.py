@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from importlib import metadata, util
 from pathlib import Path
 
-from zerowatch._diagnose.finding import Finding
-from zerowatch._recording.format import LIBRARIES
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._format.layout import LIBRARIES
 
 _ZERO = "runtime/zero"
 # probe -> (library, file, the functions that it must define)
@@ -98,14 +98,12 @@ def describe(versions: Mapping[str, str], works: bool) -> list[str]:
     by_problem: dict[str | None, list[str]] = {}
     for probe, problem in probe_problems().items():
         by_problem.setdefault(problem, []).append(probe)
-    listed = ", ".join(" ".join(pair) for pair in versions.items())
-    return [
-        f"versions checked: {listed}"
-        if versions
-        else "no training library is installed; --assume trl==0.25.1 checks for versions that are elsewhere",
-        *["ZEROWATCH=1 works in this environment"] * works,
-        *(
-            f"probes that will {f'not attach ({problem})' if problem else 'attach'}: {', '.join(probes)}"
-            for problem, probes in by_problem.items()
-        ),
-    ]
+    lines = ["no training library is installed; --assume trl==0.25.1 checks for versions that are elsewhere"]
+    if versions:
+        lines = [f"versions checked: {', '.join(' '.join(pair) for pair in versions.items())}"]
+    if works:
+        lines.append("ZEROWATCH=1 works in this environment")
+    for problem, probes in by_problem.items():
+        outlook = f"not attach ({problem})" if problem else "attach"
+        lines.append(f"probes that will {outlook}: {', '.join(probes)}")
+    return lines

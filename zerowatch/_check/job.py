@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from zerowatch._check.configs import Config, Configs, Kind
-from zerowatch._diagnose.wording import is_before
+from zerowatch._known.releases import Release, Releases
 
+_CHECKPOINTS_BY_DEFAULT = Release("trl", "0.22.0")
 _GENERATION_KEYS = (
     "num_generations",
     "max_completion_length",
@@ -30,18 +31,21 @@ class Job:
         self, configs: Configs, versions: dict[str, str], ranks: int | None, rows: int | None, is_deepspeed_local: bool
     ) -> None:
         def of(kind: Kind) -> Config:
-            return configs.by_kind.get(kind) or Config("", kind, {}, "")
+            return configs.by_kind.get(kind) or Config("", kind, {}, key_line=lambda keys: 1)
 
         self.deepspeed, self.accelerate, self.trainer = of("deepspeed"), of("accelerate"), of("trainer")
         self.notes = list(configs.notes)
         self.versions, self.rows, self.is_deepspeed_local = versions, rows, is_deepspeed_local
         self.ranks = ranks or whole(self.trainer.get("num_processes", self.accelerate.get("num_processes")))
 
-    def is_before(self, library: str, release: str) -> bool:
-        return is_before(self.versions, library, release)
+    def is_before(self, release: Release) -> bool:
+        return release.is_newer_than(self.versions)
 
-    def is_from(self, library: str, release: str) -> bool:
-        return library in self.versions and not self.is_before(library, release)
+    def is_from(self, release: Release) -> bool:
+        return release.is_reached_by(self.versions)
+
+    def has(self, releases: Releases) -> bool:
+        return releases.include(self.versions)
 
     @property
     def stage(self) -> int | None:
@@ -75,7 +79,7 @@ class Job:
     @property
     def checkpoints_activations(self) -> bool:
         given = self.trainer.get("gradient_checkpointing", self.trainer.get("activation_checkpointing"))
-        return given is True or (given is None and bool(self.trainer.values) and self.is_from("trl", "0.22.0"))
+        return given is True or (given is None and bool(self.trainer.values) and self.is_from(_CHECKPOINTS_BY_DEFAULT))
 
     @property
     def offloads(self) -> bool:

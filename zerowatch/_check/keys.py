@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator
 from zerowatch._check.configs import Config
 from zerowatch._check.environment import installed_source
 from zerowatch._check.job import Job, whole
-from zerowatch._diagnose.finding import Finding, Frame, Site
-from zerowatch._faults import stray_stage_3
+from zerowatch._diagnose.findings.finding import Finding, Frame, Site
+from zerowatch._known.causes import zero3_not_active
 
 _TOP = """
     activation_checkpointing aio amp autotuning bf16 bfloat16 checkpoint comet comms_logger
@@ -65,13 +65,17 @@ def _closest(key: str, known: Collection[str], cutoff: float) -> str | None:
     return next(iter(difflib.get_close_matches(key.lower().replace("-", "_"), known, 1, cutoff)), None)
 
 
-def _ignored(config: Config, path: str, known: str, source: str, consequence: str, cutoff: float) -> Iterator[Finding]:
+def _ignored(
+    config: Config, path: str, known: str, source: str, consequence: str, cutoff: float, reported: str | None = None
+) -> Iterator[Finding]:
     """Where unknown keys are allowed, only one that is close to a known key is suspect."""
     for key in _section(config, path):
-        if key not in known.split() and f'"{key}"' not in source and (meant := _closest(key, known.split(), cutoff)):
+        is_read = key in known.split() or f'"{key}"' in source
+        if not is_read and key != reported and (meant := _closest(key, known.split(), cutoff)):
+            loses_stage_3 = meant == "zero_stage" and whole(config.get(f"{path}.{key}")) == 3
             yield Finding(
                 f"{key} is not a key that is read; {meant} is",
-                cause="zero3-not-active" if meant == "zero_stage" and whole(config.get(f"{path}.{key}")) == 3 else None,
+                cause=zero3_not_active.CAUSE.code if loses_stage_3 else None,
                 severity="warning",
                 confidence="likely",
                 sites=[config.site(f"{path}.{key}".lstrip("."))],
@@ -101,19 +105,19 @@ def _refused(job: Job, path: str, known: str, file: str) -> Iterator[Finding]:
 
 def findings(job: Job) -> Iterator[Finding]:
     deepspeed = job.deepspeed
-    stray = stray_stage_3(deepspeed.values) if job.stage != 3 else None
+    stray = zero3_not_active.stray_stage_3(deepspeed.values) if job.stage != 3 else None
     if stray and not stray.startswith("zero_optimization."):
         yield Finding(
             f"DeepSpeed does not read {stray}, so the job would run stage {job.stage}",
-            cause="zero3-not-active",
+            cause=zero3_not_active.CAUSE.code,
             severity="warning",
             sites=[deepspeed.site(stray)],
             evidence=["It ignores unknown keys at the top level without a word."],
-            fix='write it as "zero_optimization": {"stage": 3}',
+            fix=zero3_not_active.CORRECT_THE_KEY,
         )
     constants = installed_source("deepspeed", "runtime/constants.py") or ""
-    ignored = _ignored(deepspeed, "", _TOP, constants, "DeepSpeed ignores it without a word.", 0.85)
-    yield from (finding for finding in ignored if not (stray and stray.startswith(finding.sites[0].what)))
+    reported = stray.partition(".")[0] if stray else None
+    yield from _ignored(deepspeed, "", _TOP, constants, "DeepSpeed ignores it without a word.", 0.85, reported)
     yield from _refused(job, "zero_optimization", _ZERO, "runtime/zero/config.py")
     for section in ("offload_param", "offload_optimizer"):
         yield from _refused(job, f"zero_optimization.{section}", _OFFLOAD, "runtime/zero/offload_config.py")

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from zerowatch._check.job import Job, whole
-from zerowatch._diagnose.finding import Finding
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._known.causes import zero3_not_active
+from zerowatch._known.symptoms.prefetch_bucket_float import REFUSES_FRACTIONS
 
 _NOT_BESIDE_A_FILE = (
     *("gradient_accumulation_steps", "gradient_clipping", "zero_stage", "zero3_save_16bit_model"),
@@ -38,7 +40,7 @@ def _deepspeed(job: Job) -> Iterator[Finding]:
             fix="use stage 3, or remove it",
         )
     bucket = config.get("zero_optimization.stage3_prefetch_bucket_size")
-    if isinstance(bucket, float) and whole(bucket) is None and not job.is_before("deepspeed", "0.15.0"):
+    if isinstance(bucket, float) and whole(bucket) is None and not job.is_before(REFUSES_FRACTIONS):
         yield Finding(
             f"stage3_prefetch_bucket_size is {bucket}, and must be a whole number",
             symptom="prefetch-bucket-float",
@@ -55,10 +57,10 @@ def _accelerate(job: Job) -> Iterator[Finding]:
     if config.values and job.stage == 3 and (is_cpu or (kind != "DEEPSPEED" and not is_set_by_trainer)):
         yield Finding(
             f"with {'use_cpu' if is_cpu else f'distributed_type {kind}'}, accelerate does not run DeepSpeed",
-            cause="zero3-not-active",
+            cause=zero3_not_active.CAUSE.code,
             severity="warning",
             sites=[config.site("use_cpu" if is_cpu else "distributed_type")],
-            fix="set distributed_type: DEEPSPEED and use_cpu: false",
+            fix=zero3_not_active.CHOOSE_DEEPSPEED,
         )
     if config.get("deepspeed_config.deepspeed_config_file", "none") != "none":
         doubled = [f"deepspeed_config.{key}" for key in _NOT_BESIDE_A_FILE] + ["mixed_precision"]

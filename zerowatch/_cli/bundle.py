@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from zerowatch._cli.common import chosen_run, writing
-from zerowatch._report.bundle import write_bundle
+from zerowatch._output.sharing.bundle import write_bundle
 
 
 def main(arguments: Namespace) -> int:

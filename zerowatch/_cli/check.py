@@ -8,7 +8,7 @@ from argparse import Namespace
 from zerowatch._check import check
 from zerowatch._cli.common import show
 from zerowatch._errors import UnreadableInput
-from zerowatch._recording.format import LIBRARIES
+from zerowatch._format.layout import LIBRARIES
 
 
 def _assumed(pins: list[str]) -> dict[str, str]:

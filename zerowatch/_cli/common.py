@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from zerowatch._console import printable, say
-from zerowatch._diagnose.finding import Diagnosis
-from zerowatch._diagnose.investigate import investigate
-from zerowatch._diagnose.wording import amount
+from zerowatch._diagnose.diagnose import diagnose_run
+from zerowatch._diagnose.findings.finding import Diagnosis
+from zerowatch._diagnose.findings.wording import amount
 from zerowatch._errors import UnreadableInput
-from zerowatch._recording.run import Run, find_runs, select_run
-from zerowatch._report.terminal import render, wants_colour
+from zerowatch._output.terminal import render, wants_colour
+from zerowatch._read.run import Run, find_runs, select_run
 from zerowatch._settings import recordings_folder
 
 
@@ -28,7 +28,7 @@ def runs_in(paths: Sequence[str]) -> list[Run]:
 
 def diagnose_recording(paths: Sequence[str], number: int | None) -> Diagnosis:
     run, notes = select_run(runs_in(paths), number)
-    diagnosis = investigate(run)
+    diagnosis = diagnose_run(run)
     diagnosis.notes += notes
     return diagnosis
 

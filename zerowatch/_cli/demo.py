@@ -66,8 +66,6 @@ def main(arguments: Namespace) -> int:
     fixed.notes.clear()
     print()
     show(fixed, as_json=False)
-    print(
-        "\nTo read about the failure again: zerowatch explain "
-        f"{arguments.folder}/zerowatch-runs/{(broken.run or {})['name']}"
-    )
+    assert broken.run is not None
+    print(f"\nTo read about the failure again: zerowatch explain {arguments.folder}/zerowatch-runs/{broken.run.name}")
     return code

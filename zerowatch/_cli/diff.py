@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from zerowatch._analysis.questions import differences, module_trace
+from zerowatch._api.questions import differences, module_trace
 from zerowatch._cli.common import chosen_run
 from zerowatch._console import printable
-from zerowatch._diagnose.investigate import investigate
-from zerowatch._diagnose.wording import counted, rank_list
+from zerowatch._diagnose.diagnose import diagnose_run
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.findings.wording import counted, rank_list
 from zerowatch._errors import UnreadableInput
-from zerowatch._recording.process import Process
-from zerowatch._recording.run import Run, find_runs
+from zerowatch._known.causes import module_divergence
+from zerowatch._read.process import Process
+from zerowatch._read.run import Run, find_runs
 
 _MOST_LINES, _MOST_PLACES = 12, 20
 
@@ -23,8 +25,30 @@ def _rank(run: Run, rank: int) -> Process:
 
 
 def _lines(sign: str, entries: tuple[str, ...]) -> list[str]:
-    more = [f"{sign} ... and {len(entries) - _MOST_LINES} more"] * (len(entries) > _MOST_LINES)
-    return [*(f"{sign} {entry}" for entry in entries[:_MOST_LINES]), *more]
+    lines = [f"{sign} {entry}" for entry in entries[:_MOST_LINES]]
+    if len(entries) > _MOST_LINES:
+        lines.append(f"{sign} ... and {len(entries) - _MOST_LINES} more")
+    return lines
+
+
+def _chosen_place(run: Run, fault: Finding | None, arguments: Namespace) -> tuple[int, int]:
+    """A rank and a step."""
+    rank, step = run.first.rank, max(0, run.first.stream.tail.step - 1)
+    if fault and fault.step is not None:
+        rank, step = fault.ranks[0], fault.step
+    return rank if arguments.rank is None else arguments.rank, step if arguments.step is None else arguments.step
+
+
+def _counterpart(run: Run, fault: Finding | None, rank: int, step: int) -> tuple[int, int]:
+    """A rank that behaved otherwise, or else the step before."""
+    if fault:
+        peers = [peer for peer in sorted(run.ranks) if peer != rank]
+        innocent = [peer for peer in peers if peer not in fault.ranks]
+        if innocent:
+            return innocent[0], step
+        if peers and fault.cause == module_divergence.CAUSE.code:
+            return peers[0], step
+    return rank, step - 1 if step else 1
 
 
 def main(arguments: Namespace) -> int:
@@ -33,21 +57,14 @@ def main(arguments: Namespace) -> int:
     other_paths, arguments.paths = arguments.paths[1:], arguments.paths[:1]
     run = chosen_run(arguments)
     other_run = find_runs(other_paths)[-1] if other_paths else run
-    fault = next((finding for finding in investigate(run).findings if finding.step is not None and finding.ranks), None)
-    rank = next(r for r in (arguments.rank, fault.ranks[0] if fault else None, run.first.rank) if r is not None)
-    step = next(
-        s
-        for s in (arguments.step, fault.step if fault else None, max(0, run.first.stream.tail.step - 1))
-        if s is not None
+    fault = next(
+        (finding for finding in diagnose_run(run).findings if finding.step is not None and finding.ranks), None
     )
-    other_rank, other_step = arguments.other_rank, arguments.other_step
-    if not other_paths and other_rank is None and other_step is None:
-        # A rank that behaved otherwise, or else the step before.
-        is_split = fault and fault.cause == "module-divergence"
-        peers = [peer for peer in sorted(run.ranks) if peer != rank and fault and (is_split or peer not in fault.ranks)]
-        other_rank = min(peers, key=lambda peer: bool(fault and peer in fault.ranks), default=None)
-        other_step = None if peers else step - 1 if step else 1
-    other_rank, other_step = rank if other_rank is None else other_rank, step if other_step is None else other_step
+    rank, step = _chosen_place(run, fault, arguments)
+    other_rank = rank if arguments.other_rank is None else arguments.other_rank
+    other_step = step if arguments.other_step is None else arguments.other_step
+    if not other_paths and arguments.other_rank is None and arguments.other_step is None:
+        other_rank, other_step = _counterpart(run, fault, rank, step)
     ours, theirs = module_trace(_rank(run, rank), step), module_trace(_rank(other_run, other_rank), other_step)
     lines = [
         f"--- rank {rank}, step {step}",
@@ -60,7 +77,9 @@ def main(arguments: Namespace) -> int:
             *_lines("-", here),
             *_lines("+", there),
         ]
-    lines += [f"... and {len(found) - _MOST_PLACES} more places"] * (len(found) > _MOST_PLACES)
-    lines += [f"the same {counted(len(ours), 'module call')}"] * (not found)
+    if len(found) > _MOST_PLACES:
+        lines.append(f"... and {len(found) - _MOST_PLACES} more places")
+    if not found:
+        lines.append(f"the same {counted(len(ours), 'module call')}")
     print("\n".join(map(printable, lines)))
     return int(bool(found))

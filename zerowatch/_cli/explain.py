@@ -8,11 +8,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from zerowatch._cli.common import diagnose_recording, show
-from zerowatch._diagnose.from_log import add_log, investigate_log
+from zerowatch._diagnose.logs.diagnose import add_log, diagnose_log
 from zerowatch._errors import UnreadableInput
+from zerowatch._format import layout
 from zerowatch._logs.log import read_logs
-from zerowatch._recording import format as fmt
-from zerowatch._recording.run import is_process_folder, process_folders
+from zerowatch._read.run import is_process_folder, process_folders
 
 
 def _is_recording(name: str) -> bool:
@@ -24,7 +24,9 @@ def _is_recording(name: str) -> bool:
     if not os.path.isfile(name):  # a pipe can be read only once
         return False
     return (
-        (path.name in fmt.FILES and is_process_folder(path.parent)) or path.suffix == ".zip" or zipfile.is_zipfile(path)
+        (path.name in layout.FILES and is_process_folder(path.parent))
+        or path.suffix == ".zip"
+        or zipfile.is_zipfile(path)
     )
 
 
@@ -32,11 +34,11 @@ def main(arguments: Namespace) -> int:
     recordings = [path for path in arguments.paths if _is_recording(path)]
     logs = [path for path in dict.fromkeys(arguments.paths) if path not in recordings]
     if logs and not recordings:
-        return show(investigate_log(read_logs(logs)), arguments.json)
+        return show(diagnose_log(read_logs(logs)), arguments.json)
     diagnosis = diagnose_recording(recordings, arguments.run)
     try:
         if logs:
-            add_log(diagnosis, investigate_log(read_logs(logs)))
+            add_log(diagnosis, read_logs(logs))
     except UnreadableInput as error:
         diagnosis.notes.append(str(error))
     return show(diagnosis, arguments.json)

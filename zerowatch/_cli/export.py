@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from zerowatch._cli.common import chosen_run, writing
-from zerowatch._report.perfetto import write_trace
+from zerowatch._output.perfetto import write_trace
 
 
 def main(arguments: Namespace) -> int:

@@ -7,11 +7,11 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from zerowatch._analysis.notebook import post_mortem
+from zerowatch._api.notebook import post_mortem
 from zerowatch._cli.common import runs_in, writing
 from zerowatch._console import printable, say
 from zerowatch._errors import UnreadableInput
-from zerowatch._recording.run import select_run
+from zerowatch._read.run import select_run
 from zerowatch._settings import recordings_folder
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from zerowatch._analysis import pictures
-from zerowatch._analysis.bug_report import render_markdown
-from zerowatch._analysis.report import render_html
-from zerowatch._analysis.run import Run
 from zerowatch._cli.common import chosen_run, writing
 from zerowatch._console import say
+from zerowatch._diagnose.analysis import Analysis
 from zerowatch._errors import UnreadableInput
+from zerowatch._output.html.report import render_html
+from zerowatch._output.pictures import drawing
+from zerowatch._output.sharing.bug_report import render_markdown
 
 
 def main(arguments: Namespace) -> int:
@@ -20,10 +20,10 @@ def main(arguments: Namespace) -> int:
         raise UnreadableInput(
             f"cannot tell what to write to {arguments.output}: end it in .html for a page, or in .md for a bug report"
         )
-    run = Run(chosen_run(arguments))
+    run = chosen_run(arguments)
     with writing(arguments.output) as path:
-        text = render_markdown(run, arguments.keep_all) if suffix == ".md" else render_html(run)
+        text = render_markdown(run, arguments.keep_all) if suffix == ".md" else render_html(Analysis(run))
         path.write_text(text, encoding="utf-8")
-    if suffix != ".md" and not pictures.can_draw():
-        say(f"the report has no pictures. {pictures.HOW_TO_GET_THEM}")
+    if suffix != ".md" and not drawing.can_draw():
+        say(f"the report has no pictures. {drawing.HOW_TO_GET_THEM}")
     return 0

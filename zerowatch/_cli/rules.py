@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import PurePosixPath
 
 from zerowatch._errors import UnreadableInput
-from zerowatch._report.pages import all_pages, listing
+from zerowatch._output.pages import all_pages, listing
 
 _MARKDOWN = re.compile(r"\[(?P<link_text>`[^`]+`)\]\([^)]+\)|^# `` | ``$|\*\*|^```.*\n", re.MULTILINE)
 

@@ -8,10 +8,10 @@ import subprocess
 import sys
 from argparse import Namespace
 
-from zerowatch._capture.identity import launch_folder
 from zerowatch._console import say
 from zerowatch._errors import UnreadableInput
-from zerowatch._session.launcher import explain_launch
+from zerowatch._record.session.identity import launch_folder
+from zerowatch._record.session.launcher import explain_launch
 from zerowatch._settings import LAUNCH_FOLDER, OFF, Settings
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGQUIT)
@@ -46,21 +46,21 @@ def main(arguments: Namespace) -> int:
     if environment.get("ZEROWATCH", "").strip().lower() in OFF:
         environment["ZEROWATCH"] = "1"
     # Started once for each rank, as by `srun zerowatch run`, it cannot know that it is last. The ranks then speak.
-    speaks = (
+    explains = (
         LAUNCH_FOLDER not in environment
         and "LOCAL_RANK" not in environment
         and environment.get("SLURM_STEP_NUM_TASKS", "1") == "1"
     )
     launch = launch_folder(Settings.from_environment(), os.getpid())
     directory = os.getcwd()
-    if speaks:
+    if explains:
         environment[LAUNCH_FOLDER] = str(launch)
     try:
         code = _wait(command, environment)
     except OSError as error:
         say(f"cannot run {command[0]}: {error.strerror}")
         return 127 if isinstance(error, FileNotFoundError) else 126
-    if speaks and not explain_launch(launch, directory):
+    if explains and not explain_launch(launch, directory):
         say("nothing was recorded: the command never imported torch, or its Python environment lacks zerowatch")
     if code < 0:  # die as the command did, so that a shell or scheduler sees the same
         sys.stderr.flush()

@@ -7,9 +7,9 @@ import time
 from argparse import Namespace
 
 from zerowatch._cli.common import runs_in
-from zerowatch._diagnose.case import Case
-from zerowatch._recording.run import select_run
-from zerowatch._report.status import render_status
+from zerowatch._diagnose.model.case import Case
+from zerowatch._output.status import render_status
+from zerowatch._read.run import select_run
 
 
 def main(arguments: Namespace) -> int:

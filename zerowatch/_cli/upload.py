@@ -6,14 +6,14 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from zerowatch._analysis.report import render_html
-from zerowatch._analysis.run import Run
 from zerowatch._cli.common import chosen_run
-from zerowatch._diagnose.investigate import investigate
+from zerowatch._diagnose.analysis import Analysis
 from zerowatch._errors import UnreadableInput
-from zerowatch._recording.findings_table import COLUMNS, table_rows
-from zerowatch._recording.run import find_runs
-from zerowatch._report.bundle import write_bundle
+from zerowatch._format import notes
+from zerowatch._format.findings_table import COLUMNS, table_rows
+from zerowatch._output.html.report import render_html
+from zerowatch._output.sharing.bundle import write_bundle
+from zerowatch._read.run import find_runs
 
 
 def main(arguments: Namespace) -> int:
@@ -22,22 +22,22 @@ def main(arguments: Namespace) -> int:
         import wandb
     except ImportError as error:
         raise UnreadableInput("upload needs the wandb client: pip install wandb") from error
-    job = next(filter(None, (process.last("wandb") for process in recording.processes)), {})
+    job = next(filter(None, (process.last(notes.Wandb) for process in recording.processes)), None)
     with tempfile.TemporaryDirectory() as scratch:
         bundle, report = Path(scratch, "run.zip"), Path(scratch, "report.html")
         write_bundle(recording, bundle, arguments.keep_all)
-        anonymous = find_runs([bundle])[-1]  # so the report holds nothing that the bundle does not
-        report.write_text(render_html(Run(anonymous)), encoding="utf-8")
-        findings = investigate(anonymous).as_json()["findings"]
+        anonymous = Analysis(find_runs([bundle])[-1])  # so the report holds nothing that the bundle does not
+        report.write_text(render_html(anonymous), encoding="utf-8")
+        findings = [finding.as_json() for finding in anonymous.diagnosis.findings]
         try:
             # A run of its own: resuming the job's would turn its state from crashed to finished.
             with wandb.init(
-                project=arguments.project or job.get("project") or None,
-                entity=arguments.entity or job.get("entity") or None,
+                project=arguments.project or (job.project if job else None) or None,
+                entity=arguments.entity or (job.entity if job else None) or None,
                 job_type="post-mortem",
-                config={"job": job.get("id")},
+                config={"job": job.id if job else None},
             ) as run:
-                artifact = wandb.Artifact(f"zerowatch-{job.get('id', run.id)}", type="post-mortem")
+                artifact = wandb.Artifact(f"zerowatch-{job.id if job else run.id}", type="post-mortem")
                 for path in (bundle, report):
                     artifact.add_file(str(path))
                 run.log_artifact(artifact)

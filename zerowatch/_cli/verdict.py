@@ -10,27 +10,27 @@ import sys
 import time
 from pathlib import Path
 
-from zerowatch._capture.claims import CLAIMS_FOLDER, claim
-from zerowatch._capture.copier import finish_copies
-from zerowatch._capture.speaker import Request
 from zerowatch._console import printable, say
-from zerowatch._diagnose.finding import Diagnosis, Finding
-from zerowatch._diagnose.investigate import investigate
+from zerowatch._diagnose.diagnose import diagnose_run
+from zerowatch._diagnose.findings.finding import Diagnosis, Finding
 from zerowatch._errors import UnreadableInput
-from zerowatch._recording import format as fmt
-from zerowatch._recording.run import Run, find_runs
-from zerowatch._report.bundle import shared_copy
-from zerowatch._report.terminal import render, wants_colour
+from zerowatch._format import layout, notes
+from zerowatch._output.sharing.bundle import shared_copy
+from zerowatch._output.terminal import render, wants_colour
+from zerowatch._read.run import Run, find_runs
+from zerowatch._record.explainer import Request
+from zerowatch._record.storage.claims import CLAIMS_FOLDER, claim
+from zerowatch._record.storage.copier import finish_copies
 from zerowatch._settings import sends_all_to_wandb
 
 
 def _is_first_launcher(launch: Path, run: Run) -> bool:
     """Each host has a launcher, and one explanation is enough."""
-    if len({process.header["launch"] for process in run.processes}) == 1:
+    if len({process.header.launch for process in run.processes}) == 1:
         return True
-    began = max((path.stat().st_mtime for path in launch.glob(f"rank*/{fmt.HEADER_FILE}")), default=0)
+    began = max((path.stat().st_mtime for path in launch.glob(f"rank*/{layout.HEADER_FILE}")), default=0)
     with contextlib.suppress(OSError):
-        return claim(launch.parent / CLAIMS_FOLDER, run.first.header["run"], "end", began).is_mine
+        return claim(launch.parent / CLAIMS_FOLDER, run.first.header.run, "end", began).is_mine
     return True
 
 
@@ -47,7 +47,7 @@ def _read(request: Request) -> list[Run]:
         finish_copies(request.launch)
         runs = find_runs([request.launch])
         ranks = _own_run(runs, request).processes
-        if time.monotonic() >= deadline or all(p.last("exit") or not p.is_running for p in ranks):
+        if time.monotonic() >= deadline or all(p.last(notes.Exit) or not p.is_running for p in ranks):
             return runs
         time.sleep(0.3)
 
@@ -68,8 +68,8 @@ def _send_findings(run: Run, diagnosis: Diagnosis) -> None:
     """They go to W&B, so they come from what a bundle would hold."""
     if diagnosis.findings:
         with shared_copy(run, sends_all_to_wandb()) as shared:
-            diagnosis = investigate(shared)
-    json.dump(diagnosis.as_json()["findings"], sys.stdout)
+            diagnosis = diagnose_run(shared)
+    json.dump([finding.as_json() for finding in diagnosis.findings], sys.stdout)
 
 
 def answer(request: Request) -> Finding | None:
@@ -81,7 +81,7 @@ def answer(request: Request) -> Finding | None:
     try:
         runs = _read(request)
         run = _own_run(runs, request)
-        diagnosis = investigate(run)
+        diagnosis = diagnose_run(run)
         if occasion == "findings":
             _send_findings(run, diagnosis)
             return None

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from zerowatch._known.symptom import ErrorText, Signature, Symptom, squeeze
+from zerowatch._known.symptoms import SYMPTOMS
 from zerowatch._logs.progress import Moment
 from zerowatch._logs.transcript import Frame, Transcript, after, before
-from zerowatch._symptoms import SYMPTOMS, Sighting, Sign, Symptom, squeeze
 
 _HEADER_LANDMARK = re.compile(r"(?:Error|Exception|KeyboardInterrupt|StopIteration)(?=:(?!:)| *\n)")
 _HEADER = re.compile(
@@ -24,7 +25,7 @@ _OPEN_STRING = re.compile(r"(raise [\w.]+\(\s*|assert [^\n]*, \(?\s*)f?(\"[^\n\"
 _NOTEBOOK_MARGIN = re.compile(r"^ +\d+ +\Z", re.MULTILINE)  # the line that raised has an arrow instead
 _LONGEST_TRACEBACK, _LONGEST_MESSAGE = 40_000, 20_000
 _NEARBY = 1500
-_MOST_OF_A_KIND = 2000  # in one voice, which can hold the untagged lines of that many ranks
+_MOST_OF_A_KIND = 2000  # in one writer, which can hold the untagged lines of that many ranks
 _MOST_ALIKE = 4  # repeats of one text, from one rank
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _Item = TypeVar("_Item")
@@ -36,10 +37,10 @@ class Incident:
     rank: int | None
     kind: str | None  # the exception's type; None for a printed line
     text: str  # for people
-    sighting: Sighting
+    error_text: ErrorText
     frames: list[Frame]  # outermost first
     symptom: Symptom | None = None
-    doubtful: list[tuple[Symptom, Sign]] = field(default_factory=list)  # matched, but the frames do not confirm it
+    doubtful: list[tuple[Symptom, Signature]] = field(default_factory=list)  # matched, but the frames do not confirm it
     is_ignored: bool = False  # Python reported it from a destructor
     handled: Incident | None = None  # it was raised while that one was being handled
     moment: Moment = field(default_factory=Moment)
@@ -79,7 +80,7 @@ class _Finder:
             return positions
         alike = defaultdict(list)
         for position in positions:
-            rank = self._rank_at(position) if self.text.voice.rank is None else None
+            rank = self._rank_at(position) if self.text.writer.rank is None else None
             alike[rank, self.text.raw[position : position + 100].translate(_NO_DIGITS)[:60]].append(position)
         kept = sorted(position for group in alike.values() for position in first_and_last(group, _MOST_ALIKE))
         return first_and_last(kept, _MOST_OF_A_KIND)
@@ -90,20 +91,20 @@ class _Finder:
             if earlier >= 0 and _CHAINED.search(squeeze(self.text.raw[earlier : min(header, earlier + 4000)])):
                 incident.handled = self._incident_at(earlier)
         for symptom in SYMPTOMS.values():
-            for sign in symptom.signs:
-                positions = [self.text.to_raw(match.start()) for match in sign.find(self.text.squeezed)]
+            for signature in symptom.signatures:
+                positions = [self.text.to_raw(match.start()) for match in signature.find(self.text.squeezed)]
                 kept = set(self._thinned(positions))
                 for position in positions:
-                    owner = self._header_for(position, sign)
+                    owner = self._header_for(position, signature)
                     is_wanted = position in kept or owner in self.incidents
-                    if is_wanted and not self._is_quoted_source(position, sign):
-                        _label(self._incident_at(position if owner is None else owner), symptom, sign)
+                    if is_wanted and not self._is_quoted_source(position, signature):
+                        _label(self._incident_at(position if owner is None else owner), symptom, signature)
         return [self.incidents[position] for position in sorted(self.incidents)]
 
-    def _header_for(self, position: int, sign: Sign) -> int | None:
-        """The exception that the sign at this position belongs to."""
+    def _header_for(self, position: int, signature: Signature) -> int | None:
+        """The exception that the signature at this position belongs to."""
         text = self.text
-        if sign.is_assertion:
+        if signature.is_assertion:
             header = after(self.headers, position, -1)
             is_next = self.kinds.get(header) == "AssertionError" and not text.frames_between(position, header)
             return header if is_next and header - position < 400 else None
@@ -111,14 +112,14 @@ class _Finder:
         if header < 0 or position >= min(self._message_end(header), header + _LONGEST_MESSAGE):
             return None
         is_same_line = text.piece_at(header) is text.piece_at(position) and position - header < 200
-        return header if is_same_line or not sign.printed else None
+        return header if is_same_line or not signature.printed else None
 
-    def _is_quoted_source(self, position: int, sign: Sign) -> bool:
+    def _is_quoted_source(self, position: int, signature: Signature) -> bool:
         """A traceback quotes source code, whose strings and other assertions are not the error."""
-        lead = self.text.raw[max(0, position - 200) : position]
-        if sign.is_assertion:
-            return bool(_NOTEBOOK_MARGIN.search(lead))
-        return not sign.printed and bool(_OPEN_STRING.search(lead))
+        before = self.text.raw[max(0, position - 200) : position]
+        if signature.is_assertion:
+            return bool(_NOTEBOOK_MARGIN.search(before))
+        return not signature.printed and bool(_OPEN_STRING.search(before))
 
     def _message_end(self, position: int) -> int:
         text = self.text
@@ -128,10 +129,10 @@ class _Finder:
 
     def _rank_at(self, position: int) -> int | None:
         text = self.text
-        if text.piece_at(position).is_tagged and text.voice.rank is not None:
-            return text.voice.rank
-        lead = text.raw[max(0, position - 60) : position].rpartition("\n")[2]
-        named = _RANK_BEFORE.search(lead) or _RANK_WITHIN.search(text.raw, position, position + 100)
+        if text.piece_at(position).is_tagged and text.writer.rank is not None:
+            return text.writer.rank
+        before = text.raw[max(0, position - 60) : position].rpartition("\n")[2]
+        named = _RANK_BEFORE.search(before) or _RANK_WITHIN.search(text.raw, position, position + 100)
         return int(named[1]) if named else None
 
     def _incident_at(self, position: int) -> Incident:
@@ -152,7 +153,7 @@ class _Finder:
             rank=self._rank_at(position),
             kind=kind,
             text=_first_line(raw[position : min(end, position + 400)]),
-            sighting=Sighting.of(raw[position:end], context),
+            error_text=ErrorText.of(raw[position:end], context),
             frames=text.frames_between(start, position),
             is_ignored="Exceptionignoredin" in lead_in[-200:]
             or "__del__" in raw[max(start, position - 300) : position],
@@ -160,11 +161,11 @@ class _Finder:
         return self.incidents[position]
 
 
-def _label(incident: Incident, symptom: Symptom, sign: Sign) -> None:
-    if incident.symptom is None and sign.fits(incident.sighting):
+def _label(incident: Incident, symptom: Symptom, signature: Signature) -> None:
+    if incident.symptom is None and signature.fits(incident.error_text):
         incident.symptom = symptom
-    elif incident.symptom is None and (symptom, sign) not in incident.doubtful:
-        incident.doubtful.append((symptom, sign))
+    elif incident.symptom is None and (symptom, signature) not in incident.doubtful:
+        incident.doubtful.append((symptom, signature))
 
 
 def _first_line(message: str) -> str:

@@ -6,17 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from zerowatch._errors import UnreadableInput
+from zerowatch._known.symptom import compiled
+from zerowatch._known.symptoms import SYMPTOMS
 from zerowatch._logs.cleaning import Line, clean
 from zerowatch._logs.incidents import Incident, find_incidents, first_and_last
+from zerowatch._logs.prefilter import prefilter
 from zerowatch._logs.progress import Progress
 from zerowatch._logs.reports import Reports
-from zerowatch._logs.sieve import sift
 from zerowatch._logs.source import NotText, Source, find_sources
 from zerowatch._logs.transcript import Transcript
-from zerowatch._logs.voices import split_voices
-from zerowatch._symptoms import SYMPTOMS, compiled
+from zerowatch._logs.writers import split_by_writer
 
-_ELSEWHERE = {sign.elsewhere for symptom in SYMPTOMS.values() for sign in symptom.signs if sign.elsewhere}
+_ELSEWHERE = {
+    signature.elsewhere for symptom in SYMPTOMS.values() for signature in symptom.signatures if signature.elsewhere
+}
 _MOST_INCIDENTS = 4000
 
 
@@ -25,12 +28,12 @@ class Log:
     files: list[str] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)  # in order, file by file
     reports: Reports = field(default_factory=Reports)
-    seen: set[str] = field(default_factory=set)  # those of the signs' `elsewhere` patterns that occur
+    seen: set[str] = field(default_factory=set)  # those of the signatures' `elsewhere` patterns that occur
     has_traceback: bool = False
     notes: list[str] = field(default_factory=list)
 
     def read(self, source: Source) -> None:
-        stretches, passed_over = sift(source.blocks())
+        stretches, passed_over = prefilter(source.blocks())
         self.files.append(source.name)
         self.notes += source.problems
         if passed_over:
@@ -42,8 +45,8 @@ class Log:
 
     def _read_stretch(self, lines: list[Line], file_rank: int | None) -> list[Incident]:
         found = []
-        for voice in split_voices(lines, file_rank):
-            text = Transcript(voice)
+        for writer in split_by_writer(lines, file_rank):
+            text = Transcript(writer)
             found += find_incidents(text)
             self.reports.read_squeezed(text.squeezed)
             self.reports.read_printed(text.raw)

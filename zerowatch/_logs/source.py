@@ -6,6 +6,8 @@ import codecs
 import contextlib
 import gzip
 import io
+import itertools
+import json
 import os
 import re
 import sys
@@ -66,9 +68,13 @@ class Source:
 
     def _as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         first = next(blocks, b"")
-        encoding = _wide_encoding(first)
-        decoder = codecs.getincrementaldecoder(encoding)("replace") if encoding else None
-        first = decoder.decode(first).encode() if decoder else first
+        # PowerShell's `>` writes UTF-16. A log that was rotated by truncation begins with a run of NUL.
+        encoding = json.detect_encoding(re.sub(b"^\0{4,}", b"", first))
+        if not encoding.startswith("utf-8"):
+            blocks = (
+                text.encode() for text in codecs.iterdecode(itertools.chain([first], blocks), encoding, "replace")
+            )
+            first = next(blocks, b"")
         if len(first) < BLOCK // 4 and not first.removeprefix(codecs.BOM_UTF8).strip():
             raise NotText(next(iter(self.problems), f"{self.name} is empty"))
         sample = first[:8192].replace(b"\0", b"")  # a rotated or network-written log can have runs of NUL
@@ -77,18 +83,7 @@ class Source:
         ):
             raise NotText(f"{self.name} is a binary file: neither a log nor a zerowatch recording")
         yield first
-        for block in blocks:
-            yield decoder.decode(block).encode() if decoder else block
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    """PowerShell's `>` writes UTF-16."""
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = start[:512:2].count(0), start[1:512:2].count(0)
-    if max(even, odd) > len(start[:512]) / 4 and min(even, odd) < max(even, odd) / 8:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+        yield from blocks
 
 
 def find_sources(path: str) -> list[Source]:

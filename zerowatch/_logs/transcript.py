@@ -1,4 +1,4 @@
-"""A voice as one text, indexed so that every look-up in it is a binary search."""
+"""A writer as one text, indexed so that every look-up in it is a binary search."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import re
 
 import numpy as np
 
-from zerowatch._logs.voices import Piece, Voice
-from zerowatch._symptoms import squeeze
+from zerowatch._known.symptom import squeeze
+from zerowatch._logs.writers import Piece, Writer
 
 Frame = tuple[str, int, str]  # file, line, function
 
@@ -42,10 +42,10 @@ def before(positions: list[int], position: int, default: int) -> int:
 class Transcript:
     """The text in two forms, as printed and squeezed. zerowatch's own explanations are blanked out of both."""
 
-    def __init__(self, voice: Voice) -> None:
-        self.voice = voice
-        self._piece_starts = [0, *itertools.accumulate(len(piece.text) for piece in voice.pieces)]
-        self._set_text("".join(piece.text for piece in voice.pieces))
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
+        self._piece_starts = [0, *itertools.accumulate(len(piece.text) for piece in writer.pieces)]
+        self._set_text("".join(piece.text for piece in writer.pieces))
         if "zerowatch:" in self.squeezed:
             self._set_text(self._without_own_output())
         self.tracebacks = [match.start() for match in _TRACEBACK.finditer(self.raw)]
@@ -83,7 +83,7 @@ class Transcript:
         return int(self._raw_positions[squeezed_position])
 
     def piece_at(self, position: int) -> Piece:
-        return self.voice.pieces[bisect.bisect_right(self._piece_starts, position) - 1]
+        return self.writer.pieces[bisect.bisect_right(self._piece_starts, position) - 1]
 
     def frames_between(self, start: int, end: int) -> list[Frame]:
         return self._frames[bisect.bisect_left(self.frame_starts, start) : bisect.bisect_left(self.frame_starts, end)]

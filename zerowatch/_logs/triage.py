@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
+from zerowatch._known.peer_errors import is_peer_error
 from zerowatch._logs.incidents import Incident
 from zerowatch._logs.log import Log
-from zerowatch._symptoms import is_peer_error
 
 INTERRUPTIONS = ("KeyboardInterrupt", "SignalException")
 WRAPPERS = (
@@ -32,12 +32,12 @@ def identity(incident: Incident) -> str:
 
 
 def is_about_a_peer(incident: Incident) -> bool:
-    return is_peer_error(incident.sighting.message[:400])
+    return is_peer_error(incident.error_text.message[:400])
 
 
 def is_wrapper(incident: Incident) -> bool:
     if incident.kind == "CalledProcessError":
-        return incident.sighting.shows("accelerate/commands|torchrun|launch")
+        return incident.error_text.shows("accelerate/commands|torchrun|launch")
     return incident.kind in WRAPPERS
 
 
@@ -51,17 +51,17 @@ def settle_doubts(log: Log) -> None:
     """An error that lost its frames is judged by a copy that has them, or failing that by the rest of the log."""
     twins: dict[str, Incident] = {}
     for incident in log.incidents:
-        key = incident.sighting.message[:_TWIN_LENGTH]
+        key = incident.error_text.message[:_TWIN_LENGTH]
         if incident.kind and incident.frames and not (key in twins and twins[key].symptom):
             twins[key] = incident
     for incident in log.incidents:
         if incident.symptom:
             continue
-        twin = twins.get(incident.sighting.message[:_TWIN_LENGTH])
-        for symptom, sign in incident.doubtful:
-            if sign.is_ruled_out(incident.sighting):
+        twin = twins.get(incident.error_text.message[:_TWIN_LENGTH])
+        for symptom, signature in incident.doubtful:
+            if signature.is_ruled_out(incident.error_text):
                 continue
-            if twin.symptom is symptom if twin else sign.elsewhere in log.seen and not incident.frames:
+            if twin.symptom is symptom if twin else signature.elsewhere in log.seen and not incident.frames:
                 incident.symptom = symptom
                 break
 

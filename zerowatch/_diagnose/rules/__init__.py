@@ -1,4 +1,4 @@
-"""One file a cause: its code, detection, wording and documentation. Every file here is picked up by itself."""
+"""How each cause is found in a recording. Every file here is picked up by itself."""
 
 from __future__ import annotations
 
@@ -9,16 +9,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.failure import Failure
-from zerowatch._diagnose.finding import Finding
+from zerowatch._diagnose.endings.failure import Failure
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.model.case import Case
+from zerowatch._known.cause import Cause
 
 
 @dataclass(frozen=True)
 class Rule:
-    code: str
-    doc: str | None  # the file's docstring: a title line, then the text of its page
-    symptoms: tuple[str, ...] = ()  # what a user may see because of it
+    cause: Cause
     explain: Callable[[Case, Failure], Finding | None] | None = None  # asked about each fatal exception
     survey: Callable[[Case], Iterable[Finding]] | None = None  # asked once about every run
     precedence: int = 5  # the lowest is asked first, and the first answer stands
@@ -31,4 +30,4 @@ class Rule:
 @functools.cache
 def all_rules() -> list[Rule]:
     modules = (importlib.import_module(f"{__name__}.{entry.name}") for entry in pkgutil.iter_modules(__path__))
-    return sorted((module.RULE for module in modules), key=lambda rule: (rule.precedence, rule.code))
+    return sorted((module.RULE for module in modules), key=lambda rule: (rule.precedence, rule.cause.code))

@@ -1,56 +1,42 @@
-"""Ranks made the same collective call with tensors of different sizes.
-
-`all_gather`, `all_reduce` and `accelerator.gather` need the same size and dtype on every rank. Batches that are
-padded to their own longest sequence differ. NCCL then hangs or returns garbage, and gloo aborts.
-
-**Fix.** Pad first, with `accelerator.pad_across_processes(tensor, dim=...)`; or reduce to a fixed size before the
-call; or use `gather_object`.
-"""
+"""Finds the cause `collective-shape-mismatch` in a recording."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.divergence import fork_finding
-from zerowatch._diagnose.finding import Finding, Site
+from zerowatch._diagnose.describe.divergence import divergence_finding
+from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
+from zerowatch._known.causes import collective_shape_mismatch as known
 
 
 def survey(case: Case) -> Iterator[Finding]:
-    fork = case.fork
-    if fork is None or fork.kind != "shape":
+    divergence = case.divergence
+    if divergence is None or divergence.kind != "shape":
         return
-    ours, theirs = fork.odd.action, fork.rest.action
+    ours, theirs = divergence.odd.action, divergence.rest.action
     assert ours and theirs and ours.call and theirs.call
-    operation = ours.call["operation"]
-    if ours.call["dtype"] != theirs.call["dtype"]:
-        what, fix = "dtypes", "cast the tensor to one dtype on every rank before this call"
+    operation = ours.call.operation
+    if ours.call.dtype != theirs.call.dtype:
+        what, fix = "dtypes", known.SAME_DTYPE
     else:
         what = "sizes"
-        fix = (
-            "give the tensor one shape on every rank first: accelerator.pad_across_processes(tensor, dim=...) does that"
-        )
-    evidence = [f"At step {fork.step} the ranks reached the same {operation} with different {what}."]
+        fix = known.SAME_SHAPE
+    evidence = [f"At step {divergence.step} the ranks reached the same {operation} with different {what}."]
     if operation == "all_gather":
         evidence.append(
             "The sizes below are those of the result that each rank expected: its own tensor's, times the ranks."
         )
-    yield fork_finding(
+    yield divergence_finding(
         case,
-        fork,
+        divergence,
         f"ranks passed different {what} to one {operation}",
         evidence,
-        ranks=fork.minority,
+        ranks=divergence.minority,
         sites=[Site.of("the call", ours.site)],
         fix=fix,
     )
 
 
-RULE = Rule(
-    "collective-shape-mismatch",
-    __doc__,
-    ("collective-timeout", "rank-disagreement", "gather-for-metrics"),
-    survey=survey,
-    precedence=2,
-)
+RULE = Rule(known.CAUSE, survey=survey, precedence=2)

@@ -1,20 +1,14 @@
-"""A swallowed exception skipped a module's release.
-
-ZeRO-3 releases a module's weights in a hook after its forward. An exception skips that hook. If the job catches it,
-as code that skips out-of-memory batches does, the module counts as active from then on, and the next
-`GatheredParameters` cannot free its weights.
-
-**Fix.** Call `engine.empty_partition_cache()` in the `except` block. All ranks must skip the same batch.
-"""
+"""Finds the cause `forward-interrupted` in a recording."""
 
 from __future__ import annotations
 
-from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.failure import Failure, headline
-from zerowatch._diagnose.finding import Finding, Site
-from zerowatch._diagnose.holding import find_holding
+from zerowatch._diagnose.endings.failure import Failure, headline
+from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.findings.wording import at
+from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
-from zerowatch._diagnose.wording import at
+from zerowatch._diagnose.weights.holding import find_holding
+from zerowatch._known.causes import forward_interrupted as known
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:
@@ -26,19 +20,21 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         f"{holding.hold.step}, and never ended."
     ]
     sites = [failure.site("the gather")]
-    fix = "call engine.empty_partition_cache() after catching the exception, on every rank"
-    for exception in failure.swallowed(holding.hold.position)[:1]:
-        is_unwinding = any(earlier["message"] == exception["message"] for earlier in failure.note["earlier"])
-        evidence.append(f"It raised{at(exception['site'])}: {headline(exception)}")
+    fix = known.EMPTY_THE_CACHE_ON_EVERY_RANK
+    if swallowed := failure.swallowed(holding.hold.position):
+        exception = swallowed[0]
+        is_unwinding = any(earlier.message == exception.message for earlier in failure.note.earlier)
+        evidence.append(f"It raised{at(exception.site)}: {headline(exception)}")
         evidence.append(
             f"That {'left the gather' if is_unwinding else 'was caught'}, with the hook that releases the "
             "weight skipped."
         )
-        sites.insert(0, Site.of("the exception", exception["site"]))
-        fix = "deal with that first exception; the failed gather only follows from it" if is_unwinding else fix
+        sites.insert(0, Site.of("the exception", exception.site))
+        if is_unwinding:
+            fix = known.FIX_THE_FIRST_ERROR
     return holding.finding(
         f"an exception interrupted {holding.module}, whose weight was never released",
-        confidence="established" if len(sites) > 1 else "likely",
+        confidence="established" if swallowed else "likely",
         sites=sites,
         evidence=evidence,
         fix=fix,
@@ -46,4 +42,4 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     )
 
 
-RULE = Rule("forward-interrupted", __doc__, ("active-sub-modules",), explain)
+RULE = Rule(known.CAUSE, explain=explain)

@@ -1,24 +1,18 @@
-"""The device ran out of memory while weights were being gathered.
-
-ZeRO-3 fits a model by holding only a slice of it. A gather needs the whole of each weight on every rank, so more
-GPUs do not help. TRL gathers the entire model for generation by default. A module's own fetch can also be the last
-straw, on top of activations and of weights that are kept for reuse.
-
-**Fix.** For generation, `ds3_gather_for_generation=False`, which is slower. For a gather of your own, take one layer
-at a time. For a fetch, lower `stage3_max_live_parameters`, `stage3_prefetch_bucket_size` or the batch size.
-"""
+"""Finds the cause `gather-out-of-memory` in a recording."""
 
 from __future__ import annotations
 
 import math
 import re
 
-from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.failure import Failure
-from zerowatch._diagnose.finding import Finding
+from zerowatch._diagnose.endings.failure import Failure
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.findings.wording import amount, counted, some
+from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
-from zerowatch._diagnose.wording import amount, counted, some
-from zerowatch._recording.names import Tensor, bits_of, expand
+from zerowatch._format import notes
+from zerowatch._known.causes import gather_out_of_memory as known
+from zerowatch._read.names import Tensor, bits_of, expand
 
 
 def _bytes(weight: Tensor) -> int:
@@ -27,9 +21,9 @@ def _bytes(weight: Tensor) -> int:
 
 def _wanted(failure: Failure) -> tuple[list[Tensor], bool]:
     """The weights being gathered, largest first, and whether by a GatheredParameters."""
-    names, gather = failure.names, failure.process.last("gather")
+    names, gather = failure.names, failure.process.last(notes.Gather)
     if failure.frames_in("__enter__") and failure.moment.phase("gather") and gather:
-        weights = [tensor for number in expand(gather["parameters"]) for tensor in names.parameter(number)[:1]]
+        weights = [aliases[0] for aliases in map(names.parameter, expand(gather.parameters)) if aliases]
         return sorted(weights, key=_bytes, reverse=True), True
     return [], False
 
@@ -38,17 +32,15 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     is_out_of_memory = failure.symptom == "oom-on-gather" or re.search(
         "out of memory|can't allocate memory", failure.message
     )
-    in_gather = any(
-        f.get("library", "").startswith("deepspeed.runtime.zero") and "gather" in f["function"] for f in failure.frames
-    )
+    in_gather = any(f.library.startswith("deepspeed.runtime.zero") and "gather" in f.function for f in failure.frames)
     if not is_out_of_memory or not in_gather:
         return None
     weights, is_explicit = _wanted(failure)
-    held = [f"{amount(size)} {reason}" for reason, size in failure.origin["gathered"].items() if size]
-    holders = [str(failure.names.module(index)) for entry in failure.origin["held"] for _, index in entry["by"]]
+    held = [f"{amount(size)} {reason}" for reason, size in failure.origin.gathered.items() if size]
+    holders = [str(failure.names.module(index)) for entry in failure.origin.held for _, index in entry.by]
     fetching = failure.names.module(failure.moment.last_module)
     asked = f"ZeRO-3 was fetching the weights of {fetching}, and those that it prefetches."
-    fix = "lower stage3_max_live_parameters, stage3_prefetch_bucket_size or the batch size, or offload parameters"
+    fix = known.FETCH_LESS
     if is_explicit:
         total = (
             f", {amount(sum(map(_bytes, weights)))} on every rank; the largest is {weights[0].name}" if weights else ""
@@ -56,13 +48,9 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         asked = (
             f"GatheredParameters asked for {counted(len(weights), 'weight') if weights else 'weights'} at once{total}."
         )
-        is_for_generation = any("unwrap_model_for_generation" in call for call in failure.note["site"]["through"])
-        fix = (
-            "set ds3_gather_for_generation=False (generation gets slower)"
-            if is_for_generation
-            else "gather fewer weights at a time, such as one layer's"
-        )
-    resident, device = failure.origin["memory"]
+        is_for_generation = any("unwrap_model_for_generation" in call for call in failure.note.site.through)
+        fix = known.NO_GATHER_FOR_GENERATION if is_for_generation else known.GATHER_LESS
+    resident, device = failure.origin.memory
     users = f"; the users are {some(list(dict.fromkeys(holders)))}" if holders else ""
     on_device = f" and {amount(device)} on its device" if device else ""
     return failure.finding(
@@ -77,8 +65,8 @@ def explain(case: Case, failure: Failure) -> Finding | None:
             f"The process held {amount(resident)} of host memory{on_device}.",
         ],
         fix=fix,
-        wont_help=["more GPUs: each needs the whole weight"] * is_explicit,
+        wont_help=["more GPUs: each needs the whole weight"] if is_explicit else [],
     )
 
 
-RULE = Rule("gather-out-of-memory", __doc__, ("oom-on-gather",), explain)
+RULE = Rule(known.CAUSE, explain=explain)

@@ -1,19 +1,13 @@
-"""A gather ran inside a forward, a backward or a hook that was using the weight.
-
-While a module runs, ZeRO-3 has already gathered its weights and marked them as in use. `GatheredParameters` on one
-of them does nothing on entry, and on exit tries to free a weight that the module still needs.
-
-**Fix.** Remove the gather and use the weight directly. To gather several weights of which some may be in use, pass
-only those whose `ds_status` is `NOT_AVAILABLE`, or move the gather out of the pass.
-"""
+"""Finds the cause `gather-while-active` in a recording."""
 
 from __future__ import annotations
 
-from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.failure import Failure
-from zerowatch._diagnose.finding import Finding
-from zerowatch._diagnose.holding import find_holding
+from zerowatch._diagnose.endings.failure import Failure
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
+from zerowatch._diagnose.weights.holding import find_holding
+from zerowatch._known.causes import gather_while_active as known
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:
@@ -27,10 +21,9 @@ def explain(case: Case, failure: Failure) -> Finding | None:
             "gathered the weight.",
             "On exit, GatheredParameters tried to free it from under the module.",
         ],
-        fix=f"drop the gather around {holding.parameters[0]}, which is already whole there; or move the gather "
-        "out of the pass",
+        fix=known.drop_the_gather_of(holding.parameters[0]),
         wont_help=["setting modifier_rank", "another DeepSpeed version"],
     )
 
 
-RULE = Rule("gather-while-active", __doc__, ("active-sub-modules",), explain)
+RULE = Rule(known.CAUSE, explain=explain)

@@ -1,27 +1,16 @@
-"""Every process of the job was killed at once.
-
-No rank wrote an ending, and no launcher outlived them. A container that passes its memory limit ends like this where
-the kernel kills its whole group, as it does under Kubernetes 1.28 and later. So does a job whose node goes down, or
-whose scheduler sends SIGKILL. The last heartbeat has the memory in use and the limit.
-
-**Fix.** Ask the scheduler why the job ended: `kubectl describe pod` says `OOMKilled`, and `sacct` says `OUT_OF_MEMORY`
-or `NODE_FAIL`. For memory: offload less or to NVMe, use fewer workers, or ask for more.
-"""
+"""Finds the cause `job-killed` in a recording."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.finding import Finding, Site
-from zerowatch._diagnose.host_memory import MEMORY_FIX, host_memory
-from zerowatch._diagnose.replay import moment_at
+from zerowatch._diagnose.describe.host_memory import host_memory
+from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.replay.moment import moment_at
 from zerowatch._diagnose.rules import Rule
-
-_ASK = (
-    "ask the scheduler why the job ended (kubectl describe pod, sacct, dmesg): a memory limit, which one large "
-    "allocation can pass between two heartbeats; a node that failed; or a forced stop"
-)
+from zerowatch._known.causes import job_killed as known
+from zerowatch._known.causes.rank_killed import GPU_MEMORY_WONT_HELP, USE_LESS_HOST_MEMORY
 
 
 def survey(case: Case) -> Iterator[Finding]:
@@ -55,11 +44,9 @@ def survey(case: Case) -> Iterator[Finding]:
         model=process.names.model(module.model),
         sites=[Site.of("where it was", process.names.site(moment.site))],
         evidence=evidence,
-        fix=MEMORY_FIX if memory.ran_out else _ASK,
-        wont_help=["freeing GPU memory: running out of that raises an exception"],
+        fix=USE_LESS_HOST_MEMORY if memory.ran_out else known.ASK_THE_SCHEDULER,
+        wont_help=[GPU_MEMORY_WONT_HELP],
     )
 
 
-RULE = Rule(
-    "job-killed", __doc__, ("sigkill",), survey=survey, precedence=6, evidence="absence", is_about_all_ranks=True
-)
+RULE = Rule(known.CAUSE, survey=survey, precedence=6, evidence="absence", is_about_all_ranks=True)

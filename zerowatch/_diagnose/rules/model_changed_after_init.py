@@ -1,63 +1,56 @@
-"""A module or parameter was added or replaced after the engine was built.
-
-An engine partitions, hooks and optimises what the model holds when `deepspeed.initialize` runs. A later adapter, a
-new head or a resized embedding is unknown to it. Depending on the version, DeepSpeed then trips over the new weight,
-or never trains it.
-
-**Fix.** Make every change before the engine is built: under a Trainer, before `train()` or `evaluate()`.
-"""
+"""Finds the cause `model-changed-after-init` in a recording."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from zerowatch._diagnose.case import Case, Shared
-from zerowatch._diagnose.failure import Failure
-from zerowatch._diagnose.finding import Finding, Site
+from zerowatch._diagnose.endings.failure import Failure
+from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.findings.wording import at, some
+from zerowatch._diagnose.model.case import Case, Shared
 from zerowatch._diagnose.rules import Rule
-from zerowatch._diagnose.wording import at, some
-from zerowatch._recording.format import Facts
+from zerowatch._format import notes
+from zerowatch._known.causes import model_changed_after_init as known
+
+_ABOUT_MARKS = re.compile(r"'(ds_\w+|_in_forward|_external_params|partition\w*|all_gather\w*)'")
 
 
-def _story(shared: Shared) -> Facts:
+def _finding(shared: Shared[notes.LateParameters]) -> Finding:
     names, note = shared.process.names, shared.note
-    engine = names.engine(note["engine"])
-    built, changed = names.site(engine.get("site")), names.site(note["site"])
-    more = f" ({note['count']} in all)" if note["count"] > 3 else ""
-    return {
-        "summary": f"{note['modules'][0] or note['parameters'][0]} changed after the engine was built",
-        "ranks": shared.ranks,
-        "modules": note["modules"],
-        "parameters": note["parameters"],
-        "model": names.model(engine.get("model")),
-        "sites": [Site.of("the change", changed)] * bool(note["site"]) + [Site.of("where the engine was built", built)],
-        "evidence": [
-            f"The engine was built{at(built)}. Afterwards{at(changed)} the model gained "
-            f"{some(note['parameters'])}{more}.",
+    built, changed = names.engine_site(note.engine), names.site(note.site)
+    sites = [Site.of("where the engine was built", built)]
+    if note.site:
+        sites.insert(0, Site.of("the change", changed))
+    more = f" ({note.count} in all)" if note.count > 3 else ""
+    return Finding(
+        f"{note.modules[0] or note.parameters[0]} changed after the engine was built",
+        ranks=shared.ranks,
+        modules=note.modules,
+        parameters=note.parameters,
+        model=names.engine_model(note.engine),
+        sites=sites,
+        evidence=[
+            f"The engine was built{at(built)}. Afterwards{at(changed)} the model gained {some(note.parameters)}{more}.",
             "The engine did not partition these, and the optimizer does not train them.",
         ],
-        "fix": "make that change before the engine is built",
-    }
+        fix=known.CHANGE_EARLIER,
+    )
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:
-    for shared in case.shared("late-parameters"):
-        is_about_marks = failure.note["type"] == "AttributeError" and re.search(
-            r"'(ds_\w+|_in_forward|_external_params|partition\w*|all_gather\w*)'", failure.message
-        )
-        is_inside = failure.module in shared.note["modules"] and failure.symptom in (
-            "partitioned-weight",
-            "cross-device",
-        )
-        if is_about_marks or is_inside:
-            return failure.finding(**_story(shared))
+    is_about_marks = failure.note.type == "AttributeError" and _ABOUT_MARKS.search(failure.message)
+    is_about_a_weight = failure.symptom in ("partitioned-weight", "cross-device")
+    for shared in case.shared(notes.LateParameters):
+        if is_about_marks or (is_about_a_weight and failure.module in shared.note.modules):
+            return failure.add_facts(_finding(shared))
     return None
 
 
 def survey(case: Case) -> Iterator[Finding]:
-    for shared in case.shared("late-parameters")[:3]:
-        yield Finding(severity="warning", step=shared.note["step"], **_story(shared))
+    for shared in case.shared(notes.LateParameters)[:3]:
+        yield replace(_finding(shared), severity="warning", step=shared.note.step)
 
 
-RULE = Rule("model-changed-after-init", __doc__, ("in-forward-attribute",), explain, survey, precedence=3)
+RULE = Rule(known.CAUSE, explain=explain, survey=survey, precedence=3)

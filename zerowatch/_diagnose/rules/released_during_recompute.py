@@ -1,26 +1,19 @@
-"""Activation checkpointing recomputed with a weight that had already been released.
-
-Non-reentrant checkpointing keeps the tensors that a recomputed forward saves. For a frozen weight that is the weight
-itself, and ZeRO-3's hook after the module frees it. torch then finds shape `[0]` where the first pass saw the whole
-weight. LoRA, or any frozen layer, under `use_reentrant=False` sets this up.
-
-**Fix.** `use_reentrant=True`. From 0.19.3, DeepSpeed handles checkpoints inside the model's forward, but not those
-outside it, such as a checkpointed loss.
-"""
+"""Finds the cause `released-during-recompute` in a recording."""
 
 from __future__ import annotations
 
 import re
 from typing import NamedTuple
 
-from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.failure import Failure
-from zerowatch._diagnose.finding import Finding, Site
-from zerowatch._diagnose.replay import lead_up, replay
+from zerowatch._diagnose.endings.failure import Failure
+from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.findings.wording import some
+from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.replay.moment import lead_up, replay
 from zerowatch._diagnose.rules import Rule
-from zerowatch._diagnose.wording import either, some, upgrade
-from zerowatch._recording import format as fmt
-from zerowatch._recording.names import tensors_of
+from zerowatch._format import layout
+from zerowatch._known.causes import released_during_recompute as known
+from zerowatch._read.names import tensors_of
 
 
 class _Call(NamedTuple):
@@ -33,16 +26,16 @@ def _last_recompute(failure: Failure) -> dict[int, _Call]:
     calls: dict[int, _Call] = {}
     recomputed: dict[int, _Call] = {}
     is_stale = False
-    for moment, code in replay(failure.process, lead_up(failure.process, failure.origin["event"])):
-        kind, index, _ = fmt.split_code(code)
-        if moment.position >= failure.origin["event"]:
+    for moment, code in replay(failure.process, lead_up(failure.process, failure.origin.event)):
+        kind, index, _ = layout.split_code(code)
+        if moment.position >= failure.origin.event:
             break
-        if kind == fmt.FORWARD:
+        if kind == layout.FORWARD:
             calls[index] = _Call(moment.pass_site, bool(moment.stack))
-        elif kind == fmt.RECOMPUTE:
+        elif kind == layout.RECOMPUTE:
             recomputed = {} if is_stale else recomputed
             recomputed[index], is_stale = calls.get(index, _Call()), False
-        is_stale |= kind == fmt.BACKWARD
+        is_stale |= kind == layout.BACKWARD
     return recomputed
 
 
@@ -68,7 +61,10 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     culprits = frozen or suspects
     site = next(call.site for index, call in recomputed.items() if names.module(index).name == culprits[0].module)
     is_inside_model = all(call.is_nested for call in recomputed.values())
-    is_outside_model = any(call.is_nested is False for call in recomputed.values())
+    wont_help = ["use_cache=False"]
+    if any(call.is_nested is False for call in recomputed.values()):
+        wont_help.append("a newer DeepSpeed: this checkpoint is outside the model")
+    weight_names = some([weight.name for weight in culprits]) + (", which are frozen" if frozen else "")
     return failure.finding(
         "activation checkpointing recomputed with weights that ZeRO-3 had released",
         confidence="established" if frozen else "likely",
@@ -77,18 +73,12 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         model=names.model(culprits[0].model),
         sites=[Site.of("the checkpointed pass", names.site(site)), failure.site("the backward pass")],
         evidence=[
-            "The recompute ran the modules of "
-            f"{some([weight.name for weight in culprits])}{', which are frozen' * bool(frozen)}.",
+            f"The recompute ran the modules of {weight_names}.",
             "ZeRO-3 freed each weight after its module, while torch still meant to use it in backward.",
         ],
-        fix=either(
-            [
-                "use reentrant checkpointing: use_reentrant=True, also in gradient_checkpointing_kwargs",
-                *upgrade(case.versions, "deepspeed", "0.19.3") * is_inside_model,
-            ]
-        ),
-        wont_help=["use_cache=False", *["a newer DeepSpeed: this checkpoint is outside the model"] * is_outside_model],
+        fix=known.fix(case.versions, is_inside_model),
+        wont_help=wont_help,
     )
 
 
-RULE = Rule("released-during-recompute", __doc__, ("recompute-empty-param",), explain)
+RULE = Rule(known.CAUSE, explain=explain)

@@ -1,50 +1,45 @@
-"""Ranks left `generate` at different lengths.
-
-While the weights are partitioned, each generated token is a forward pass that needs every rank. Unless
-`synced_gpus` is on, a rank leaves as soon as its own sequences end. transformers turns it on by itself only if it
-knows about ZeRO-3, which it does not after a plain `deepspeed.initialize`.
-
-**Fix.** Pass `synced_gpus=True`. Or gather the whole model first, as TRL's `unwrap_model_for_generation` does, which
-is faster if it fits.
-"""
+"""Finds the cause `unsynced-generation` in a recording."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.divergence import LONGER_TIMEOUT, contrast, fork_finding
-from zerowatch._diagnose.finding import Finding, Site
+from zerowatch._diagnose.describe.divergence import LONGER_TIMEOUT, contrast, divergence_finding
+from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.findings.wording import counted, rank_list
+from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
-from zerowatch._diagnose.wording import counted, rank_list
+from zerowatch._format import notes
+from zerowatch._known.causes import unsynced_generation as known
 
 
 def survey(case: Case) -> Iterator[Finding]:
-    fork = case.fork
-    if fork is None or fork.kind != "generation" or fork.rest.action is None:
+    divergence = case.divergence
+    if divergence is None or divergence.kind != "generation" or divergence.rest.action is None:
         return
-    odd, rest = fork.odd, fork.rest
+    odd, rest = divergence.odd, divergence.rest
     position = odd.action.moment.position if odd.action else odd.position
-    left = next((note for note in reversed(odd.process.notes("generate")) if note["event"] <= position), None)
-    evidence = [contrast(fork)]
+    left = next((note for note in reversed(odd.process.notes(notes.Generate)) if note.event <= position), None)
+    evidence = [contrast(divergence)]
     if left:
         evidence = [
-            f"At step {fork.step} {rank_list(odd.ranks)} left generate after "
-            f"{counted(max(0, left['passes'] - 1), 'token')} and "
+            f"At step {divergence.step} {rank_list(odd.ranks)} left generate after "
+            f"{counted(max(0, left.passes - 1), 'token')} and "
             f"{odd.describe(rest)}, while {rank_list(rest.ranks)} went on generating.",
-            f"synced_gpus was {'on' if left['synced'] else 'off'}.",
+            f"synced_gpus was {'on' if left.synced else 'off'}.",
         ]
-    site = rest.process.names.site((fork.rest.action.moment.phase("generate") or {}).get("site"))
-    yield fork_finding(
+    generating = divergence.rest.action.moment.phase("generate")
+    site = rest.process.names.site(generating.site if generating else None)
+    yield divergence_finding(
         case,
-        fork,
+        divergence,
         f"{rank_list(odd.ranks)} finished generating before the others",
         evidence,
         sites=[Site.of("the generate call", site)],
         phase="generate",
-        fix="pass synced_gpus=True to generate, on every rank",
+        fix=known.SYNC_ON_EVERY_RANK,
         wont_help=[LONGER_TIMEOUT, "the same maximum length on all ranks: any of them can reach its end token sooner"],
     )
 
 
-RULE = Rule("unsynced-generation", __doc__, ("collective-timeout", "rank-disagreement"), survey=survey, precedence=2)
+RULE = Rule(known.CAUSE, survey=survey, precedence=2)

@@ -1,61 +1,58 @@
-"""The configuration meant ZeRO-3 on several ranks, and the job runs something else.
-
-DeepSpeed ignores top-level keys that it does not know, so `zero_optimisation` gives stage 0. accelerate falls back to
-DDP when it is not set up for DeepSpeed, as with `use_cpu`. And processes that never join one group each train a
-model of their own. Mostly nothing raises; the job only needs more memory, or learns less.
-
-**Fix.** Correct the key, or the launch. `zerowatch check` finds the first two before the job starts.
-"""
+"""Finds the cause `zero3-not-active` in a recording."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
 
-from zerowatch._diagnose.case import Case
-from zerowatch._diagnose.failure import Failure
-from zerowatch._diagnose.finding import Finding, Site
+from zerowatch._diagnose.endings.failure import Failure
+from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
-from zerowatch._faults import SETUP_NOTES, why_not_zero3
+from zerowatch._format import notes
+from zerowatch._known.causes import zero3_not_active as known
 
-_FIXES = {
-    "the key": 'write it as "zero_optimization": {"stage": 3}',
-    "alone": "make the processes join one group: with accelerate, choose distributed_type DEEPSPEED; on a CPU, build "
-    'PartialState(backend="gloo") first',
-    "no DeepSpeed engine": "launch with distributed_type DEEPSPEED and without use_cpu or ACCELERATE_USE_CPU",
-}
+_Setup = notes.Engine | notes.Setup
+_KINDS: tuple[type[_Setup], ...] = (notes.Engine, notes.TrainCall, notes.Trainer, notes.Accelerator)
 
 
-def survey(case: Case) -> Iterator[Finding]:
-    world = case.run.world
-    for kind in SETUP_NOTES:
-        for shared in case.shared(kind, functools.partial(why_not_zero3, kind, launched=world)):
-            why = why_not_zero3(kind, shared.note, world) or ""
-            yield Finding(
+def _find(case: Case) -> tuple[Finding, known.Reason] | None:
+    why_not = functools.partial(known.why_not_zero3, launched=case.run.world)
+    for kind in _KINDS:
+        shared = case.first_shared(kind, why_not)
+        if shared and (reason := why_not(shared.note)):
+            finding = Finding(
                 "ZeRO-3 was asked for, and is not what runs",
                 severity="warning",
                 ranks=shared.ranks,
-                step=shared.note["step"],
-                sites=[Site.of("the set-up", shared.process.names.site(shared.note["site"]))],
-                evidence=[f"{why[0].upper()}{why[1:]}."],
-                fix=next(fix for sign, fix in _FIXES.items() if sign in why),
+                step=shared.note.step,
+                sites=[Site.of("the set-up", shared.process.names.site(shared.note.site))],
+                evidence=[f"{reason.text[0].upper()}{reason.text[1:]}."],
+                fix=reason.fix,
             )
-            return
+            return finding, reason
+    return None
+
+
+def survey(case: Case) -> Iterator[Finding]:
+    if found := _find(case):
+        yield found[0]
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:
     """A trainer that believes it is alone works out another total batch than DeepSpeed does."""
-    found = next(survey(case), None)
-    if found is None or failure.symptom != "batch-config-mismatch" or "alone" not in found.evidence[0]:
+    if failure.symptom != "batch-config-mismatch" or not (found := _find(case)):
         return None
-    evidence = [*found.evidence, "DeepSpeed counted all of them, so the two disagree about the total batch."]
+    finding, reason = found
+    if not reason.are_ranks_alone:
+        return None
     return failure.finding(
-        found.summary,
-        sites=found.sites,
-        evidence=evidence,
-        fix=found.fix,
+        finding.summary,
+        sites=finding.sites,
+        evidence=[*finding.evidence, "DeepSpeed counted all of them, so the two disagree about the total batch."],
+        fix=finding.fix,
         wont_help=["changing the batch sizes to fit"],
     )
 
 
-RULE = Rule("zero3-not-active", __doc__, ("batch-config-mismatch",), explain, survey)
+RULE = Rule(known.CAUSE, explain=explain, survey=survey)

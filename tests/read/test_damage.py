@@ -1,0 +1,75 @@
+"""Missing evidence may lower the confidence or leave no cause, and nothing else."""
+
+import random
+import shutil
+
+import pytest
+
+from tests.catalogue import SCENARIOS
+from tests.editing import diagnose, unpack
+from tests.expectations import stored
+from tests.written import all_codes
+from zerowatch._read.run import find_runs
+
+WAYS = ("cut", "flip", "noise", "zero", "ones", "line", "delete")
+
+
+def damage_file(path, chance):
+    data = bytearray(path.read_bytes())
+    used = max(1, len(data.rstrip(b"\0")))
+    # The end of a recording says the most, so half of the damage goes there.
+    place = chance.choice([chance.randrange(used), max(0, used - 1 - chance.randrange(4000))])
+    way, length = chance.choice(WAYS), min(chance.randint(1, 3000), used - place)
+    if way == "cut":
+        del data[place:]
+    elif way == "flip":
+        data[place] ^= 1 << chance.randrange(8)
+    elif way == "line":
+        start, end = data.rfind(b"\n", 0, place) + 1, data.find(b"\n", place) + 1
+        data[start:end] = bytes(max(0, end - start))
+    elif way != "delete":
+        filling = {"noise": chance.randbytes(length), "zero": bytes(length), "ones": b"\xff" * length}
+        data[place : place + length] = filling[way]
+    path.write_bytes(data)
+    if way == "delete":
+        path.unlink()
+    return f"{way} at {place} of {path.parent.name}/{path.name}"
+
+
+def damage(folder, chance):
+    """One to three files or whole processes, a launcher's included. Returns what it did."""
+    done = []
+    for _ in range(chance.choice([1, 1, 2, 3])):
+        process = chance.choice(sorted(folder.glob("*/*")))
+        files = [path for path in sorted(process.iterdir()) if path.stat().st_size]
+        is_spare = process.name.startswith("launcher") or len(list(folder.glob("*/rank*"))) > 1
+        if is_spare and chance.random() < 0.15:
+            shutil.rmtree(process)
+            done.append(f"no {process.name}")
+        elif len(files) > 3 or (files and process.name.startswith("launcher")):
+            done.append(damage_file(chance.choice(files), chance))
+    return done
+
+
+@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 60), marks=pytest.mark.slow)], ids=["few", "many"])
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_damage_never_swaps_the_cause(name, seeds, tmp_path, monkeypatch):
+    monkeypatch.delenv("_ZEROWATCH_RAISE")
+    whole = {finding.cause: finding for finding in diagnose(stored(name)).findings}
+    events = {process.rank: set(all_codes(process)) for process in find_runs([stored(name)])[-1].processes}
+    for seed in seeds:
+        folder = tmp_path / str(seed)
+        unpack(name, folder)
+        done = damage(folder, random.Random(f"{name} {seed}"))
+        try:
+            found = diagnose(folder)
+        except ValueError as refusal:
+            assert "too damaged" in str(refusal), done
+            continue
+        for finding in found.findings:
+            assert finding.cause in (None, *whole), done
+            if finding.cause and finding.confidence == "established":
+                assert set(finding.ranks) <= set(whole[finding.cause].ranks), done
+        for process in find_runs([folder])[-1].processes:
+            assert set(all_codes(process)) <= {0, *events[process.rank]}, done
+        shutil.rmtree(folder)

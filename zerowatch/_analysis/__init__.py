@@ -1,1 +1,0 @@
-"""A recording as DataFrames and answers, for notebooks."""

@@ -1,0 +1,1 @@
+"""What `zerowatch.load` returns: DataFrames and answers, for notebooks."""

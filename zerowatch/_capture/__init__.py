@@ -1,1 +1,0 @@
-"""Writes a process's recording. Standard library only; knows nothing of torch."""

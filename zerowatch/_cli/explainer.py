@@ -1,0 +1,67 @@
+"""The subprocess through which a job explains itself on its own console. It is silent about a sound run.
+
+Every failing or stalled rank starts one. They settle which is to speak before they import the reader.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from zerowatch._format.layout import EXIT_CODE_FILE
+from zerowatch._record.explainer import SAID_PROVISIONALLY, Request
+from zerowatch._record.storage.claims import CLAIMS_FOLDER, Claim, claim_turn
+
+_SETTLE_SECONDS = 3  # for the other ranks' watchdogs to take their stacks too
+_EXIT_SECONDS = 30
+_PATIENCE = {"stall": 60, "failure": 15}  # a failing rank waits for the one that speaks, or the launcher would stop it
+
+
+def _claims_folders(request: Request) -> Iterator[Path]:
+    """This host's first, so that one process for each host asks the shared storage."""
+    if request.claims:
+        yield Path(request.claims)
+        shared = request.launch.parent / CLAIMS_FOLDER
+        if Path(request.claims).parent not in (request.launch, shared.parent):
+            yield shared
+
+
+def _exit_code(folder: Path) -> bytes:
+    """Empty if it does not come: only glibc writes it."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            if code := (folder / EXIT_CODE_FILE).read_bytes():
+                return code
+        time.sleep(0.1)
+    return b""
+
+
+def main() -> None:
+    request = Request(**json.loads(sys.argv[1]))
+    if request.after_exit and _exit_code(Path(request.place)) == b"\0":
+        return
+    occasion = "stall" if request.occasion == "stall" else "end"
+    held: list[Claim] = []
+    for folder in _claims_folders(request):
+        with contextlib.suppress(OSError):  # better said twice than never
+            turn = claim_turn(folder, request.run, occasion, request.since, _PATIENCE[request.occasion])
+            if turn is None:
+                for claim in held:
+                    claim.close(has_reported=request.occasion == "failure")
+                return
+            held.append(turn)
+    if request.occasion == "stall":
+        time.sleep(_SETTLE_SECONDS)
+    from zerowatch._cli.verdict import answer
+
+    said = answer(request)
+    for claim in held:
+        with contextlib.suppress(OSError):
+            claim.close(has_reported=said is not None or request.occasion == "failure")
+    if said is not None and said.provisional:
+        sys.exit(SAID_PROVISIONALLY)

@@ -1,0 +1,69 @@
+"""What the findings about a divergence have in common."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.findings.wording import rank_list
+from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.ranks.divergence_kinds import Divergence
+from zerowatch._diagnose.ranks.lanes import Entry
+from zerowatch._diagnose.replay.actions import describe_collective
+from zerowatch._format import layout
+
+LONGER_TIMEOUT = "a longer timeout, or NCCL settings: the ranks would never meet"
+
+
+def contrast(divergence: Divergence) -> str:
+    odd, rest = divergence.odd, divergence.rest
+    return (
+        f"At step {divergence.step} {rank_list(odd.ranks)} {odd.describe(rest)}, while {rank_list(rest.ranks)} "
+        f"{rest.describe(odd)}."
+    )
+
+
+def _describe_entry(entry: Entry) -> str:
+    if entry.lane == layout.GRADIENT_LANE:
+        return f"the gradients of {entry.process.names.module(entry.code >> layout.INDEX_SHIFT)}"
+    return describe_collective(entry.process, entry.code)
+
+
+def _what_followed(case: Case, divergence: Divergence) -> list[str]:
+    sent = [f"{rank_list(side.ranks)}: {_describe_entry(side.entry)}" for side in divergence.sides[:6] if side.entry]
+    lines = [f"The first collective {'that differs' if len(sent) > 1 else 'left unanswered'}: {'; '.join(sent)}."]
+    last_step = min(process.stream.tail.step for process in case.run.processes)
+    went_on = case.ranks_that("completed") or last_step > divergence.step
+    if went_on and not case.is_divergence_fatal:
+        lines.append("The job went on, with the wrong data exchanged. Do not trust its results from that step on.")
+    return lines
+
+
+def divergence_finding(
+    case: Case, divergence: Divergence, summary: str, evidence: list[str], **details: Any
+) -> Finding:
+    sites = [
+        Site.of(f"where {rank_list(side.ranks)} went", side.action.site)
+        for side in (divergence.odd, divergence.rest)
+        if side.action
+    ]
+    if len(sites) == 2 and sites[0].frames == sites[1].frames:
+        sites = [replace(sites[0], label="where the ranks parted", through=None)]
+    action = divergence.odd.action or divergence.rest.action
+    assert action is not None
+    names = action.moment.process.names
+    failure = next((failure for failure in case.failures if failure.symptom and not failure.follows_timeout), None)
+    facts = {
+        "symptom": case.collective_symptom if case.is_divergence_fatal else None,
+        "severity": "error" if case.is_divergence_fatal else "warning",
+        "confidence": "established" if divergence.is_certain else "likely",
+        "ranks": divergence.odd.ranks,
+        "step": divergence.step,
+        "sites": sites,
+        "phase": action.moment.label,
+        "model": names.model((action.module or names.module(action.moment.last_module)).model),
+        "error": failure.headline if failure and case.is_divergence_fatal else None,
+        "wont_help": [LONGER_TIMEOUT] if case.is_divergence_fatal else [],
+    }
+    return Finding(summary, evidence=[*evidence, *_what_followed(case, divergence)], **{**facts, **details})

@@ -1,0 +1,179 @@
+"""From a run to its diagnosis: the root cause first, with its consequences on other ranks folded in."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from zerowatch._diagnose.describe.frameworks import add_setting
+from zerowatch._diagnose.describe.stopped import describe_stop
+from zerowatch._diagnose.describe.unexplained import describe_coverage, describe_failure, describe_other_setup
+from zerowatch._diagnose.endings.failure import Failure
+from zerowatch._diagnose.findings.finding import Diagnosis, Finding, Outcome, RunSummary, by_severity
+from zerowatch._diagnose.findings.wording import duration, rank_list
+from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.rules import Rule, all_rules
+from zerowatch._diagnose.weights.placement import add_first_disagreement
+from zerowatch._format import notes
+from zerowatch._known.causes import job_killed
+from zerowatch._read.run import Run
+from zerowatch._settings import RAISE
+
+_MOST_FAILURES = 8
+
+
+def _answers(rule: Rule, case: Case, failure: Failure | None) -> list[Finding]:
+    if failure is None:
+        return list(rule.survey(case)) if rule.survey else []
+    finding = rule.explain(case, failure) if rule.explain else None
+    return [finding] if finding else []
+
+
+class _Diagnoser:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.notes = describe_coverage(case.run)
+
+    def ask(self, rule: Rule, failure: Failure | None = None) -> list[Finding]:
+        """The rule's explanation of a failure or, with none given, its survey of the run."""
+        try:
+            findings = _answers(rule, self.case, failure)
+        except Exception as error:  # a rule that trips over a damaged recording must not silence the others
+            if os.environ.get(RAISE):
+                raise
+            self.notes.append(f"the {rule.cause.code} rule could not be checked ({type(error).__name__}: {error})")
+            return []
+        findings = [finding for finding in findings if self._stands(rule, finding)]
+        for finding in findings:
+            if rule.is_about_all_ranks and self.case.run.missing:
+                finding.summary = f"as far as it is recorded, {finding.summary}"
+                finding.confidence = "possible"
+                finding.evidence.append(f"A failure of {rank_list(self.case.run.missing)} could have led to this too.")
+            else:
+                finding.cause = rule.cause.code
+        return findings
+
+    def _stands(self, rule: Rule, finding: Finding) -> bool:
+        """Lost evidence could have told this cause from another, so damage leaves no cause rather than a wrong one."""
+        run = self.case.run
+        if self.case.is_whole or rule.evidence == "own":
+            return True
+        if rule.evidence == "absence":
+            return not any(process.damage for process in (*run.processes, *run.launchers))
+        return not any(run.ranks[rank].damage for rank in finding.ranks if rank in run.ranks)
+
+    def explain(self, failure: Failure) -> Finding:
+        answers = (finding for rule in all_rules() for finding in self.ask(rule, failure))
+        finding = next(answers, None) or describe_failure(failure)
+        add_first_disagreement(failure, finding)
+        return finding
+
+    def findings(self) -> list[Finding]:
+        case = self.case
+        findings = _merge(self.explain(failure) for failure in case.own_failures[:_MOST_FAILURES])
+        explained = {finding.cause for finding in findings}
+        findings += [finding for rule in all_rules() if rule.cause.code not in explained for finding in self.ask(rule)]
+        stopped_for = {note.cause for process in case.run.processes for note in process.pinned(notes.StrictStop)}
+        for finding in findings:
+            if finding.cause in stopped_for and finding.severity != "error":
+                finding.severity = "error"
+                finding.evidence.append("ZEROWATCH_STRICT stopped the job here.")
+        if not any(f.provisional or (f.severity == "error" and f.cause != job_killed.CAUSE.code) for f in findings):
+            findings = [*describe_stop(case), *findings]
+        for finding in findings:
+            self._admit_gaps(finding)
+            add_setting(finding)
+        findings = by_severity([*findings, *describe_other_setup(case)])
+        if findings and findings[0].severity == "error":
+            self._fold_consequences(findings[0])
+        return findings
+
+    def _admit_gaps(self, finding: Finding) -> None:
+        run = self.case.run
+        if self.case.is_whole or finding.confidence != "established" or not finding.cause:
+            return
+        if len(finding.ranks) < run.world or not run.missing:
+            finding.confidence = "likely"
+        if len(finding.ranks) < run.world and run.missing:
+            finding.evidence.append(
+                f"The fault may lie with {rank_list(run.missing)} too, of which there is no recording."
+            )
+
+    def _fold_consequences(self, root: Finding) -> None:
+        case = self.case
+        others = {rank: ending for rank, ending in case.endings.items() if rank not in root.ranks}
+        failures = {rank: ending.failure for rank, ending in others.items() if ending.failure}
+        cut_off = [rank for rank, failure in failures.items() if failure.is_consequence and not failure.follows_timeout]
+        aborted = [rank for rank in case.timed_out if not case.endings[rank].failure]
+        stopped = [rank for rank, ending in others.items() if ending.by_launcher and not ending.failure]
+        if cut_off:
+            root.evidence.append(f"The connection or timeout error on {rank_list(cut_off)} is a consequence.")
+        for failure in [failure for failure in case.failures if failure.follows_timeout][:_MOST_FAILURES]:
+            root.evidence.append(
+                f"After its wait was aborted, {rank_list(failure.ranks)} went on with data that had never arrived, "
+                f"and raised {failure.headline}"
+            )
+        if aborted and case.wait(aborted[0]).ended_early:
+            root.evidence.append(
+                f"The SIGABRT on {rank_list(aborted)} came after a wait of {duration(case.wait(aborted[0]).seconds)}, "
+                "before that group's timeout. NCCL also aborts at a CUDA or network error: read what it printed last."
+            )
+        elif aborted:
+            waited = duration(case.wait(aborted[0]).seconds)
+            root.evidence.append(f"The SIGABRT on {rank_list(aborted)} is NCCL's watchdog, after a wait of {waited}.")
+        if stopped:
+            root.evidence.append(f"The launcher then stopped {rank_list(stopped)}.")
+
+
+def _merge(findings: Iterable[Finding]) -> list[Finding]:
+    merged: dict[object, Finding] = {}
+    for finding in findings:
+        first = merged.setdefault((finding.cause or finding.error, repr(finding.sites[:1])), finding)
+        first.ranks = sorted({*first.ranks, *finding.ranks})
+    return list(merged.values())
+
+
+def _outcome(case: Case, findings: list[Finding]) -> Outcome:
+    if case.has_vanished and any(finding.severity == "error" for finding in findings):
+        return "killed"
+    if case.is_cancelled or (case.killed and not case.own_failures):
+        return "killed"
+    if case.ranks_that("raised", "exited", "signalled"):
+        return "crashed"
+    if case.stalled:
+        return "stalled"
+    if case.ranks_that("running"):
+        return "running"
+    return "unknown" if case.ranks_that("vanished") else "completed"
+
+
+def _locate(run: Run, finding: Finding) -> None:
+    processes = [run.ranks[rank] for rank in finding.ranks if rank in run.ranks]
+    finding.hosts = list(dict.fromkeys(process.host for process in processes))
+    engines = ((process, process.last(notes.Engine)) for process in processes)
+    finding.devices = list(dict.fromkeys(f"{process.host}/{engine.device}" for process, engine in engines if engine))
+
+
+def diagnose_case(case: Case) -> Diagnosis:
+    run, diagnoser = case.run, _Diagnoser(case)
+    findings = diagnoser.findings()
+    for finding in findings:
+        _locate(run, finding)
+    if case.alignment.lost_conflict:
+        diagnoser.notes.append(
+            "the ranks' collectives differed at some point whose events are no longer in the recording"
+        )
+    summary = RunSummary(
+        name=run.name,
+        world=run.world,
+        missing_ranks=run.missing,
+        started=run.started,
+        steps=max(process.stream.tail.step for process in run.processes),
+        directory=run.first.header.cwd,
+        versions={"python": run.first.header.python, **case.versions},
+    )
+    return Diagnosis(_outcome(case, findings), findings, diagnoser.notes, summary)
+
+
+def diagnose_run(run: Run) -> Diagnosis:
+    return diagnose_case(Case(run))

@@ -1,0 +1,33 @@
+"""Ranks a symptom's known causes by what is in sight. This never proves one."""
+
+from __future__ import annotations
+
+from zerowatch._diagnose.findings.finding import Candidate
+from zerowatch._known.releases import Versions
+from zerowatch._known.symptom import ErrorText, Symptom
+
+
+def rank_candidates(symptom: Symptom, error_text: ErrorText, versions: Versions) -> list[Candidate]:
+    """Those that the versions or the frames rule out are left out."""
+    candidates = []
+    for known in symptom.known_causes:
+        if known.affected.exclude(versions) or (known.against and error_text.shows(known.against)):
+            continue
+        is_hinted = known.hint is not None and error_text.shows(known.hint)
+        candidate = Candidate(
+            cause=known.cause.code if known.cause else None,
+            confidence="likely" if is_hinted else "possible",
+            summary=known.text,
+            fix=known.advice(versions),
+        )
+        candidates.append(candidate)
+    return sorted(candidates, key=lambda candidate: candidate["confidence"] != "likely")
+
+
+def best_fix(candidates: list[Candidate]) -> str:
+    if not candidates:
+        return "none of the known causes fits these versions and frames"
+    first = candidates[0]
+    if first["confidence"] == "likely" or len(candidates) == 1:
+        return first["fix"]
+    return f"if it is the first of those causes, {first['fix']}"

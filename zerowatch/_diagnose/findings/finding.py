@@ -1,0 +1,144 @@
+"""What zerowatch has to say about a run."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, TypedDict, get_args
+
+from zerowatch._format.parts import CallSite
+
+SCHEMA = 1
+Severity = Literal["error", "warning", "info"]
+Confidence = Literal["established", "likely", "possible"]
+Outcome = Literal["completed", "running", "stalled", "crashed", "killed", "unknown"]
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+
+
+def _most_telling(calls: list[str]) -> str | None:
+    """The trainer's own method tells more than the entry point (`train`) or DeepSpeed's insides do."""
+    for call in calls:
+        if call.startswith(("trl ", "transformers ")) and "Trainer." in call:
+            return call
+    return calls[-1] if calls else None
+
+
+@dataclass(frozen=True)
+class Site:
+    label: str  # what happened there
+    frames: list[Frame]  # the user's own, innermost first; or, if there are none, the framework's
+    framework: str | None = None  # the package whose frames they are
+    settings: list[str] = field(default_factory=list)  # of the framework, which lead to them
+    through: str | None = None  # a library call beneath them
+
+    @classmethod
+    def of(cls, label: str, recorded: CallSite) -> Site:
+        frames = [Frame(frame.file, frame.line, frame.function) for frame in recorded.frames]
+        framework = recorded.frames[0].package if frames else None
+        settings: list[str] = next((frame.settings for frame in recorded.frames if frame.settings), [])
+        return cls(label, frames, framework, settings, _most_telling(recorded.through))
+
+    @property
+    def what(self) -> str:
+        return f"{self.label}, through {self.through}" if self.through else self.label
+
+    def as_json(self) -> dict[str, Any]:
+        frames = [asdict(frame) for frame in self.frames]
+        return {"what": self.what, "frames": frames, "framework": self.framework, "settings": self.settings}
+
+
+class Candidate(TypedDict):
+    """A known cause that nothing proves."""
+
+    cause: str | None
+    confidence: Confidence
+    summary: str
+    fix: str
+
+
+@dataclass
+class Finding:
+    summary: str
+    symptom: str | None = None
+    cause: str | None = None
+    severity: Severity = "error"
+    confidence: Confidence = "established"
+    ranks: list[int] = field(default_factory=list)
+    step: int | None = None
+    modules: list[str] = field(default_factory=list)
+    parameters: list[str] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
+    evidence: list[str] = field(default_factory=list)
+    fix: str = ""
+    wont_help: list[str] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
+    model: str | None = None
+    phase: str | None = None
+    error: str | None = None  # the beginning of what was raised
+    hosts: list[str] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)
+    provisional: bool = False  # the job may yet go on
+
+    @property
+    def code(self) -> str | None:
+        """What its headline is about. A cause that is only one of the candidates does not get the headline."""
+        return self.symptom if self.candidates and self.confidence != "established" else self.cause or self.symptom
+
+    @property
+    def level(self) -> str:
+        return "note" if self.provisional else self.severity
+
+    def as_json(self) -> dict[str, Any]:
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        return values | {"sites": [site.as_json() for site in self.sites]}
+
+
+def by_severity(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
+
+
+@dataclass
+class RunSummary:
+    name: str
+    world: int
+    missing_ranks: list[int]
+    started: float
+    steps: int
+    directory: str | None
+    versions: dict[str, str | None]
+
+
+@dataclass
+class Diagnosis:
+    outcome: Outcome
+    findings: list[Finding]
+    notes: list[str] = field(default_factory=list)  # about the input, and not about the job
+    run: RunSummary | None = None  # None for a log or a configuration
+
+    @property
+    def directory(self) -> str | None:
+        return self.run.directory if self.run else None
+
+    @property
+    def has_error(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+    @property
+    def is_clear(self) -> bool:
+        """Nothing is known to have gone wrong."""
+        is_mild = all(finding.severity == "info" for finding in self.findings)
+        return is_mild and self.outcome in ("completed", "running", "unknown")
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "outcome": self.outcome,
+            "findings": [finding.as_json() for finding in self.findings],
+            "notes": self.notes,
+            "run": asdict(self.run) if self.run else None,
+        }

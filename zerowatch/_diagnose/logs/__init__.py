@@ -1,0 +1,1 @@
+"""Diagnoses a job from its console output."""

@@ -1,0 +1,1 @@
+"""The model of a whole run that the rules question."""

@@ -1,0 +1,65 @@
+"""The model of a run that the rules question."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from zerowatch._diagnose.model.signals import killed_ranks, was_cancelled
+from zerowatch._diagnose.model.states import RankStates
+from zerowatch._format import notes
+from zerowatch._read.process import Process
+
+_Note = TypeVar("_Note", bound=notes.Note)
+
+
+@dataclass
+class Shared(Generic[_Note]):
+    """A note that several ranks wrote alike."""
+
+    process: Process
+    note: _Note
+    ranks: list[int]
+
+
+class Case(RankStates):
+    def shared(self, kind: type[_Note], test: Callable[[_Note], object] = bool) -> list[Shared[_Note]]:
+        """The pinned notes of a kind that pass the test, one entry for each call site."""
+        found: dict[tuple[int, ...], Shared[_Note]] = {}
+        for process in self.run.processes:
+            for note in filter(test, process.pinned(kind)):
+                site = process.names.site(note.site if isinstance(note, notes.SitedNote) else None)
+                entry = found.setdefault(tuple(frame.line for frame in site.frames), Shared(process, note, []))
+                if process.rank not in entry.ranks[-1:]:
+                    entry.ranks.append(process.rank)
+        return list(found.values())
+
+    def first_shared(self, kind: type[_Note], test: Callable[[_Note], object] = bool) -> Shared[_Note] | None:
+        return next(iter(self.shared(kind, test)), None)
+
+    def ranks_with(self, kind: type[_Note], test: Callable[[_Note], object] = bool) -> list[int]:
+        return [process.rank for process in self.run.processes if any(map(test, process.pinned(kind)))]
+
+    @functools.cached_property
+    def killed(self) -> list[int]:
+        return [] if self.is_cancelled else killed_ranks(self)
+
+    @functools.cached_property
+    def is_cancelled(self) -> bool:
+        return was_cancelled(self)
+
+    @functools.cached_property
+    def is_divergence_fatal(self) -> bool:
+        """Whether the divergence is what stopped the job, as against having spoilt it silently."""
+        if self.divergence is None or self.own_failures or self.killed:
+            return False
+        if self.is_cancelled:
+            return self.is_divergence_recent
+        return bool(self.hung or self.ranks_that("raised", "signalled", "exited"))
+
+    @property
+    def collective_symptom(self) -> str | None:
+        seen = (failure.symptom for failure in self.failures if failure.symptom and not failure.follows_timeout)
+        return next(seen, "collective-timeout" if self.stalled or self.timed_out else None)

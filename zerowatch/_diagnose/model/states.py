@@ -1,0 +1,142 @@
+"""How each rank of a run stands, and how the ranks compare."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+
+from zerowatch._diagnose.endings.ending import find_endings
+from zerowatch._diagnose.endings.failure import Failure
+from zerowatch._diagnose.endings.stacks import JOINING_FUNCTIONS, open_stall, stack_of
+from zerowatch._diagnose.endings.timeouts import Wait, follows_timeout, last_wait, was_aborted_waiting
+from zerowatch._diagnose.ranks.alignment import Alignment, align
+from zerowatch._diagnose.ranks.divergence import find_divergence
+from zerowatch._diagnose.ranks.divergence_kinds import Divergence
+from zerowatch._format import notes
+from zerowatch._read.run import Run
+
+_AFTER_A_DIVERGENCE = ("rank-disagreement", "collective-timeout", "tracing-error", "inflight-params", "param-status")
+
+
+class RankStates:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.endings = find_endings(run)
+        self._waits: dict[int, Wait] = {}
+        for rank, ending in self.endings.items():
+            if ending.failure and not ending.failure.is_consequence and self.alignment.is_asynchronous:
+                ending.failure.follows_timeout = follows_timeout(ending.failure, ending, self.wait(rank))
+
+    def wait(self, rank: int) -> Wait:
+        if rank not in self._waits:
+            self._waits[rank] = last_wait(self.run.ranks[rank], self.endings[rank], self.alignment)
+        return self._waits[rank]
+
+    def _has_timed_out(self, rank: int) -> bool:
+        ending = self.endings[rank]
+        if ending.failure:
+            return ending.failure.follows_timeout or ending.failure.symptom == "collective-timeout"
+        return self.alignment.is_asynchronous and was_aborted_waiting(self.run.ranks[rank], ending, self.wait(rank))
+
+    @functools.cached_property
+    def timed_out(self) -> list[int]:
+        return [rank for rank in self.endings if self._has_timed_out(rank)]
+
+    @functools.cached_property
+    def is_whole(self) -> bool:
+        """Only then does it mean something that a fact is absent."""
+        return not self.run.missing and not any(p.damage for p in (*self.run.processes, *self.run.launchers))
+
+    @functools.cached_property
+    def has_vanished(self) -> bool:
+        """Every rank is gone in the middle of a job, and nobody saw any of them go."""
+        processes = self.run.processes
+        if len(self.ranks_that("vanished")) < len(processes) or not any(process.stream.end for process in processes):
+            return False
+        groups = [process.last(notes.DefaultGroup) for process in processes]
+        has_finished = all(group is not None and not group.exists for group in groups)
+        return not has_finished and not any(process.heartbeat.at_prompt for process in processes)
+
+    @functools.cached_property
+    def joining(self) -> list[int]:
+        """Ranks that have waited long for the others to form a process group with them."""
+        ranks = [rank for rank in self.hung if stack_of(self.run.ranks[rank]).is_joining]
+        for rank in self.timed_out:
+            failure = self.endings[rank].failure
+            if failure and (failure.frames_in(*JOINING_FUNCTIONS) or "ncclUniqueId" in failure.message):
+                ranks.append(rank)
+        return sorted(set(ranks))
+
+    @functools.cached_property
+    def versions(self) -> dict[str, str]:
+        return max((process.versions for process in self.run.processes), key=len)
+
+    def ranks_that(self, *how: str) -> list[int]:
+        return [rank for rank, ending in self.endings.items() if ending.how in how]
+
+    @functools.cached_property
+    def failures(self) -> list[Failure]:
+        """Each distinct fatal exception, earliest first. Ranks that raised the same one share an entry."""
+        distinct: dict[Hashable, Failure] = {}
+        raised = [ending.failure for ending in self.endings.values() if ending.failure]
+        for failure in sorted(raised, key=lambda failure: (failure.origin.step, failure.origin.time)):
+            place = [(frame.function, frame.line) for frame in failure.frames]
+            first = distinct.setdefault((failure.note.type, failure.is_consequence, *place), failure)
+            if first is not failure:
+                first.ranks = sorted([*first.ranks, failure.process.rank])
+        return list(distinct.values())
+
+    @functools.cached_property
+    def alignment(self) -> Alignment:
+        return align(self.run)
+
+    @functools.cached_property
+    def hung(self) -> list[int]:
+        """Ranks that made no progress for the stall threshold, and none since, whatever has become of them."""
+        ranks = self.ranks_that("running", "signalled", "vanished", "raised", "exited")
+        return [rank for rank in ranks if open_stall(self.run.ranks[rank])]
+
+    @functools.cached_property
+    def stalled(self) -> list[int]:
+        """Those of the hung ranks that are alive."""
+        return [rank for rank in self.hung if self.endings[rank].how == "running"]
+
+    @functools.cached_property
+    def divergence(self) -> Divergence | None:
+        """Where the ranks parted ways, unless that only followed from one rank's end."""
+        alignment = self.alignment
+        completed = set(self.ranks_that("completed"))
+        # On NCCL, a rank that has finished hangs in destroy_process_group for as long as the others wait for it.
+        completed |= {rank for rank in alignment.awaited if stack_of(self.run.ranks[rank]).is_leaving}
+        is_stuck = any(
+            rank not in completed and (rank in self.stalled or self.endings[rank].how != "running")
+            for rank in alignment.pending
+        )
+        finished = [rank for rank in alignment.awaited if rank in completed] if is_stuck else []
+        divergence = find_divergence(self.run, alignment, finished)
+        for side in divergence.sides if divergence else ():
+            failure = self.endings[side.process.rank].failure
+            if failure and not failure.is_consequence and failure.origin.event <= side.position:
+                return None  # its clean-up issued collectives that the others did not expect
+        return divergence
+
+    @functools.cached_property
+    def is_divergence_recent(self) -> bool:
+        last_step = min(process.stream.tail.step for process in self.run.processes)
+        return self.divergence is not None and self.divergence.step >= last_step - 2
+
+    @functools.cached_property
+    def own_failures(self) -> list[Failure]:
+        """The fatal exceptions that neither another rank's end nor a divergence accounts for."""
+        from_divergence: tuple[str, ...] = ()
+        if self.is_divergence_recent:
+            from_divergence = _AFTER_A_DIVERGENCE
+        elif self.divergence:
+            from_divergence = ("rank-disagreement",)
+        return [
+            failure
+            for failure in self.failures
+            if not failure.is_consequence
+            and failure.symptom not in from_divergence
+            and failure.note.type != "KeyboardInterrupt"
+        ]

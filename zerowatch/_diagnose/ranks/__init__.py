@@ -1,0 +1,1 @@
+"""The ranks compared: where they wait, and where they diverged."""

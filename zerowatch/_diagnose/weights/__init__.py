@@ -1,0 +1,1 @@
+"""The state of the weights that a failure involved."""

@@ -1,0 +1,404 @@
+"""Every kind of note, declared once for the writer and the reader.
+
+A field with a default may be absent from a file, so one that is added later must have a default. `site` is the number
+of a row in the table of sites, and `engine` that of an engine in its process.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from zerowatch._format import parts
+from zerowatch._format.record import ALWAYS_WRITTEN, NEVER_WRITTEN, Line
+
+# How a probe's problem begins. What follows is an exception's message.
+NO_HOOK_POINT, PROBE_RAISED = "no hook point: ", "it raised "
+Share = Literal["models", "names", "patterns", "history", "pins", "ending"]  # of the journal
+Table = Literal["calls", "models", "sites"]
+
+
+@dataclass(kw_only=True)
+class Note(Line):
+    """The recorder fills these in."""
+
+    number: int = field(default=0, metadata=NEVER_WRITTEN)  # it stands before the JSON
+    event: int = field(default=0, metadata=ALWAYS_WRITTEN)  # the events so far
+    step: int = field(default=0, metadata=ALWAYS_WRITTEN)
+    time: float = field(default=0, metadata=ALWAYS_WRITTEN)
+
+
+@dataclass(kw_only=True)
+class SitedNote(Note):
+    site: int
+
+
+# The recording itself
+
+
+@dataclass(kw_only=True)
+class Chapter(Note, parts.StepSummary):
+    """It closes a step, or a part of a long one."""
+
+    KIND = "chapter"
+    id: int
+    events: list[int]  # [first, end]
+    outline: int | None
+    lanes: dict[str, list[int]]  # lane -> [entries before it, entries after it, running hash]
+    phases: list[int]  # open at its start
+    next_phases: list[int]
+    next_step: int
+
+
+@dataclass(kw_only=True)
+class Probe(Note):
+    KIND = "probe"
+    name: str
+    problem: str | None
+
+
+@dataclass(kw_only=True)
+class Versions(Note):
+    KIND = "versions"
+    versions: dict[str, str]
+
+
+@dataclass(kw_only=True)
+class ShareFull(Note):
+    KIND = "share-full"
+    share: Share
+
+
+@dataclass(kw_only=True)
+class TableFull(Note):
+    KIND = "table-full"
+    table: Table
+
+
+@dataclass(kw_only=True)
+class Impaired(Note):
+    KIND = "impaired"
+    reason: str
+
+
+@dataclass(kw_only=True)
+class Removed(Note):
+    """In a bundle, in the place of a note that must not be published."""
+
+    KIND = "removed"
+
+
+# DeepSpeed
+
+
+@dataclass(kw_only=True)
+class Engine(SitedNote):
+    KIND = "engine"
+    engine: int
+    model: int
+    stage: int
+    trains: bool
+    accumulation: int
+    micro_batch: int
+    world: int
+    device: str
+    device_name: str | None
+    config: dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class Destroy(Note):
+    KIND = "destroy"
+    engine: int
+
+
+@dataclass(kw_only=True)
+class Register(SitedNote):
+    """An engine has registered its hooks, which gives every module a new id."""
+
+    KIND = "register"
+    engine: int
+    first: int
+    ids: parts.Ranges
+    open_traces: list[parts.OpenTrace]
+
+    @property
+    def broken_traces(self) -> list[parts.OpenTrace]:
+        return [trace for trace in self.open_traces if trace.renumbered]
+
+
+@dataclass(kw_only=True)
+class HooksRemoved(SitedNote):
+    KIND = "hooks-removed"
+    engine: int
+
+
+@dataclass(kw_only=True)
+class Trace(SitedNote):
+    """A coordinator has changed its mode."""
+
+    KIND = "trace"
+    engine: int
+    coordinator: str
+    mode: str
+    by: str  # DeepSpeed's function
+    length: int
+    # Where the trace was dropped:
+    expected: int | None = None  # the module that should have run
+    began: parts.PassStart | None = None
+    registrations: int = 0  # since then
+    grad: bool | None = None
+    phases: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class TraceUnreadable(Note):
+    """A trace that is about to be closed no longer matches its modules' ids."""
+
+    KIND = "trace-unreadable"
+    engine: int
+    lost: int
+    modules: list[int]
+
+
+@dataclass(kw_only=True)
+class Inputs(SitedNote):
+    KIND = "inputs"
+    engine: int
+    tensors: list[parts.NamedTensor]
+
+
+@dataclass(kw_only=True)
+class Gather(SitedNote):
+    KIND = "gather"
+    parameters: parts.Ranges
+    modifier_rank: int | None
+    held: list[parts.HeldParameter] = field(default_factory=list)  # only if one of its weights is in use
+
+
+@dataclass(kw_only=True)
+class LateParameters(SitedNote):
+    KIND = "late-parameters"
+    engine: int
+    count: int
+    parameters: list[str]
+    modules: list[str]
+
+
+# Weights outside an engine
+
+
+@dataclass(kw_only=True)
+class Partitioned(Note):
+    KIND = "partitioned"
+    first: int  # DeepSpeed's id of the first weight that this line built
+    where: parts.CallSite
+
+
+@dataclass(kw_only=True)
+class Copy(SitedNote):
+    KIND = "copy"
+    parameter: int
+
+
+@dataclass(kw_only=True)
+class EmptySave(SitedNote):
+    KIND = "empty-save"
+    how: str
+    path: str | None
+    empty: int
+    tensors: int
+    names: list[str]
+    beside_main: bool = False  # the main process writes the same file, with the real weights
+
+
+# Deep mode
+
+
+@dataclass(kw_only=True)
+class Write(SitedNote):
+    KIND = "write"
+    parameters: list[int]
+    count: int
+    modifier_rank: int | None
+
+
+@dataclass(kw_only=True)
+class Disagreement(Note):
+    KIND = "disagreement"
+    what: Literal["devices", "dtypes"]
+    module: int
+    class_: str
+    tensors: list[parts.NamedTensor]
+
+
+# torch, accelerate, transformers and W&B
+
+
+@dataclass(kw_only=True)
+class DefaultGroup(Note):
+    KIND = "default-group"
+    exists: bool
+
+
+@dataclass(kw_only=True)
+class DataEnd(Note):
+    KIND = "data-end"
+    batches: int | None
+
+
+@dataclass(kw_only=True)
+class Setup(SitedNote):
+    configured_stage: int | None
+    world: int
+
+
+@dataclass(kw_only=True)
+class Accelerator(Setup):
+    KIND = "accelerator"
+    runs: str  # its distributed type
+
+
+@dataclass(kw_only=True)
+class TrainCall(Setup):
+    KIND = "train-call"
+
+
+@dataclass(kw_only=True)
+class Trainer(Setup):
+    KIND = "trainer"
+    class_: str | None
+    batches_per_epoch: int | None
+    accumulation: int
+    batch_size: int
+    max_steps: int
+    epochs: int
+    checkpointing: bool
+    wrapper: str | None  # the class around the model
+    steps_at_epoch_end: bool
+    has_engine: bool
+    accelerate_sets_boundary: bool | None
+
+
+@dataclass(kw_only=True)
+class OpenWindow(Note):
+    """Trainer has ended a step that the engine has not taken."""
+
+    KIND = "open-window"
+    engine: int
+    engine_step: int
+    backwards: int
+    micro_batches: int
+    accumulation: int
+    epoch: float | None
+
+
+@dataclass(kw_only=True)
+class Role(Note):
+    KIND = "role"
+    model: int
+    role: str
+
+
+@dataclass(kw_only=True)
+class Generate(Note, parts.Generation):
+    KIND = "generate"
+
+
+@dataclass(kw_only=True)
+class Wandb(Note):
+    KIND = "wandb"
+    id: str
+    project: str | None
+    entity: str | None
+
+
+# Stalls and endings
+
+
+@dataclass(kw_only=True)
+class Memory(Note, parts.MemorySample):
+    KIND = "memory"
+
+
+@dataclass(kw_only=True)
+class Stall(Note):
+    KIND = "stall"
+    idle: float
+    threads: list[parts.ThreadStack]  # the main thread first
+
+
+@dataclass(kw_only=True)
+class Resumed(Note):
+    KIND = "resumed"
+    idle: float
+
+
+@dataclass(kw_only=True)
+class Error(Note, parts.ErrorSummary):
+    KIND = "exception"
+    site: parts.CallSite
+    earlier: list[parts.ErrorSummary]  # those that it was raised from, or while handling
+    through: str | None  # the function that it passed out of; None if it ended the process
+    first_seen: int | None  # the number of the note from where it first passed a probe
+    model: parts.ModelSurvey | None
+    held: list[parts.HeldParameter]
+    gathered: dict[str, int]  # bytes of whole weights, by the reason
+    phases: list[int]
+    in_module_call: bool
+    generation: parts.Generation | None
+    engines: list[parts.EngineProgress]
+    memory: parts.MemoryUse
+
+
+@dataclass(kw_only=True)
+class PrintedError(Error):
+    """Something caught it, and printed its traceback."""
+
+    KIND = "printed-exception"
+
+
+@dataclass(kw_only=True)
+class EndedBy(Note):
+    KIND = "ended-by"
+    exception: int  # the number of its note
+    what: Literal["process", "cell"]
+
+
+@dataclass(kw_only=True)
+class StrictStop(Note):
+    KIND = "strict-stop"
+    cause: str
+
+
+@dataclass(kw_only=True)
+class Exit(Note):
+    KIND = "exit"
+    code: int
+
+
+# A launcher's
+
+
+@dataclass(kw_only=True)
+class ChildNote(Note):
+    pid: int
+    rank: int
+
+
+@dataclass(kw_only=True)
+class ChildStart(ChildNote):
+    KIND = "child-start"
+
+
+@dataclass(kw_only=True)
+class ChildSignal(ChildNote):
+    KIND = "child-signal"
+    signal: int
+
+
+@dataclass(kw_only=True)
+class ChildEnd(ChildNote):
+    KIND = "child-end"
+    code: int
+    memory: parts.MemorySample | None = None  # of the host, just afterwards

@@ -1,0 +1,183 @@
+"""The records that occur inside notes and tables. A field with a default may be absent from a file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Ranges = list[list[int]]  # [[first, count], ...]
+BlockKind = Literal["loop", "rank-test", "setting-test", "test"]  # every rank should answer a setting-test alike
+TensorKind = Literal["parameter", "buffer", "attribute"]
+
+
+@dataclass(kw_only=True)
+class Tensor:
+    device: str
+    dtype: str
+    shape: list[int] | None
+    # Of a ZeRO-3 weight only:
+    parameter: int | None = None  # DeepSpeed's id
+    status: str | None = None
+    full_shape: list[int] | None = None
+
+
+@dataclass(kw_only=True)
+class NamedTensor(Tensor):
+    name: str
+
+
+@dataclass(kw_only=True)
+class FrameTensor(NamedTensor):
+    argument: bool
+    on_line: bool  # the frame's line names it
+    state: str | None  # its name in the model, if it belongs to that
+    copied_at: int | None = None  # the site of the deep copy that made it empty
+
+
+@dataclass(kw_only=True)
+class ModelTensor(NamedTensor):
+    module: str
+    kind: str
+
+
+class Block(NamedTuple):
+    kind: BlockKind
+    line: int
+
+
+@dataclass(kw_only=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+    library: str = ""  # a dotted module; "python" for the standard library; empty for the user's own
+    name: str = ""  # a library function's qualified name
+    # In a call site:
+    blocks: list[Block] = field(default_factory=list)  # around its line, from the outside in
+    settings: list[str] = field(default_factory=list)  # that a framework reads there
+    # In an exception:
+    module: str | None = None  # the name of its `self` in the model
+    tensors: list[FrameTensor] = field(default_factory=list)
+    flags: dict[str, bool] = field(default_factory=dict)
+    argument_types: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def package(self) -> str | None:
+        """None for a frame of the user's."""
+        return self.library.partition(".")[0] or None
+
+
+@dataclass(kw_only=True)
+class CallSite:
+    frames: list[Frame]  # the job's own, from the inside out
+    through: list[str]  # the library calls beneath them, each as "package name", from the inside out
+
+    def passes_through(self, *packages: str) -> bool:
+        return any(call.partition(" ")[0] in packages for call in self.through)
+
+
+@dataclass(kw_only=True)
+class ThreadStack:
+    name: str
+    frames: list[Frame]  # from the inside out
+
+
+@dataclass(kw_only=True)
+class MemorySample:
+    resident: int
+    oom_kills: int | None = None  # the kernel's count, for the whole host
+    host: list[int] | None = None  # [bytes in use, limit]
+    cgroup: list[int] | None = None
+
+    @property
+    def pools(self) -> dict[str, list[int]]:
+        return {name: pool for name, pool in (("cgroup", self.cgroup), ("host", self.host)) if pool}
+
+
+@dataclass(kw_only=True)
+class PassStart:
+    step: int
+    site: int
+    phases: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class OpenTrace:
+    """A coordinator's half-recorded trace, at a hook registration."""
+
+    engine: int
+    began: PassStart | None
+    length: int
+    renumbered: int
+    modules: list[int]
+    example: list[int | None] | None  # one module's old and new id
+
+
+class Holder(NamedTuple):
+    deepspeed_id: int
+    module: int | None
+
+
+@dataclass(kw_only=True)
+class HeldParameter:
+    parameter: int
+    by: list[Holder]
+
+
+@dataclass(kw_only=True)
+class DeviceSurvey:
+    count: int
+    parameters: int
+    tensors: list[ModelTensor]  # the first few
+
+
+@dataclass(kw_only=True)
+class ModelSurvey:
+    class_: str
+    model: int | None  # None if no engine knows it
+    devices: dict[str, DeviceSurvey]
+
+
+@dataclass(kw_only=True)
+class ErrorSummary:
+    type: str
+    message: str
+    frames: list[Frame]  # from the outside in
+
+
+class EngineProgress(NamedTuple):
+    engine: int
+    steps: int
+    backwards: int  # since the last of those steps
+
+
+class MemoryUse(NamedTuple):
+    resident: int
+    device: int | None
+
+
+@dataclass(kw_only=True)
+class Generation:
+    site: int
+    class_: str
+    prompt_shape: list[int] | None
+    asked_synced: bool | None
+    synced: bool | None  # what generate settled on; known once its loop runs
+    training: bool
+    checkpointing: bool
+    passes: int
+    use_cache: int | None
+    max_new_tokens: int | None
+    max_length: int | None
+
+
+@dataclass(kw_only=True)
+class StepSummary:
+    """What the integrations have learnt during a chapter."""
+
+    memory: dict[str, MemoryUse] = field(default_factory=dict)  # after the first phase of each name
+    epoch: float | None = None
+    engine_step: int | None = None
+    micro_batches: int | None = None  # by the trainer's count
+    backwards: int | None = None  # by the engine's
+    unprefetched_seconds: float = 0

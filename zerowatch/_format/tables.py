@@ -1,0 +1,99 @@
+"""The journal's tables, which give meaning to the numbers in events and notes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from zerowatch._format.parts import CallSite, Ranges, TensorKind
+from zerowatch._format.record import Line
+
+
+class Row(Line):
+    """Ranks share the objects that the reader makes of rows, so these must not be changed."""
+
+
+@dataclass(kw_only=True)
+class NumberedRow(Row):
+    id: int
+
+
+class ModuleEntry(NamedTuple):
+    name: str
+    class_: str
+
+
+class StateEntry(NamedTuple):
+    position: int  # of its module
+    name: str
+    kind: TensorKind
+    shape: list[int] | None
+    dtype: str
+    deepspeed_id: int | None
+    trainable: bool
+    persistent: bool
+
+
+@dataclass(kw_only=True)
+class Model(NumberedRow):
+    KIND = "model"
+    first: int  # the root's module index; the others follow in `named_modules()` order
+    modules: list[ModuleEntry]
+    state: list[StateEntry]
+
+
+@dataclass(kw_only=True)
+class Placement(NumberedRow):
+    """Of the model whose `first` is this `id`."""
+
+    KIND = "placement"
+    device: str | None  # the usual one
+    others: dict[str, str]  # by row of the model's state
+
+
+@dataclass(kw_only=True)
+class Site(NumberedRow, CallSite):
+    KIND = "site"
+
+
+@dataclass(kw_only=True)
+class Phase(NumberedRow):
+    KIND = "phase"
+    name: str
+    site: int
+    grad: bool | None
+    engine: int | None
+
+
+@dataclass(kw_only=True)
+class Group(Row):
+    KIND = "group"
+    lane: str
+    ranks: Ranges
+    backend: str
+    timeout: float | None = None
+    owner: Literal["default", "deepspeed"] | None = None
+
+
+@dataclass(kw_only=True)
+class Call(NumberedRow):
+    KIND = "call"
+    lane: str  # empty if it is not compared across ranks
+    operation: str
+    dtype: str | None
+    parameters: Ranges  # the weights that it carries
+    site: int
+    grad: bool | None
+    key: int  # equal on every rank for the same call
+
+
+@dataclass(kw_only=True)
+class Pattern(NumberedRow):
+    KIND = "pattern"
+    codes: str  # zlib, then base64
+
+
+@dataclass(kw_only=True)
+class Outline(NumberedRow):
+    KIND = "outline"
+    pieces: list[int]  # pattern, repeats, pattern, repeats...; a lost piece is minus its length

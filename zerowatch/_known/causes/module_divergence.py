@@ -1,0 +1,45 @@
+"""Ranks ran different modules within one pass.
+
+Under ZeRO-3 every module call is a collective: all ranks must gather the same weights in the same order. When data
+decides which modules run (a text-only batch skips the vision tower, a router picks other experts), the ranks pair up
+gathers of different weights. Where the sizes differ, the job hangs or aborts. Where they are equal it goes on, with
+weights stitched together from different modules, and can exit 0.
+
+**Fix.** For a tower that some batches skip, run it on a dummy input and add its output times zero, so that backward
+visits it too. For experts, call `deepspeed.utils.set_z3_leaf_modules(model, [TheMoeBlock])` before the engine is
+built, so that the block is gathered whole. For random skipping such as LayerDrop, draw from one seed on all ranks.
+"""
+
+from __future__ import annotations
+
+from zerowatch._known.cause import Cause
+
+DUMMY_INPUT_OR_LEAF_MODULES = "run a dummy input through a skipped tower; mark MoE blocks with set_z3_leaf_modules"
+RUN_EVERY_TOWER = "run every tower in every pass, on a dummy input where the batch has none"
+SAME_ORDER = "make every rank run the same modules, in the same order"
+BACKWARD_EVERYWHERE = (
+    "call backward on every rank for every batch: to skip a batch, multiply its loss by 0, or all_reduce the "
+    "decision first"
+)
+
+
+def mark_as_leaf(class_name: str, module: str) -> str:
+    return (
+        f"call deepspeed.utils.set_z3_leaf_modules(model, [{class_name}]) before the engine is built, so that "
+        f"{module} is gathered whole"
+    )
+
+
+def run_everywhere(module: str) -> str:
+    return (
+        f"run {module} on every rank in every pass: where a batch has no input for it, use a dummy one and add its"
+        " output times 0"
+    )
+
+
+def run_the_same(container: str) -> str:
+    modules = f"modules of {container}" if container else "modules"
+    return f"make every rank run the same {modules} in each pass (one seed, if the choice is random)"
+
+
+CAUSE = Cause("module-divergence", __doc__, symptoms=("collective-timeout", "rank-disagreement", "tracing-error"))

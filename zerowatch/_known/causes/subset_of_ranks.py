@@ -1,0 +1,25 @@
+"""Only some ranks evaluated, generated, gathered or saved.
+
+With DDP each rank has the whole model, so `if rank == 0:` around an evaluation or a save is fine. Under ZeRO-3 each
+has only a slice of every weight. Any forward pass, `generate`, `GatheredParameters` or `save_checkpoint` needs all
+ranks, and so does any collective of your own.
+
+**Fix.** Make the call on every rank, and keep only the printing or the writing of the file under the rank test.
+"""
+
+from __future__ import annotations
+
+from zerowatch._known.cause import Cause
+
+CALL_EVERYWHERE = "make the call on every rank"
+NARROW_THE_RANK_TEST = (
+    "make this call on every rank, and keep only the printing or the writing of files under the rank test"
+)
+SAME_NUMBER_OF_PASSES = (
+    "run the same number of passes on every rank: evaluate on all of them, and pad the data so that each has "
+    "as many batches"
+)
+ALL_OR_NONE = "make this call on every rank or on none; if it hangs on a condition, all_reduce that condition first"
+
+
+CAUSE = Cause("subset-of-ranks", __doc__, symptoms=("collective-timeout", "rank-disagreement"))

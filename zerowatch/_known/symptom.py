@@ -1,0 +1,111 @@
+"""A symptom is what the user saw. One definition serves both logs and recorded exceptions."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from zerowatch._known.cause import Cause
+from zerowatch._known.releases import Releases, VersionedFix, Versions, either
+
+IN_FSDP = "fsdp/|fsdp_utils|FullyShardedDataParallel"  # it empties weights too, and its errors look the same
+_NOT_LITERAL = re.compile(r"\[(?:\\.|[^\]\\])*\]|\((?:\\.|[^()\\])*\)|\{\d*,\d*\}|\\[dwsSb]|(?<!\\)[.*+]|\\?.\?")
+
+
+def squeeze(text: str) -> str:
+    """Without white space, a line that a terminal wrapped or a paste flattened reads the same as the original."""
+    return "".join(text.split())
+
+
+@functools.cache
+def compiled(pattern: str) -> re.Pattern[str]:
+    """Patterns are written with their spaces, for people, and matched against squeezed text."""
+    return re.compile(pattern.replace(" ", ""))
+
+
+@dataclass(frozen=True)
+class ErrorText:
+    """An error and the frames around it, both squeezed."""
+
+    message: str
+    context: str
+
+    @classmethod
+    def of(cls, message: str, context: str) -> ErrorText:
+        return cls(squeeze(message), squeeze(context))
+
+    def shows(self, pattern: str) -> bool:
+        return bool(compiled(pattern).search(self.message) or compiled(pattern).search(self.context))
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One way in which a symptom shows."""
+
+    text: str  # alternatives go inside parentheses, so that some literal part is always there
+    near: str | None = None  # must be in the frames or the message too, to tell it from a look-alike
+    unless: str | None = None
+    elsewhere: str | None = None  # will do instead of `near`, anywhere in a log, if the paste has lost the frames
+    test: Callable[[re.Match[str]], bool] | None = None
+    printed: bool = False  # a line of output, and not the message of an exception
+
+    @property
+    def is_assertion(self) -> bool:
+        """The source line of an `assert`, which comes before its exception and may be all that tells it apart."""
+        return self.text.startswith("assert ")
+
+    @functools.cached_property
+    def anchor(self) -> str:
+        """The longest text that every match contains."""
+        pieces = _NOT_LITERAL.sub(
+            "\0", self.text.replace(" ", "").replace(r"\(", "\1").replace(r"\)", "\2").replace(r"\[", "\3")
+        )
+        return max(pieces.replace("\\", "").translate({1: "(", 2: ")", 3: "["}).split("\0"), key=len)
+
+    def find(self, text: str) -> list[re.Match[str]]:
+        if self.anchor not in text:
+            return []
+        return [match for match in compiled(self.text).finditer(text) if self.test is None or self.test(match)]
+
+    def fits(self, error_text: ErrorText) -> bool:
+        return (self.near is None or error_text.shows(self.near)) and not self.is_ruled_out(error_text)
+
+    def is_ruled_out(self, error_text: ErrorText) -> bool:
+        return self.unless is not None and error_text.shows(self.unless)
+
+
+@dataclass(frozen=True)
+class KnownCause:
+    """A known cause of a symptom."""
+
+    text: str
+    fix: str | VersionedFix | None  # None if a later release is the only one
+    cause: Cause | None = None  # if a recording can prove it
+    hint: str | None = None  # makes it likely, if in the frames, the message, or the clues decoded from the log
+    against: str | None = None
+    releases: Releases | None = None  # by default, those of its cause
+
+    @property
+    def affected(self) -> Releases:
+        return self.releases or (self.cause.releases if self.cause else Releases())
+
+    def advice(self, versions: Versions) -> str:
+        upgrades = [
+            release.upgrade(versions) or f"use {release.library} {release.version} or later"
+            for release in self.affected.fixed_in
+            if not release.is_reached_by(versions)
+        ]
+        return either(upgrades, self.fix.text_for(versions) if isinstance(self.fix, VersionedFix) else self.fix)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    code: str
+    headline: str  # the text that people search for
+    summary: str
+    meaning: str
+    signatures: tuple[Signature, ...]
+    known_causes: tuple[KnownCause, ...]  # the most often reported first
+    wont_help: tuple[str, ...] = ()

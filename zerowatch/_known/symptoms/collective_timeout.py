@@ -1,0 +1,74 @@
+"""A collective waited for a rank that never came."""
+
+from zerowatch._known.causes import (
+    module_divergence,
+    rank_stalled,
+    subset_of_ranks,
+    uneven_batches,
+    unsynced_generation,
+)
+from zerowatch._known.symptom import KnownCause, Signature, Symptom
+
+_DIFFERENT_MODULES = (
+    "ranks ran different modules: a text-only batch skipped the vision tower, or a router chose other experts"
+)
+_BEFORE_ANY_COLLECTIVE = "ncclUniqueId|waiting for clients"
+
+SYMPTOM = Symptom(
+    code="collective-timeout",
+    headline="Watchdog caught collective operation timeout: WorkNCCL(SeqNum=..., OpType=_ALLGATHER_BASE)",
+    summary="a collective waited for a rank that never came",
+    meaning="The ranks that report it are the ones that waited. Another rank issued something else, or nothing.",
+    signatures=(
+        Signature("Watchdog caught collective operation timeout", printed=True),
+        Signature(r"WorkNCCL\([^()]{0,200}\(ms\)=\d+\) ran for \d+ milliseconds before timing out", printed=True),
+        Signature(r"(Timeout at NCCL work|detected by watchdog at work): \d+, last enqueued NCCL work", printed=True),
+        Signature("NCCL communicator was aborted"),
+        Signature(r"Timed out waiting \d+ms for (recv|send) operation"),
+        Signature("failed to pass monitoredBarrier"),
+        Signature("successfully reached monitoredBarrier"),
+        Signature("DistStoreError: (wait timeout|Socket Timeout)"),
+        Signature(r"Timed out after \d+ seconds waiting for clients"),
+        Signature("got error: wait timeout", near="ncclUniqueId"),
+        Signature("got error: Socket Timeout", near="ncclUniqueId"),
+    ),
+    known_causes=(
+        KnownCause(
+            _DIFFERENT_MODULES,
+            module_divergence.DUMMY_INPUT_OR_LEAF_MODULES,
+            module_divergence.CAUSE,
+            hint="clue:different-collectives|clue:trace-invalidated",
+            against=_BEFORE_ANY_COLLECTIVE,
+        ),
+        KnownCause(
+            "ranks finished generating at different lengths",
+            unsynced_generation.SYNC,
+            unsynced_generation.CAUSE,
+            hint="generation/utils",
+            against=_BEFORE_ANY_COLLECTIVE,
+        ),
+        KnownCause(
+            "only some ranks evaluated, generated or saved",
+            subset_of_ranks.CALL_EVERYWHERE,
+            subset_of_ranks.CAUSE,
+            hint="save_checkpoint|save_model|save_16bit",
+        ),
+        KnownCause(
+            "one rank was slow or stuck, as in preprocessing",
+            rank_stalled.PREPARE_OR_WAIT_LONGER,
+            rank_stalled.CAUSE,
+            hint=f"clue:early-barrier|{_BEFORE_ANY_COLLECTIVE}",
+        ),
+        KnownCause(
+            "a rank ran out of data first",
+            uneven_batches.SAME_NUMBER_OF_BATCHES,
+            uneven_batches.CAUSE,
+            against=_BEFORE_ANY_COLLECTIVE,
+        ),
+        KnownCause(
+            "the network or GPU peer-to-peer is faulty",
+            "if it hangs at the very first collective, try NCCL_P2P_DISABLE=1 and turn ACS off",
+        ),
+    ),
+    wont_help=("a longer timeout, unless a rank is rightly slow", "NCCL_P2P_DISABLE=1, for a hang in mid-run"),
+)

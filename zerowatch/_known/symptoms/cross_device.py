@@ -1,0 +1,46 @@
+"""One operation was given tensors on two devices."""
+
+from zerowatch._known.causes import misplaced_input, misplaced_state
+from zerowatch._known.releases import Release, Releases
+from zerowatch._known.symptom import KnownCause, Signature, Symptom
+
+OFFLOAD_REGRESSION = Releases(since=(Release("deepspeed", "0.14.1"),), fixed_in=(Release("deepspeed", "0.14.3"),))
+
+SYMPTOM = Symptom(
+    code="cross-device",
+    headline="RuntimeError: Expected all tensors to be on the same device, but found at least two devices",
+    summary="one operation was given tensors on two devices",
+    meaning="An input, or a part of the model, is not on this rank's device.",
+    signatures=(
+        Signature("Expected all tensors to be on the same device"),
+        Signature(r"Tensor on device [\w:]+ is not on the expected device"),
+        Signature("Unhandled FakeTensor Device Propagation"),
+    ),
+    known_causes=(
+        KnownCause(
+            "an input was made on the current device and not on the model's; vLLM 0.6 does so on a spare GPU",
+            misplaced_input.MOVE_INPUTS,
+            misplaced_input.CAUSE,
+            hint=r"vllm/(model_executor|worker|engine|v1)"
+            r"|cuda:[1-9]\d* and cuda:0! \(when checking argument for argument index",
+            against="unscale_and_clip_grads",
+        ),
+        KnownCause(
+            "a device_map spread the model over devices, or part of it was never moved or loaded",
+            misplaced_state.ONE_DEVICE,
+            misplaced_state.CAUSE,
+            hint="accelerate/hooks|device meta",
+            against="unscale_and_clip_grads",
+        ),
+        KnownCause(
+            "a regression in DeepSpeed 0.14.1 and 0.14.2 with ZeRO-3 offload",
+            "use another DeepSpeed release",
+            hint="unscale_and_clip_grads",
+            releases=OFFLOAD_REGRESSION,
+        ),
+    ),
+    wont_help=(
+        "another optimizer, or another number of processes",
+        "use_vllm=False, which can lead to generate-off-by-one",
+    ),
+)

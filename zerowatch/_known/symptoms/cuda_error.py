@@ -1,0 +1,40 @@
+"""A GPU kernel failed, or the GPU itself did."""
+
+from zerowatch._known.causes import device_error
+from zerowatch._known.symptom import KnownCause, Signature, Symptom
+
+HARDWARE_ERROR = "uncorrectable ECC error|uncorrectable NVLink error|ECC error was detected"
+_KERNEL_ERROR = (
+    "device-side assert triggered|an illegal memory access was encountered|an illegal instruction was encountered"
+    "|misaligned address|unspecified launch failure|the launch timed out|CUBLAS_STATUS_EXECUTION_FAILED"
+)
+
+SYMPTOM = Symptom(
+    code="cuda-error",
+    headline="CUDA error: device-side assert triggered",
+    summary="a GPU kernel failed, or the GPU itself did",
+    meaning="CUDA reports this at some later call, so the line and module in the traceback are innocent.",
+    signatures=(
+        Signature(f"CUDA error: ({_KERNEL_ERROR}|{HARDWARE_ERROR})"),
+        Signature(f"HIP error: ({_KERNEL_ERROR}|{HARDWARE_ERROR})"),
+        Signature(rf"Triton Error \[CUDA\]: ({_KERNEL_ERROR})"),
+        Signature(f"Cuda failure [^']{{0,6}}'({_KERNEL_ERROR}|{HARDWARE_ERROR})"),
+    ),
+    known_causes=(
+        KnownCause(
+            "a kernel was given bad input, most often a token id, position or label past the end of its table",
+            device_error.RUN_BLOCKING,
+            device_error.CAUSE,
+            hint="device-side assert",
+            against=HARDWARE_ERROR,
+        ),
+        KnownCause(
+            "the GPU is faulty",
+            device_error.AVOID_THE_GPU,
+            device_error.CAUSE,
+            hint=HARDWARE_ERROR,
+            against="device-side assert",
+        ),
+    ),
+    wont_help=("changing the code in the traceback",),
+)

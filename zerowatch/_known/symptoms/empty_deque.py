@@ -1,0 +1,39 @@
+"""ZeRO-3 could not close the trace that it was recording."""
+
+from zerowatch._known.causes import renumbered_while_recording
+from zerowatch._known.symptom import KnownCause, Signature, Symptom
+
+SYMPTOM = Symptom(
+    code="empty-deque",
+    headline="IndexError: pop from an empty deque",
+    summary="ZeRO-3 could not close the trace that it was recording",
+    meaning="The coordinator records the order of modules in order to prefetch. The modules in that trace no longer "
+    "match the ids that they were recorded under.",
+    signatures=(
+        Signature(
+            "pop from an empty deque",
+            near="record_parameters|construct_parameter_trace|step_id_module_fetched_for",
+            elsewhere="trl/|partitioned_param_coordinator|(grpo|ppo|rloo)_trainer",
+        ),
+    ),
+    known_causes=(
+        KnownCause(
+            "TRL registered the hooks again after generating, while a trace was half recorded",
+            renumbered_while_recording.NO_GATHER_FOR_GENERATION,
+            renumbered_while_recording.CAUSE,
+            hint="trl/|(grpo|ppo|rloo|dpo)_trainer|accelerate/utils/deepspeed",
+            releases=renumbered_while_recording.UNDER_TRL,
+        ),
+        KnownCause(
+            "two engines were built on the same modules",
+            renumbered_while_recording.ONE_ENGINE,
+            renumbered_while_recording.CAUSE,
+        ),
+        KnownCause(
+            "the kernels package gave attention a child module that is never called",
+            "upgrade transformers, or uninstall kernels",
+            hint="clue:installed-kernels",
+        ),
+    ),
+    wont_help=(renumbered_while_recording.ONCE_IS_ENOUGH,),
+)

@@ -1,0 +1,46 @@
+"""A library reached into DeepSpeed's hooks, and expected another version."""
+
+from zerowatch._known.releases import Release, Releases, VersionedFix
+from zerowatch._known.symptom import KnownCause, Signature, Symptom
+
+_TRL_FIX = Release("trl", "0.16.0")
+RENAMED_METHOD = Releases(since=(Release("deepspeed", "0.16.4"),), fixed_in=(_TRL_FIX,))
+LAST_WITH_THE_OLD_NAME = "use deepspeed 0.16.3"
+_OLDER = "use DeepSpeed 0.15.4"
+
+SYMPTOM = Symptom(
+    code="hook-version-skew",
+    headline="AttributeError: 'DeepSpeedZeRoOffload' object has no attribute '_register_hooks_recursively'",
+    summary="a library reached into DeepSpeed's hooks, and expected another version",
+    meaning="The installed libraries disagree about DeepSpeed's private hook machinery.",
+    signatures=(
+        Signature("'DeepSpeedZeRoOffload' object has no attribute '_register_"),
+        Signature("has no attribute 'ds_grads_remaining'"),
+        Signature(
+            "'NoneType' object has no attribute 'next_functions'",
+            near="deepspeed/|count_used_parameters|_get_grad_fn_or_grad_acc",
+            elsewhere="deepspeed",
+        ),
+    ),
+    known_causes=(
+        KnownCause(
+            "DeepSpeed 0.16.4 renamed a method that TRL calls",
+            VersionedFix(f"upgrade TRL to {_TRL_FIX.version} or later, or {_OLDER}", _TRL_FIX, once_reached=_OLDER),
+            hint="_register_hooks_recursively",
+            against="ds_grads_remaining|next_functions",
+        ),
+        KnownCause(
+            "a wrapper that delegates attributes, such as PEFT's modules_to_save, confused the hooks",
+            "upgrade DeepSpeed",
+            hint="ds_grads_remaining",
+            against="_register_hooks|next_functions",
+        ),
+        KnownCause(
+            "DeepSpeed 0.18 on torch 2.3 or 2.4",
+            "upgrade DeepSpeed or torch",
+            hint="next_functions",
+            against="_register_hooks|ds_grads_remaining",
+        ),
+    ),
+    wont_help=("deleting the line that registers the hooks again, which leaves the model without them",),
+)

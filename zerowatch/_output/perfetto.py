@@ -1,0 +1,113 @@
+"""A run in the Trace Event format, for ui.perfetto.dev. Each rank is a process."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TextIO
+
+import numpy as np
+
+from zerowatch._diagnose.endings.failure import headline
+from zerowatch._diagnose.replay.actions import describe_collective
+from zerowatch._diagnose.replay.spans import Span, spans_of
+from zerowatch._format import layout, notes
+from zerowatch._read.files import kinds
+from zerowatch._read.process import Process
+from zerowatch._read.run import Run
+
+_TRACKS = ("phase", "forward", "backward", "recompute", "collectives", "notes")
+_Event = dict[str, object]
+
+
+def _labelled_notes(process: Process) -> Iterator[tuple[notes.Note, str]]:
+    for error in process.notes(notes.Error):
+        yield error, headline(error)
+    for stall in process.notes(notes.Stall):
+        yield stall, "stall"
+    for register in process.notes(notes.Register):
+        yield register, "hooks registered"
+    for trace in process.notes(notes.Trace):
+        yield trace, f"trace {trace.mode}"
+    for chapter in process.notes(notes.Chapter):
+        if chapter.next_step != chapter.step:
+            yield chapter, f"end of step {chapter.step}"
+
+
+def _last_event(span: Span) -> int:
+    """Its exit, or else the event that cut it off: a wait inside it lasts until then."""
+    return span.end - 1 if span.has_exit else span.end
+
+
+def _nested(spans: Iterable[Span]) -> Iterator[Span]:
+    """Perfetto wants the spans of a track to nest, so one that outlasts the span around it is cut off there."""
+    around: dict[str, list[int]] = defaultdict(list)
+    for span in spans:
+        lasts = around[span.kind]
+        while lasts and lasts[-1] <= span.start:
+            lasts.pop()
+        inner = replace(span, end=lasts[-1], has_exit=False) if lasts and _last_event(span) > lasts[-1] else span
+        lasts.append(_last_event(inner))
+        yield inner
+
+
+class _Rank:
+    def __init__(self, process: Process, origin_ns: int) -> None:
+        self._process, self._origin = process, origin_ns
+        self._ring = process.ring_events()
+        # A damaged event has no time of its own, and the clock can be set back.
+        self._times: list[int] = np.maximum.accumulate(self._ring.times).tolist()
+
+    def _event(self, track: str, name: str, time: int, **fields: object) -> _Event:
+        place = {"pid": self._process.rank, "tid": _TRACKS.index(track), "ts": (time - self._origin) / 1000}
+        return {"name": name, **place, **fields}
+
+    def _time(self, position: int) -> int:
+        return self._times[min(position, self._ring.end - 1) - self._ring.first]
+
+    def _spans(self) -> Iterator[_Event]:
+        process, ring = self._process, self._ring
+        spans = spans_of(process, process.stream.chapters(ring.first)) if self._times else []
+        for span in _nested(span for span in spans if span.start >= ring.first and self._time(span.start)):
+            began, ended = self._time(span.start), self._time(_last_event(span))
+            if not span.has_exit and span.end >= ring.end:
+                ended = max(ended, int(process.last_seen * 1e9))
+            state = "finished" if span.has_exit else "unfinished"
+            if span.has_raised:
+                state = "raised"
+            names = process.names
+            name = names.phase(span.index).name if span.kind == "phase" else str(names.module(span.index))
+            details = {"event": span.start, "unfinished": state != "finished"}
+            label = name if state == "finished" else f"{name} ({state})"
+            yield self._event(span.kind, label, began, ph="X", dur=(ended - began) / 1000, cat=state, args=details)
+
+    def _instants(self) -> Iterator[_Event]:
+        process, ring = self._process, self._ring
+        for offset in np.flatnonzero(kinds(ring.codes) == layout.COLLECTIVE).tolist():
+            name, details = describe_collective(process, int(ring.codes[offset])), {"event": ring.first + offset}
+            yield self._event("collectives", name, self._times[offset], ph="i", s="t", args=details)
+        first = next(filter(None, self._times), 0) if ring.first else 0
+        for note, label in _labelled_notes(process):
+            if note.time * 1e9 >= first:
+                yield self._event("notes", label, int(note.time * 1e9), ph="i", s="t")
+
+    def events(self) -> Iterator[_Event]:
+        rank, title = self._process.rank, f"rank {self._process.rank} on {self._process.host}"
+        yield {"ph": "M", "name": "process_name", "pid": rank, "args": {"name": title}}
+        for number, track in enumerate(_TRACKS):
+            yield {"ph": "M", "name": "thread_name", "pid": rank, "tid": number, "args": {"name": track}}
+        yield from self._spans()
+        yield from self._instants()
+
+
+def write_trace(run: Run, file: TextIO) -> None:
+    """Written as it is made: a large run's would not fit in memory."""
+    file.write('{"displayTimeUnit":"ms","traceEvents":[')
+    events = (event for process in run.processes for event in _Rank(process, int(run.started * 1e9)).events())
+    separator = "\n"
+    for event in events:
+        file.write(separator + json.dumps(event, separators=(",", ":")))
+        separator = ",\n"
+    file.write("\n]}\n")

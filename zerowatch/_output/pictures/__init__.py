@@ -1,0 +1,1 @@
+"""One picture a module. Only these modules import plotly."""

@@ -1,0 +1,76 @@
+"""A run as one zip file that is safe to publish. Whatever else is made for sharing is made from one."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from zerowatch._format import layout, notes
+from zerowatch._format.header import Header
+from zerowatch._format.record import from_json, to_json
+from zerowatch._output.sharing.anonymiser import WITH_FREE_TEXT, Anonymiser
+from zerowatch._read.files import read_bytes
+from zerowatch._read.run import Run, find_runs
+
+_TO_REWRITE = {kind.KIND.encode(): kind for kind in WITH_FREE_TEXT}
+
+
+def _line(anonymiser: Anonymiser, header: Header, line: bytes) -> bytes:
+    parts = layout.split_line(line)
+    if parts is None:
+        return b"damaged\n"
+    number, kind, text = parts
+    if kind == Header.KIND.encode():
+        return layout.encode_line(header, number)
+    if kind == notes.Wandb.KIND.encode():  # it names the user's account; a line stays, so that no note seems lost
+        return layout.encode_line(from_json(notes.Removed, json.loads(text)), number)
+    if kind not in _TO_REWRITE:
+        return line + b"\n"
+    record = from_json(_TO_REWRITE[kind], json.loads(text))
+    anonymiser.rewrite(record)
+    return layout.encode_line(record, number)
+
+
+def _lines(anonymiser: Anonymiser, header: Header, data: bytes) -> bytes:
+    lines = data.rstrip(b"\0").split(b"\n")
+    return b"".join(_line(anonymiser, header, line.lstrip(b"\0")) for line in lines if line)
+
+
+def _rewrite(anonymiser: Anonymiser, header: Header, file: str, data: bytes) -> bytes:
+    if file == layout.HEADER_FILE:
+        return json.dumps(to_json(header), indent=1).encode()
+    if file == layout.EVENTS_FILE:
+        return data[: -(-len(data.rstrip(b"\0")) // layout.EVENT.size) * layout.EVENT.size]
+    if file == layout.NOTES_FILE:
+        return _lines(anonymiser, header, data).ljust(len(data), b"\0")
+    if file in (layout.JOURNAL_FILE, layout.STATUS_FILE, layout.COPY_FILE):
+        return _lines(anonymiser, header, data)
+    if file in (layout.SIGTERM_FILE, layout.FATAL_FILE):
+        return anonymiser.stack_dump(data.decode(errors="replace")).encode()
+    if file == layout.FLIGHT_FILE:
+        return anonymiser.flight_record(data.decode(errors="replace")).encode()
+    return data if file == layout.EXIT_CODE_FILE and len(data) == 1 else b""
+
+
+def write_bundle(run: Run, target: Path, keeps_all: bool = False, level: int | None = None) -> None:
+    anonymiser = Anonymiser(run, keeps_all)
+    level = level or (9 if run.world < 16 else 1)
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=level) as bundle:
+        for number, process in enumerate((*run.processes, *run.launchers)):
+            header = anonymiser.header(process)
+            name = f"rank{process.rank}" if header.role == "rank" else f"launcher{number}"
+            for file in (*layout.FILES, layout.COPY_FILE):
+                if data := _rewrite(anonymiser, header, file, read_bytes(process.folder, file)):
+                    bundle.writestr(f"{header.launch}/{name}/{file}", data)
+
+
+@contextlib.contextmanager
+def shared_copy(run: Run, keeps_all: bool = False) -> Iterator[Run]:
+    """The run as its bundle shows it. Replacing words in a finished text instead would also hit the names of code."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_bundle(run, bundle := Path(folder, "run.zip"), keeps_all, level=1)
+        yield find_runs([bundle])[-1]

@@ -1,0 +1,94 @@
+"""A table of what each rank is doing."""
+
+from __future__ import annotations
+
+import time
+
+from zerowatch._console import printable
+from zerowatch._diagnose.findings.wording import amount, counted, duration, rank_list
+from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.ranks.waiting import time_kept_waiting
+from zerowatch._diagnose.replay.actions import describe_collective
+from zerowatch._diagnose.replay.moment import moment_at
+from zerowatch._format import layout, notes
+from zerowatch._output.terminal import aligned
+from zerowatch._read.files import kinds
+from zerowatch._read.process import Process
+
+COLUMNS = ("rank", "host", "state", "step", "phase", "module", "last collective", "idle", "memory")
+_WIDEST = 44
+
+
+def _last_collective(process: Process) -> str:
+    for chapter in reversed(process.stream.recent_chapters()):
+        codes = process.stream.codes(chapter)
+        collectives = codes[kinds(codes) == layout.COLLECTIVE]
+        if len(collectives):
+            return describe_collective(process, int(collectives[-1]))
+    return "-"
+
+
+def _state(case: Case, rank: int) -> str:
+    ending = case.endings[rank]
+    if rank in case.stalled:
+        return "stalled"
+    return ending.signal_name if ending.how == "signalled" else ending.how
+
+
+def _idle(process: Process) -> str:
+    if not process.has_heartbeat:
+        return "-"
+    # A heartbeat that has stopped means a thread that holds the interpreter, which is idleness too.
+    silence = 0 if process.header.is_bundled else max(0, time.time() - process.heartbeat.time - 2)
+    return duration(process.heartbeat.idle + silence)
+
+
+def _memory(process: Process) -> str:
+    sample = process.heartbeat.memory
+    on_host = amount(sample.resident) if sample else "-"
+    on_device = [use.device for note in process.recent(notes.Chapter) for use in note.memory.values() if use.device]
+    return f"{on_host} + {amount(on_device[-1])} GPU" if on_device else on_host
+
+
+def _row(case: Case, process: Process) -> list[str]:
+    ending = case.endings[process.rank]
+    moment = ending.failure.moment if ending.failure else moment_at(process)
+    return [
+        str(process.rank),
+        process.host,
+        _state(case, process.rank),
+        str(moment.step),
+        moment.label or "-",
+        "-" if moment.module is None else str(process.names.module(moment.module)),
+        _last_collective(process),
+        _idle(process) if ending.how == "running" else "-",
+        _memory(process),
+    ]
+
+
+def rank_rows(case: Case) -> list[list[str]]:
+    rows = {process.rank: _row(case, process) for process in case.run.processes}
+    absent = ["-", "no recording", *["-"] * (len(COLUMNS) - 3)]
+    return [rows.get(rank, [str(rank), *absent]) for rank in range(case.run.world)]
+
+
+def _waiting_line(case: Case) -> str | None:
+    if case.divergence:
+        return f"The ranks parted ways at step {case.divergence.step}: see zerowatch explain."
+    if case.stalled and case.alignment.awaited:
+        return f"The others are waiting for {rank_list(case.alignment.awaited)}."
+    totals = time_kept_waiting(case.run, case.alignment)
+    if not any(totals.values()):
+        return None
+    rank = max(totals, key=lambda rank: totals[rank])
+    return (
+        f"Waited for most: rank {rank}, with {totals[rank] / sum(totals.values()):.0%} of "
+        f"{sum(totals.values()):.2f} s of recent waiting."
+    )
+
+
+def render_status(case: Case) -> str:
+    rows = [list(COLUMNS), *([printable(cell) for cell in row] for row in rank_rows(case))]
+    rows = [[cell if len(cell) <= _WIDEST else f"{cell[:20]}...{cell[23 - _WIDEST :]}" for cell in row] for row in rows]
+    title = printable(f"run {case.run.name}, {counted(case.run.world, 'rank')}")
+    return "\n".join([title, *aligned(rows), *filter(None, [_waiting_line(case)])])

@@ -1,0 +1,62 @@
+"""One process's recording: its records, and what is worked out from them."""
+
+from __future__ import annotations
+
+import functools
+
+from zerowatch._format import layout, notes
+from zerowatch._format.notes import Probe, Table
+from zerowatch._read.damage import find_damage
+from zerowatch._read.files import Events, Lines, read_bytes
+from zerowatch._read.names import Names
+from zerowatch._read.records import Records
+from zerowatch._read.stream import Stream
+
+
+class Process(Records):
+    def _digest(self, ring: Lines, journal: Lines, events: Events) -> None:
+        self._stream = Stream(self, events)
+        self._damage = find_damage(self, self._stream, ring, journal, events)
+
+    @property
+    def damage(self) -> list[str]:
+        self._load()
+        return self._damage
+
+    @property
+    def stream(self) -> Stream:
+        self._load()
+        return self._stream
+
+    @functools.cached_property
+    def names(self) -> Names:
+        return Names(self)
+
+    @property
+    def exit_code(self) -> int | None:
+        """As the C library saw it. None if the process did not get that far."""
+        code = read_bytes(self.folder, layout.EXIT_CODE_FILE)
+        return code[0] if len(code) == 1 else None
+
+    @property
+    def only_started_a_job(self) -> bool:
+        return (self.folder / layout.DELEGATED_FILE).exists() and not (self.folder / layout.EVENTS_FILE).exists()
+
+    def has_filled(self, table: Table) -> bool:
+        return any(note.table == table for note in self.pinned(notes.TableFull))
+
+    @functools.cached_property
+    def versions(self) -> dict[str, str]:
+        versions: dict[str, str] = {}
+        for note in self.pinned(notes.Versions):
+            versions |= note.versions
+        return versions
+
+    def probe(self, name: str) -> Probe | None:
+        """The last that was noted of a probe. None if its library was never imported."""
+        return next((note for note in reversed(self.pinned(Probe)) if note.name == name), None)
+
+    def has_probe(self, name: str) -> bool:
+        """Whether it was on throughout."""
+        probe = self.probe(name)
+        return probe is not None and probe.problem is None

@@ -1,0 +1,71 @@
+"""Has a subprocess explain the run, so that no process of the job imports the reader or reads shared storage."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, Literal
+
+from zerowatch._console import say
+from zerowatch._format.header import Header
+from zerowatch._record.children import start_python, wait_or_kill
+
+SAID_PROVISIONALLY = 3
+_PATIENCE_SECONDS = 60
+
+
+# script: a process that imported torch and never trained has failed. cell and findings: answer on standard output.
+Occasion = Literal["launcher", "success", "failure", "script", "stall", "cell", "findings"]
+
+
+@dataclass(frozen=True)
+class Request:
+    occasion: Occasion
+    place: str  # a rank's folder; for a launcher, its launch's
+    directory: str  # the job's working folder, from which paths are shown
+    run: str = ""
+    claims: str = ""  # this host's folder of claims, if only one of the processes that ask is to speak
+    since: float = 0
+    after_exit: bool = False  # wait until the rank has gone, and say nothing if it exited with code 0
+
+    @classmethod
+    def about(cls, occasion: Occasion, place: Path, header: Header) -> Request:
+        return cls(occasion, str(place), header.cwd or "", header.run)
+
+    @property
+    def launch(self) -> Path:
+        return Path(self.place) if self.occasion == "launcher" else Path(self.place).parent
+
+
+def start(request: Request, output: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
+    code = "from zerowatch._cli.explainer import main; main()"
+    return start_python(code, [json.dumps(asdict(request))], output=output)
+
+
+def explain(request: Request) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    with contextlib.suppress(OSError, KeyboardInterrupt):
+        if wait_or_kill(start(request), _PATIENCE_SECONDS) is not None:
+            return
+    say(f"for the explanation, run: zerowatch explain {shlex.quote(str(request.launch))}")
+
+
+def ask(request: Request, patience: float = _PATIENCE_SECONDS) -> str | None:
+    """None if the reader has no answer in that time."""
+    with tempfile.TemporaryFile() as output:
+        if wait_or_kill(start(request, output), patience) is None:
+            return None
+        output.seek(0)
+        return output.read().decode(errors="replace")
+
+
+def say_not_copied(target: Path, local: Path) -> None:
+    say(f"{target} does not answer or cannot be written, so this host's recording stays in {local}")

@@ -1,0 +1,1 @@
+"""How an integration attaches to a library without the job noticing."""

@@ -1,0 +1,150 @@
+"""DeepSpeed engines: their set-up, their passes, and the optimizer steps that they really take."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from zerowatch._console import say
+from zerowatch._format import notes
+from zerowatch._format.parts import NamedTensor
+from zerowatch._record.hooks.probe import Probe
+from zerowatch._record.integrations import deepspeed_changes
+from zerowatch._record.integrations.deepspeed_changes import Changes
+from zerowatch._record.privacy import scrub_config
+from zerowatch._record.tracking.context import Context
+from zerowatch._record.tracking.engines import EngineState
+from zerowatch._record.tracking.phases import Finish
+from zerowatch._record.tracking.tensors import describe_tensor, is_tensor, without_overrides
+
+
+def _device_name(device: str) -> str | None:
+    cuda = sys.modules["torch"].cuda
+    return str(cuda.get_device_name(device)) if "cuda" in device and cuda.is_initialized() else None
+
+
+class EngineCalls:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._inputs: dict[int, object] = {}  # engine -> the devices and dtypes of its latest inputs
+
+    def _adopt(self, engine: Any, site: int = 0) -> EngineState:
+        context = self._context
+        if state := context.engines.by_engine.get(engine):
+            return state
+        optimizer = engine.optimizer
+        offload = getattr(optimizer, "parameter_offload", optimizer)
+        if hasattr(offload, "forward_hooks"):
+            state = context.engines.adopt_offload(offload)
+            deepspeed_changes.probe.run(Changes.on_engine_built, state.number, engine.module)
+        else:
+            state = context.engines.new_state(engine.module)
+        context.engines.by_engine.put(engine, state)
+        state.steps = engine.global_steps
+        stage = int(engine.zero_optimization_stage())
+        is_only_hooks = stage == 3 and optimizer is offload  # an engine for inference has these for an optimizer
+        note = notes.Engine(
+            engine=state.number,
+            model=state.model,
+            site=site,
+            stage=stage,
+            trains=optimizer is not None and not is_only_hooks,
+            accumulation=engine.gradient_accumulation_steps(),
+            micro_batch=engine.train_micro_batch_size_per_gpu(),
+            world=engine.world_size,
+            device=str(engine.device),
+            device_name=_device_name(str(engine.device)),
+            config=scrub_config(getattr(engine._config, "_param_dict", {})),
+        )
+        context.note_versions()
+        context.recorder.note(note, pin=state.number)
+        if stage != 3 and note.trains and context.rank == 0:
+            say(
+                f"this engine runs ZeRO stage {stage}: recording trainer facts, collectives and exceptions, but no "
+                "module traces"
+            )
+        return state
+
+    def initialize(self, engine: Any, /, *_: Any, **__: Any) -> Finish:
+        site = self._context.sites.here()
+        leave = self._context.phases.enter("initialize", site=site)
+
+        def finish(error: BaseException | None) -> None:
+            leave(error)
+            if error is None:
+                self._adopt(engine, site)
+
+        return finish
+
+    def _note_inputs(self, engine: int, site: int, inputs: list[tuple[int | str, Any]]) -> None:
+        with without_overrides():
+            placement = [(name, value.device, value.dtype) for name, value in inputs]
+        if placement != self._inputs.get(engine):
+            self._inputs[engine] = placement
+            tensors = [NamedTensor(name=str(name), **vars(describe_tensor(value))) for name, value in inputs]
+            self._context.recorder.note(notes.Inputs(engine=engine, site=site, tensors=tensors), pin=repr(placement))
+
+    def forward(self, engine: Any, /, *args: Any, **kwargs: Any) -> Finish:
+        context, state = self._context, self._adopt(engine)
+        if not context.loop.has_trainer and engine.global_steps > context.recorder.step:  # a checkpoint was loaded
+            context.recorder.set_step(engine.global_steps)
+        deepspeed_changes.probe.run(Changes.on_forward, state.number, engine.module)
+        site = context.sites.here()
+        given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        self._note_inputs(state.number, site, [(name, value) for name, value in given if is_tensor(value)])
+        leave = context.phases.enter("forward", state.number, site)
+        context.passes.next_site = site
+
+        def finish(error: BaseException | None) -> None:
+            context.passes.next_site = 0
+            leave(error)
+
+        return finish
+
+    def backward(self, engine: Any, /, *_: Any, **__: Any) -> Finish:
+        state = self._adopt(engine)
+        state.backwards += 1
+        return self._context.phases.enter("backward", state.number)
+
+    def step(self, engine: Any, /, *_: Any, **__: Any) -> Finish:
+        context, state = self._context, self._adopt(engine)
+        leave = context.phases.enter("step", state.number)
+
+        def finish(error: BaseException | None) -> None:
+            leave(error)
+            state.steps = context.recorder.summary.engine_step = engine.global_steps
+            if not context.loop.has_trainer and state.steps > context.recorder.step:
+                context.recorder.set_step(state.steps)
+                context.loop.on_event("on_engine_step")
+
+        return finish
+
+    def take_model_step(self, engine: Any, /, *_: Any, **__: Any) -> None:
+        state = self._adopt(engine)
+        self._context.recorder.summary.backwards = state.backwards
+        state.backwards = 0
+
+    def enter_phase(self, name: str, engine: Any) -> Finish:
+        self._context.engines.count_hooks()
+        return self._context.phases.enter(name, self._adopt(engine).number)
+
+
+probe = Probe("engine", EngineCalls)
+
+
+def _phase(name: str) -> Callable[..., Finish]:
+    return lambda calls, engine, /, *_, **__: calls.enter_phase(name, engine)
+
+
+@probe.on_import("deepspeed.runtime.engine")
+def _attach(module: Any) -> None:
+    engine = module.DeepSpeedEngine
+    probe.wrap(engine, "__init__", EngineCalls.initialize, wakes="deepspeed")
+    probe.wrap(engine, "forward", EngineCalls.forward)
+    probe.wrap(engine, "backward", EngineCalls.backward)
+    probe.wrap(engine, "step", EngineCalls.step)
+    probe.wrap(engine, "_take_model_step", EngineCalls.take_model_step)
+    for method in ("save_checkpoint", "save_16bit_model", "_zero3_consolidated_16bit_state_dict", "load_checkpoint"):
+        if hasattr(engine, method):
+            probe.wrap(engine, method, _phase("load" if method.startswith("load") else "save"))

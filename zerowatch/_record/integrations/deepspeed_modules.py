@@ -1,0 +1,136 @@
+"""Each module's entry and exit. This is the hot path: every line of the wrappers runs thousands of times a step."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from zerowatch._format import layout
+from zerowatch._format.parts import PassStart
+from zerowatch._record.hooks.probe import Probe
+from zerowatch._record.hooks.wrapping import hide_own_frame
+from zerowatch._record.tracking.context import Context
+
+
+class Modules:
+    def __init__(self, context: Context) -> None:
+        self._sites = context.sites
+        self.recorder, self.engines = context.recorder, context.engines
+        self.passes, self.fetch = context.passes, context.fetch
+        self.codes, self.root_codes = context.models.codes, context.models.root_codes
+        self.unprefetched_seconds = 0.0
+
+    def adopt(self, offload: Any, module: Any) -> int:
+        self.engines.adopt_offload(offload)
+        return self.codes.get(id(module), 0)
+
+    def begin_pass(self) -> None:
+        passes = self.passes
+        site = passes.next_site
+        passes.depth = passes.next_site = 0
+        if not site:  # else the engine's own forward has already cut the stream and found the site
+            self.recorder.cut()
+            site = self._sites.here()
+        passes.latest = PassStart(step=self.recorder.step, site=site)
+        grad = sys.modules["torch"].is_grad_enabled()
+        self.recorder.emit(layout.PASS | site << layout.INDEX_SHIFT | grad << layout.SIZE_SHIFT)
+
+    def count_waiting(self, offload: Any, seconds: float) -> None:
+        """Without a complete trace nothing is prefetched, so the whole gather is waited for."""
+        engine = self.engines.by_offload.get(offload)
+        if engine is not None and not engine.prefetches:
+            self.unprefetched_seconds += seconds
+            self.recorder.summary.unprefetched_seconds += seconds
+
+
+probe = Probe("modules", Modules)
+
+
+def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
+    graph_task = sys.modules["torch"]._C._current_graph_task_id
+    clock, this_thread = time.perf_counter, threading.get_ident
+    forward, backward, recompute = layout.FORWARD, layout.BACKWARD, layout.RECOMPUTE
+
+    def build(original: Any) -> Callable[..., Any]:
+        def enter(*args: Any, **kwargs: Any) -> Any:
+            state = probe.state
+            if state is None:
+                return original(*args, **kwargs)
+            try:
+                offload, sub_module = (*args, *kwargs.values()) if kwargs else args
+                code = state.codes.get(id(sub_module)) or state.adopt(offload, sub_module)
+                if not is_forward:
+                    state.recorder.emit(code | backward)
+                elif graph_task() != -1:
+                    state.recorder.emit(code | recompute)
+                else:
+                    passes = state.passes
+                    if not passes.depth or code in state.root_codes:
+                        state.begin_pass()
+                    passes.depth += 1
+                    state.recorder.emit(code | forward)
+            except Exception as fault:
+                probe.fail(fault)
+            fetch = state.fetch
+            fetch.thread = this_thread()
+            start = 0.0 if state.engines.do_all_prefetch else clock()
+            try:
+                return original(*args, **kwargs)
+            except BaseException as error:
+                hide_own_frame(error)
+                raise
+            finally:
+                if start and fetch.parameters is not None:
+                    probe.run(Modules.count_waiting, args[0], clock() - start)
+                fetch.thread, fetch.parameters = 0, None
+
+        return enter
+
+    return build
+
+
+def _exit(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
+    graph_task = sys.modules["torch"]._C._current_graph_task_id
+    forward_end, backward_end, recompute_end = layout.FORWARD_END, layout.BACKWARD_END, layout.RECOMPUTE_END
+
+    def build(original: Any) -> Callable[..., Any]:
+        def leave(*args: Any, **kwargs: Any) -> Any:
+            state = probe.state
+            if state is not None:
+                try:
+                    code = state.codes.get(id(kwargs["sub_module"] if kwargs else args[1]), 0)
+                    if not is_forward:
+                        state.recorder.emit(code | backward_end)
+                    elif graph_task() != -1:
+                        state.recorder.emit(code | recompute_end)
+                    else:
+                        passes = state.passes
+                        if passes.depth:
+                            passes.depth -= 1
+                        state.recorder.emit(code | forward_end)
+                except Exception as fault:
+                    probe.fail(fault)
+            try:
+                return original(*args, **kwargs)
+            except BaseException as error:
+                hide_own_frame(error)
+                raise
+
+        return leave
+
+    return build
+
+
+@probe.on_import("deepspeed.runtime.zero.parameter_offload")
+def _attach(module: Any) -> None:
+    for direction in ("forward", "backward"):
+        for moment, wrapper in (("pre", _entry), ("post", _exit)):
+            name = f"{moment}_sub_module_{direction}_function"
+            # The wrappers take their arguments by position, so they must be the right ones.
+            if list(inspect.signature(getattr(module.DeepSpeedZeRoOffload, name)).parameters) != ["self", "sub_module"]:
+                raise TypeError(f"{name} takes other arguments")
+            probe.replace(module.DeepSpeedZeRoOffload, name, wrapper(direction == "forward"))

@@ -1,0 +1,184 @@
+"""Exceptions: those that end the process, and those that pass through a probe and may yet be swallowed."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from zerowatch._format import notes
+from zerowatch._format.parts import EngineProgress, ErrorSummary, Frame
+from zerowatch._record.hooks.probe import Probe
+from zerowatch._record.hooks.wrapping import around
+from zerowatch._record.integrations import deepspeed_changes, transformers_generation, weights
+from zerowatch._record.integrations.deepspeed_changes import Changes
+from zerowatch._record.privacy import without_credentials
+from zerowatch._record.tracking.context import Context
+from zerowatch._record.tracking.inspection import FrameInspector
+from zerowatch._record.tracking.sites import describe_frame, describe_site, outward
+
+_MOST_FRAMES, _DETAILED_FRAMES = 120, 48
+_ABOUT_DEVICES = re.compile(r"same device|expected device|Device Propagation")
+_ZERO_MODULES = ("deepspeed.runtime.zero.partition_parameters", "deepspeed.runtime.zero.partitioned_param_coordinator")
+_DEEPSPEED_DEPTH = 12
+
+
+@dataclass
+class SeenException:
+    fingerprint: object
+    kind: type[notes.Error]  # of its latest note
+    number: int  # of that note
+    first_seen: int | None  # the note from where it first passed a probe
+    time: float
+    phases_begun: int
+
+
+def _fingerprint(error: BaseException) -> tuple[int, type, int]:
+    """Tells an exception seen again further out from a new one, without keeping either alive."""
+    innermost = error.__traceback__
+    while innermost is not None and innermost.tb_next is not None:
+        innermost = innermost.tb_next
+    return id(error), type(error), id(innermost)
+
+
+def _message(error: BaseException) -> str:
+    # str() of an exception that holds a tensor would print it, which synchronises.
+    if any(hasattr(type(argument), "shape") for argument in error.args):
+        return " ".join(argument for argument in error.args if isinstance(argument, str))
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def _earlier(error: BaseException) -> list[ErrorSummary]:
+    """The exceptions that this one was raised from, or while handling."""
+    chain: list[ErrorSummary] = []
+    while len(chain) < 4 and (earlier := error.__cause__ or error.__context__) is not None:
+        frames = [describe_frame(*entry) for entry in traceback.walk_tb(earlier.__traceback__)][-_DETAILED_FRAMES:]
+        message = without_credentials(_message(earlier))
+        chain.append(ErrorSummary(type=type(earlier).__name__, message=message, frames=frames))
+        error = earlier
+    return chain
+
+
+def _callers(stack: list[FrameType], ended: list[tuple[FrameType, int]]) -> list[Frame]:
+    """The running frames that the traceback has not yet reached, from the outside in."""
+    in_traceback = {id(frame) for frame, _ in ended}
+    callers = []
+    for frame in reversed(stack):
+        if id(frame) in in_traceback:
+            break
+        callers.append(describe_frame(frame, frame.f_lineno))
+    return callers
+
+
+class Exceptions:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._latest: SeenException | None = None
+
+    @property
+    def latest(self) -> SeenException | None:
+        """Until the next phase begins."""
+        if self._latest and self._latest.phases_begun == self._context.phases.begun:
+            return self._latest
+        return None
+
+    def _describe(
+        self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool
+    ) -> notes.Error:
+        context, message = self._context, _message(error)
+        ended = list(traceback.walk_tb(error.__traceback__))[-_MOST_FRAMES:]
+        stack = list(outward(sys._getframe(1)))  # not from this frame: that cycle would hold the failed pass's memory
+        # Surveys of the whole model are for the end, and for errors whose evidence the job's clean-up would destroy.
+        is_thorough = is_fatal or bool(_ABOUT_DEVICES.search(message))
+        copies = weights.probe.state.copies if weights.probe.state else {}
+        inspector = FrameInspector(context.models, copies, ended, {id(frame) for frame in stack}, is_thorough)
+        frames = [describe_frame(*entry) for entry in ended]
+        for position, frame in enumerate(frames):
+            if position >= len(frames) - _DETAILED_FRAMES or not frame.library:
+                inspector.add_values(frame, position)
+        if not is_fatal:
+            frames = _callers(stack, ended) + frames
+        frames = [frame for frame in frames if frame.package != "zerowatch"]
+        engines = context.engines.by_engine.items()
+        if "ds_" in message or "_in_forward" in message:
+            for engine, state in engines:
+                deepspeed_changes.probe.run(Changes.look_for_late_parameters, state.number, engine.module)
+        context.note_versions()
+        in_zero = any(frame.f_globals.get("__name__") in _ZERO_MODULES for frame, _ in ended[-_DEEPSPEED_DEPTH:])
+        generations = transformers_generation.probe.state
+        return kind(
+            type=type(error).__name__,
+            message=without_credentials(message),
+            frames=frames,
+            site=describe_site(reversed(frames)),
+            earlier=_earlier(error),
+            through=through,
+            first_seen=None,
+            model=inspector.describe_model(),
+            held=context.models.holdings() if is_fatal or in_zero else [],
+            gathered=context.models.gathered_bytes() if is_fatal or in_zero else {},
+            phases=context.recorder.open_phases[:],
+            in_module_call=any(frame.function == "_call_impl" for frame in frames),
+            generation=generations.current if generations else None,
+            engines=[EngineProgress(state.number, state.steps, state.backwards) for _, state in engines],
+            memory=context.memory.use(),
+        )
+
+    def record(self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool) -> int | None:
+        """Returns the number of its note."""
+        if isinstance(error, SystemExit | StopIteration | GeneratorExit):
+            return None
+        fingerprint, seen = _fingerprint(error), self.latest
+        if seen is not None and seen.fingerprint != fingerprint:
+            seen = None
+        if seen is not None and not is_fatal and kind in (notes.Error, seen.kind):
+            return seen.number
+        note = self._describe(kind, error, through, is_fatal)
+        first_seen = note.first_seen = seen.first_seen if seen else None
+        recorder = self._context.recorder
+        number = recorder.note(note, pin=(note.type, repr(note.site.frames))) if through else recorder.keep(note)
+        if first_seen is None and kind is notes.Error:
+            first_seen = number
+        begun = self._context.phases.begun
+        self._latest = SeenException(fingerprint, kind, number, first_seen, time.monotonic(), begun)
+        return number
+
+
+probe = Probe("exceptions", Exceptions)
+
+
+def record_passing(error: BaseException, through: str) -> None:
+    """It passed out of the function `through`, and may yet be caught."""
+    probe.run(Exceptions.record, notes.Error, error, through, is_fatal=False)
+
+
+def record_fatal(error: BaseException) -> None:
+    probe.run(Exceptions.record, notes.Error, error, None, is_fatal=True)
+
+
+def record_cell_failure(error: BaseException) -> int | None:
+    """It ended a notebook's cell. Returns its note's number."""
+    return probe.run(Exceptions.record, notes.PrintedError, error, "cell", is_fatal=True)
+
+
+def _on_format(_: Any, kind: Any = None, error: Any = None, *__: Any, **___: Any) -> None:
+    """Hydra, Ray, `mp.spawn` and many scripts catch the exception that ends the job, print it, and exit."""
+    is_handled_here = error is not None and error is sys.exc_info()[1]
+    if is_handled_here and threading.current_thread() is threading.main_thread():
+        probe.run(Exceptions.record, notes.PrintedError, error, "traceback", is_fatal=False)
+
+
+@probe.on_import("traceback")
+def _attach(module: Any) -> None:
+    probe.replace(module.TracebackException, "__init__", lambda original: around(original, _on_format))
+
+
+Probe.on_exception = staticmethod(record_passing)

@@ -1,0 +1,190 @@
+"""Every collective. `ProcessGroup` is the one place that DeepSpeed's, accelerate's and the user's all pass."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, Literal
+
+from zerowatch._format import layout, notes, tables
+from zerowatch._record.hooks.probe import Probe
+from zerowatch._record.hooks.wrapping import around, hide_own_frame
+from zerowatch._record.tracking.attached import Attached
+from zerowatch._record.tracking.context import Context
+from zerowatch._record.tracking.tensors import as_ranges, is_tensor, without_overrides
+
+# method -> (operation, the argument to measure). That argument is the whole, which is equal on all ranks of a
+# sound call even where their shares are not. None: no argument has to match. The names vary with torch.
+_METHODS: dict[str, tuple[str, int | None]] = {
+    **dict.fromkeys(("allreduce", "allreduce_coalesced"), ("all_reduce", 0)),
+    **dict.fromkeys(("allgather", "allgather_coalesced", "_allgather_base", "all_gather_single"), ("all_gather", 0)),
+    **dict.fromkeys(("allgather_into_tensor_coalesced", "all_gather_single_coalesced"), ("all_gather", 0)),
+    **dict.fromkeys(("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single"), ("reduce_scatter", 1)),
+    **dict.fromkeys(("reduce_scatter_tensor_coalesced", "reduce_scatter_single_coalesced"), ("reduce_scatter", 1)),
+    **dict.fromkeys(("alltoall", "alltoall_base", "all_to_all_single"), ("all_to_all", None)),
+    **dict.fromkeys(("barrier", "monitored_barrier"), ("barrier", None)),
+    **dict.fromkeys(("recv", "recv_anysource"), ("recv", 0)),
+    **{name: (name, 0) for name in ("broadcast", "reduce", "scatter", "send")},
+    "gather": ("gather", 1),
+}
+# lane, operation, dtype, the parameters carried, site, grad mode
+_CallKey = tuple[str, str, Any, tuple[int, ...] | None, int, bool | None]
+_MOST_CALLS = 40_000
+_SPARE_BYTES = 1 << 20  # of the journal's table of names, for the coarse calls that follow a full table
+
+
+def measure(value: Any) -> tuple[int, Any]:
+    """The elements and the dtype of a tensor, or of nested lists of them."""
+    if is_tensor(value):
+        with without_overrides():
+            return value.numel(), value.dtype
+    parts = [measure(item) for item in value] if isinstance(value, list | tuple) else []
+    return sum(size for size, _ in parts), parts[0][1] if parts else None
+
+
+def _timeout(group: Any) -> float | None:
+    with contextlib.suppress(Exception):  # private, and not every backend has it
+        return min(float(group._get_backend(device).options._timeout.total_seconds()) for device in group._device_types)
+    return None
+
+
+def _owner(group: Any) -> Literal["default", "deepspeed"] | None:
+    if group is sys.modules["torch.distributed"].group.WORLD:
+        return "default"
+    if group is getattr(sys.modules.get("deepspeed.utils.groups"), "_WORLD_GROUP", None):
+        return "deepspeed"
+    return None
+
+
+class Collectives:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._recorder, self._fetch = context.recorder, context.fetch
+        self._lanes: Attached[str] = Attached()  # by process group
+        self._codes: dict[_CallKey, int] = {}
+
+    def _learn_lane(self, group: Any) -> str:
+        """A name that all of the group's ranks give it. Empty for a group that may reach outside the job."""
+        distributed = sys.modules["torch.distributed"]
+        try:
+            name, backend = group.group_name, distributed.get_backend(group)
+            ranks = distributed.get_process_group_ranks(group)
+        except (KeyError, ValueError, RuntimeError, AttributeError):
+            return self._lanes.put(group, "")
+        if not re.fullmatch(r"\d+|[0-9a-f]{40}", name):  # torch's own naming; weight-sync groups choose theirs
+            return self._lanes.put(group, "")
+        lane = name[:8]
+        if len(ranks) != self._recorder.header.world:
+            lane += f"-{layout.stable_key(ranks):x}"
+        row = tables.Group(
+            lane=lane, ranks=as_ranges(ranks), backend=str(backend), timeout=_timeout(group), owner=_owner(group)
+        )
+        self._recorder.define("names", row)
+        return self._lanes.put(group, lane)
+
+    def _learn_call(self, key: _CallKey) -> int:
+        if len(self._codes) < _MOST_CALLS and self._recorder.room("names") > _SPARE_BYTES:
+            return self._define(key)
+        # A call that is new from here on has no site and no weights, which leaves few kinds of them.
+        self._recorder.note_full("calls")
+        coarse: _CallKey = (*key[:3], None, 0, None)
+        return self._codes.get(coarse) or self._define(coarse)
+
+    def _define(self, key: _CallKey) -> int:
+        lane, operation, dtype, carried, site, grad = key
+        dtype = dtype and str(dtype).removeprefix("torch.")
+        call = tables.Call(
+            id=len(self._codes) + 1,
+            lane="" if operation in layout.UNALIGNED_OPERATIONS else lane,
+            operation=operation,
+            dtype=dtype,
+            parameters=as_ranges(carried or ()),
+            site=site,
+            grad=grad,
+            key=layout.stable_key(operation, dtype, carried or ()),
+        )
+        self._recorder.define("names", call)
+        code = self._codes[key] = layout.COLLECTIVE | call.id << layout.INDEX_SHIFT
+        if call.lane:
+            self._recorder.history.lane_of[code] = lane, call.key
+        return code
+
+    def _outside_hooks(self, operation: str, size: int, group: Any) -> tuple[tuple[int, ...] | None, int, bool | None]:
+        """The parameters carried, the site and the grad mode of a collective that no module's fetch issued."""
+        torch, context, fetch = sys.modules["torch"], self._context, self._fetch
+        site, grad = 0, None
+        # Inside backward and the optimizer step they are DeepSpeed's, many, and from the line that the phase knows.
+        if context.phases.innermost() not in ("backward", "step") and torch._C._current_graph_task_id() == -1:
+            site, grad = context.sites.here(), torch.is_grad_enabled()
+        if operation != "all_gather" or not fetch.parameters:
+            return None, site, grad
+        if site and not context.sites[site].passes_through("deepspeed"):
+            return None, site, grad
+        if fetch.shares and fetch.shares[0][1] * group.size() == size:  # they go one at a time
+            return (fetch.shares.popleft()[0],), site, grad
+        return fetch.parameters, site, grad
+
+    def record(self, group: Any, operation: str, size: int, dtype: Any) -> None:
+        lane = self._lanes.get(group)
+        if lane is None:
+            lane = self._learn_lane(group)
+        key: _CallKey
+        if self._fetch.thread == threading.get_ident():
+            key = (lane, operation, dtype, self._fetch.parameters, 0, None)
+        else:
+            key = (lane, operation, dtype, *self._outside_hooks(operation, size, group))
+        code = self._codes.get(key) or self._learn_call(key)
+        self._recorder.emit(code | (size & layout.SIZE_MASK) << layout.SIZE_SHIFT)
+
+    def note_default_group(self, exists: bool) -> None:
+        self._recorder.progress += 1
+        self._recorder.note(notes.DefaultGroup(exists=exists), pin=exists)
+
+
+probe = Probe("collectives", Collectives)
+
+
+def _observer(method: str, operation: str, measured: int | None) -> Callable[[Any], Callable[..., Any]]:
+    tensor: Any = sys.modules["torch"].Tensor
+
+    def build(original: Any) -> Callable[..., Any]:
+        def issue(group: Any, *args: Any, **kwargs: Any) -> Any:
+            state = probe.state
+            if state is not None:
+                try:
+                    whole: Any = args[measured] if measured is not None and len(args) > measured else None
+                    size, dtype = (whole.numel(), whole.dtype) if type(whole) is tensor else measure(whole)
+                    state.record(group, operation, size, dtype)
+                except Exception as fault:
+                    probe.fail(fault)
+            try:
+                return original(group, *args, **kwargs)
+            except BaseException as error:
+                hide_own_frame(error)
+                raise
+
+        # pybind11 tells a Python override from a call to the base method by the running frame's name.
+        issue.__code__ = issue.__code__.replace(co_name=method)
+        return issue
+
+    return build
+
+
+@probe.on_import("torch.distributed.distributed_c10d")
+def _attach(module: Any) -> None:
+    if not hasattr(module.ProcessGroup, "allreduce"):
+        raise AttributeError("ProcessGroup has no allreduce")
+    for method, (operation, measured) in _METHODS.items():
+        if hasattr(module.ProcessGroup, method):
+            probe.replace(module.ProcessGroup, method, _observer(method, operation, measured))
+    # init_process_group calls this last, and looks it up each time, so `from ... import` cannot bypass it.
+    probe.replace(module, "_update_default_pg", lambda original: around(original, after=_on_default_group))
+
+
+def _on_default_group(group: Any = None, *_: Any, **__: Any) -> None:
+    if group is not None:
+        Probe.wake("process-group")
+    probe.run(Collectives.note_default_group, group is not None)

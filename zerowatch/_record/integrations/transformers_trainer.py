@@ -1,0 +1,192 @@
+"""What a transformers or TRL trainer is doing, and what it believes about steps and batches."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from zerowatch._console import say
+from zerowatch._format import notes
+from zerowatch._record.hooks.probe import Probe
+from zerowatch._record.integrations import accelerate
+from zerowatch._record.tracking.context import Context
+from zerowatch._record.tracking.phases import Finish
+from zerowatch._record.tracking.tensors import is_module
+
+# Looked for on each trainer's own class, so TRL's trainers and their subclasses need no list.
+_PHASE_OF_METHOD = {
+    "_evaluate": "evaluate",  # it calls `evaluate`, which a class of the script's may replace altogether
+    "evaluate": "evaluate",
+    "predict": "evaluate",
+    "save_model": "save",
+    "_save_checkpoint": "save",
+    "_calculate_rewards": "reward",
+    "_move_model_to_vllm": "weight-sync",
+}
+_ROLE_OF_ATTRIBUTE = {
+    "ref_model": "reference",
+    "ref_policy": "reference",
+    "reward_model": "reward",
+    "reward_funcs": "reward",
+    "teacher_model": "teacher",
+    "model": "policy",
+}
+
+
+def _length(loader: Any) -> int | None:
+    with contextlib.suppress(Exception):  # a stream has none
+        return len(loader)
+    return None
+
+
+def _is_pickled_by_value(owner: type) -> bool:
+    """dill would copy a wrapper with such a class, and `datasets` would then compute another fingerprint."""
+    return owner.__module__ in ("__main__", "__mp_main__") or "<locals>" in owner.__qualname__
+
+
+def _configured_stage(args: Any) -> int | None:
+    config = getattr(getattr(args, "hf_deepspeed_config", None), "config", None)
+    return accelerate.configured_stage(getattr(args, "deepspeed_plugin", None), config)
+
+
+class TrainerCalls:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._trainer: weakref.ref[Any] | None = None  # while its `train` runs
+        self._batches: int | None = None
+        self._accumulation = 1
+        self._micro_batches = 0  # since the trainer's last step
+
+    def enter_phase(self, name: str) -> Finish:
+        return self._context.phases.enter(name)
+
+    def count_batches(self, /, *args: Any, **kwargs: Any) -> None:
+        """transformers 4.49 does not hand the loader to its callbacks."""
+        self._batches = _length(args[2] if len(args) > 2 else kwargs.get("dataloader"))
+
+    def learn_phases(self, trainer: Any, /, *_: Any, **__: Any) -> None:
+        for owner in type(trainer).__mro__:
+            if _is_pickled_by_value(owner):
+                continue
+            for method, phase in _PHASE_OF_METHOD.items():
+                function = vars(owner).get(method)
+                if inspect.isfunction(function) and not inspect.iscoroutinefunction(function):
+                    probe.wrap(owner, method, _phase(phase))
+
+    def train(self, trainer: Any, /, *_: Any, **__: Any) -> Finish:
+        self.learn_phases(trainer)
+        context = self._context
+        site = context.sites.here()
+        # Before the engine is built: a trainer that is wrong about its world may not get as far as on_train_begin.
+        note = notes.TrainCall(
+            site=site, world=trainer.args.world_size, configured_stage=_configured_stage(trainer.args)
+        )
+        context.recorder.note(note, pin=site)
+        leave = context.phases.enter("train", site=site)
+        self._trainer = weakref.ref(trainer)
+
+        def finish(error: BaseException | None) -> None:
+            self._trainer, context.loop.has_trainer = None, False
+            leave(error)
+
+        return finish
+
+    def _note_roles(self, trainer: Any) -> None:
+        context = self._context
+        has_reward = "reward_funcs" in vars(trainer) or "ref_model" in vars(trainer)
+        for attribute, role in _ROLE_OF_ATTRIBUTE.items():
+            value = vars(trainer).get(attribute)
+            for candidate in filter(is_module, value if isinstance(value, list) else [value]):
+                engine = context.engines.by_engine.get(candidate)
+                if engine or (role == "policy" and has_reward):
+                    model = engine.model if engine else context.models.adopt(candidate).number
+                    context.recorder.note(notes.Role(model=model, role=role), pin=model)
+
+    def _on_train_begin(self, handler: Any, args: Any, state: Any) -> None:
+        context = self._context
+        trainer = self._trainer() if self._trainer else None
+        if trainer is not None:
+            self._note_roles(trainer)
+        note = notes.Trainer(
+            class_=None if trainer is None else type(trainer).__name__,
+            site=context.sites.here(),
+            batches_per_epoch=_length(handler.train_dataloader) or self._batches,
+            accumulation=args.gradient_accumulation_steps,
+            batch_size=args.per_device_train_batch_size,
+            max_steps=state.max_steps,
+            epochs=state.num_train_epochs,
+            world=args.world_size,
+            checkpointing=bool(getattr(args, "gradient_checkpointing", False)),
+            configured_stage=_configured_stage(args),
+            wrapper=None if trainer is None else type(trainer.model_wrapped).__name__,
+            # Older ones carry a short window over into the next epoch, as DeepSpeed does.
+            steps_at_epoch_end=hasattr(sys.modules["transformers.trainer"].Trainer, "get_batch_samples"),
+            has_engine=bool(context.engines.by_engine.items()),
+            accelerate_sets_boundary=accelerate.sets_window_boundary(),
+        )
+        self._accumulation, self._micro_batches = note.accumulation, 0
+        context.loop.has_trainer = True
+        context.recorder.set_step(state.global_step)
+        context.note_versions()
+        if not note.has_engine and context.rank == 0:
+            say(
+                "this trainer runs without DeepSpeed: recording trainer facts, collectives and exceptions, but no "
+                "module traces"
+            )
+        context.recorder.note(note, pin=(note.site, state.global_step))
+
+    def _on_step_end(self, state: Any) -> None:
+        recorder, window = self._context.recorder, self._micro_batches + 1
+        self._micro_batches = 0
+        recorder.summary.epoch, recorder.summary.micro_batches = state.epoch, window
+        recorder.set_step(state.global_step)
+        for _, engine in self._context.engines.by_engine.items():
+            if engine.backwards:
+                note = notes.OpenWindow(
+                    engine=engine.number,
+                    engine_step=engine.steps,
+                    backwards=engine.backwards,
+                    micro_batches=window,
+                    accumulation=self._accumulation,
+                    epoch=state.epoch,
+                )
+                recorder.note(note, pin=(engine.number, window))
+
+    def on_event(self, handler: Any, event: str, args: Any, state: Any, /, *_: Any, **__: Any) -> None:
+        loop = self._context.loop
+        self._context.recorder.progress += 1
+        loop.on_event(event)
+        if event == "on_train_begin":
+            self._on_train_begin(handler, args, state)
+        elif not loop.has_trainer:
+            return
+        elif event == "on_substep_end":
+            self._micro_batches += 1
+        elif event == "on_step_end":
+            self._on_step_end(state)
+        elif event == "on_train_end":
+            loop.has_trainer = False
+
+
+probe = Probe("trainer", TrainerCalls)
+
+
+def _phase(name: str) -> Callable[..., Finish]:
+    return lambda calls, /, *_, **__: calls.enter_phase(name)
+
+
+@probe.on_import("transformers.trainer_callback")
+def _attach_events(module: Any) -> None:
+    probe.wrap(module.CallbackHandler, "call_event", TrainerCalls.on_event)
+
+
+@probe.on_import("transformers.trainer")
+def _attach_trainer(module: Any) -> None:
+    probe.wrap(module.Trainer, "__init__", TrainerCalls.learn_phases)
+    probe.wrap(module.Trainer, "train", TrainerCalls.train, wakes="trainer")
+    if hasattr(module.Trainer, "set_initial_training_values"):
+        probe.wrap(module.Trainer, "set_initial_training_values", TrainerCalls.count_batches)

@@ -1,0 +1,1 @@
+"""What watches over a running rank: stalls, crashes and early warnings."""

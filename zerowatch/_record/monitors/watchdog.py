@@ -1,0 +1,145 @@
+"""A thread that keeps the heartbeat and the memory history, and takes every stack when progress stops."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from zerowatch._console import say
+from zerowatch._format import notes
+from zerowatch._format.header import Heartbeat
+from zerowatch._format.parts import MemorySample, ThreadStack
+from zerowatch._record.storage.recorder import Recorder
+from zerowatch._record.tracking.memory import Memory
+from zerowatch._record.tracking.sites import describe_frame, library_of, outward
+from zerowatch._settings import RAISE
+
+_MOST_THREADS, _MOST_FRAMES = 24, 80
+_MOST_RETAKES = 20
+_MEMORY_CHANGE = 0.02
+
+
+def all_stacks() -> list[ThreadStack]:
+    """The main thread first, and each from its innermost frame out."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]  # a cycle through this frame would keep the job's frames alive
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    stacks = []
+    for ident in sorted(frames, key=lambda ident: ident != threading.main_thread().ident)[:_MOST_THREADS]:
+        name = names.get(ident, "native")
+        if not name.startswith("zerowatch"):
+            described = (describe_frame(frame, frame.f_lineno) for frame in outward(frames[ident]))
+            kept = [frame for frame in described if frame.package != "zerowatch"]
+            stacks.append(ThreadStack(name=name, frames=kept[:_MOST_FRAMES]))
+    return stacks
+
+
+class _Position(NamedTuple):
+    lines: list[int]  # of the script's two outermost frames
+    is_distributed: bool
+
+
+def _main_position() -> _Position:
+    frames = list(outward(sys._current_frames().get(threading.main_thread().ident or 0)))
+    libraries = [library_of(frame) for frame in frames]
+    own = [frame.f_lineno for frame, library in zip(frames, libraries, strict=True) if library is None]
+    return _Position(own[-2:], any(library and library.startswith("torch.distributed") for library in libraries))
+
+
+class Watchdog:
+    def __init__(
+        self,
+        recorder: Recorder,
+        memory: Memory,
+        on_stall: Callable[[float], None],
+        on_resume: Callable[[float], None],
+        is_at_prompt: Callable[[], bool],
+    ) -> None:
+        self._recorder, self._memory = recorder, memory
+        self._on_stall, self._on_resume, self._is_at_prompt = on_stall, on_resume, is_at_prompt
+        self._limit = recorder.header.stall_seconds
+        self._stopped = threading.Event()
+        self._seen = (0, 0, 0)
+        self._position: _Position | None = None
+        self._retakes = 0
+        self._is_stalled = False
+        self._idle = 0.0
+        self._noted: dict[str, int] = {}
+        self._sample = MemorySample(resident=0)
+        self._beats = itertools.count()
+        self._thread = threading.Thread(target=self._run, name="zerowatch-watchdog", daemon=True)
+        self._beat()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join(0.5)
+        self._notice_progress()
+        self._beat(ended=True)
+
+    def _beat(self, ended: bool = False) -> None:
+        # The host's counters cost ten times as much as the process's own, so a steady process reads them less often.
+        before = self._sample.resident
+        is_steady = abs(self._memory.resident() - before) < _MEMORY_CHANGE * before
+        if not is_steady or next(self._beats) % 4 == 0:
+            self._sample = self._memory.sample()
+        memory = self._sample
+        heartbeat = Heartbeat(
+            time=time.time(),
+            idle=round(self._idle, 1),
+            events=self._recorder.events,
+            ended=ended,
+            at_prompt=self._is_at_prompt(),
+            memory=memory,
+        )
+        self._recorder.write_heartbeat(heartbeat)
+        used = {name: pool[0] for name, pool in memory.pools.items()} | {"own": memory.resident}
+        if any(abs(size - self._noted.get(name, 0)) > _MEMORY_CHANGE * size for name, size in used.items()):
+            self._noted = used
+            self._recorder.note(notes.Memory(**vars(memory)), pin="first")
+
+    def _run(self) -> None:
+        try:
+            self._watch()
+        except Exception as error:
+            if os.environ.get(RAISE):
+                raise
+            say(f"the watchdog is off (it raised {type(error).__name__}: {error}); the job goes on")
+
+    def _notice_progress(self) -> bool:
+        # Before the first event, imports count too: from shared storage they can take minutes.
+        events = self._recorder.events
+        progress = events, self._recorder.progress, 0 if events else len(sys.modules)
+        if progress == self._seen and not self._is_at_prompt():
+            return False
+        if self._is_stalled:
+            self._recorder.note(notes.Resumed(idle=round(self._idle, 1)))
+            self._on_resume(self._idle)
+        self._seen, self._is_stalled, self._idle = progress, False, 0.0
+        return True
+
+    def _note_stall(self) -> None:
+        """Again if the script moves on without making an event, or its first stack would be taken for its last."""
+        position, before = _main_position(), self._position
+        if self._is_stalled and (position == before or self._retakes >= _MOST_RETAKES):
+            return
+        is_news = not self._is_stalled or (position.is_distributed and not (before and before.is_distributed))
+        self._retakes = self._retakes + 1 if self._is_stalled else 0
+        self._position, self._is_stalled = position, True
+        self._recorder.note(notes.Stall(idle=round(self._idle, 1), threads=all_stacks()))
+        if is_news:
+            self._on_stall(self._idle)
+
+    def _watch(self) -> None:
+        tick = min(1.0, self._limit / 4)
+        while not self._stopped.wait(tick):
+            if not self._notice_progress():
+                self._idle += tick  # by ticks and not by the clock, so that a suspended job has not stalled
+            if self._idle >= self._limit:
+                self._note_stall()
+            self._beat()

@@ -1,0 +1,1 @@
+"""One session for each process: a rank, a launcher, or dormant."""

@@ -1,0 +1,106 @@
+"""A launcher outlives its ranks and sees how they died, so it records that and has the last word."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import itertools
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from zerowatch._console import say
+from zerowatch._format import notes
+from zerowatch._format.layout import encode_line
+from zerowatch._imports import when_imported
+from zerowatch._record import explainer
+from zerowatch._record.hooks.wrapping import around, disguise
+from zerowatch._record.session.identity import describe_process, tell_parent_script
+from zerowatch._record.storage.files import Journal, begin_folder
+from zerowatch._record.storage.location import Storage, answers, local_launch_for
+from zerowatch._record.storage.mounts import is_local
+from zerowatch._record.tracking.memory import Memory
+from zerowatch._settings import LAUNCH_FOLDER, PARENT, Settings
+
+
+def _forward_variables(runner: Any) -> None:
+    """The `deepspeed` launcher passes a variable to other nodes only if its name has a listed prefix."""
+    if isinstance(getattr(runner, "EXPORT_ENVS", None), list):
+        runner.EXPORT_ENVS.append("ZEROWATCH")
+
+
+def explain_launch(launch: Path, directory: str) -> bool:
+    """Print the last word on the ranks that this host has run. False if none of them left a recording."""
+    local = local_launch_for(launch)
+    if local is not None and not answers(launch.parent):
+        if not any(local.glob("rank*")):
+            say(f"{launch.parent} does not answer; when it does, run: zerowatch explain {shlex.quote(str(launch))}")
+            return True
+        explainer.say_not_copied(launch.parent, local)
+        launch = local
+    elif is_local(launch) and not launch.exists() and not (local and any(local.glob("rank*"))):
+        return False
+    explainer.explain(explainer.Request("launcher", str(launch), directory))
+    return True
+
+
+class LauncherSession:
+    def __init__(self) -> None:
+        self._explains = LAUNCH_FOLDER not in os.environ  # of nested launchers, the outermost
+        self._storage = Storage(*describe_process(Settings.from_environment(), "launcher"))
+        self._journal: Journal | None = None  # it has little to say, and needs no rings
+        self._numbers = itertools.count(1)
+        self._children: dict[int, int] = {}  # pid -> rank, until the child's end is noted
+        self._pid = os.getpid()
+        os.environ[LAUNCH_FOLDER] = str(self._storage.target.parent)
+        tell_parent_script()
+        os.environ.pop(PARENT, None)
+        self._watch_children()
+        sys.addaudithook(self._on_audit)
+        when_imported("deepspeed.launcher.runner", _forward_variables)
+        atexit.register(self._at_exit)
+
+    def _note(self, note: notes.ChildNote) -> None:
+        if os.getpid() == self._pid:
+            with contextlib.suppress(Exception):  # the ranks will report a folder that cannot be written
+                if self._journal is None:
+                    self._journal = begin_folder(self._storage.folder, self._storage.header)
+                    self._storage.start()
+                note.time = time.time()
+                self._journal.append("pins", encode_line(note, next(self._numbers)))
+
+    def _watch_children(self) -> None:
+        for name, observer in (("__init__", self._on_start), ("poll", self._on_poll), ("wait", self._on_poll)):
+            original = getattr(subprocess.Popen, name)
+            setattr(subprocess.Popen, name, disguise(around(original, after=observer), original))
+
+    def _on_start(self, child: Any, *_: Any, **options: Any) -> None:
+        with contextlib.suppress(Exception):
+            environment = options.get("env") or {}
+            if "LOCAL_RANK" in environment and "RANK" in environment and environment.get("ZEROWATCH") != "0":
+                rank = self._children[child.pid] = int(environment["RANK"])
+                self._note(notes.ChildStart(pid=child.pid, rank=rank))
+
+    def _on_poll(self, child: Any, *_: Any, **__: Any) -> None:
+        with contextlib.suppress(Exception):
+            if child.returncode is not None and child.pid in self._children:
+                rank, memory = self._children.pop(child.pid), Memory().sample()
+                self._note(notes.ChildEnd(pid=child.pid, rank=rank, code=child.returncode, memory=memory))
+
+    def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("os.kill", "os.killpg") and arguments[0] in self._children and arguments[1]:
+            pid, number = arguments[:2]
+            self._note(notes.ChildSignal(pid=pid, rank=self._children[pid], signal=int(number)))
+
+    def _at_exit(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        with contextlib.suppress(Exception, KeyboardInterrupt):
+            if self._journal is not None:
+                self._storage.flush()
+            if self._explains:
+                explain_launch(self._storage.target.parent, self._storage.header.cwd or "")

@@ -1,0 +1,41 @@
+"""The probes that a recording process has."""
+
+from typing import Any
+
+from zerowatch._record.hooks.probe import Probe
+from zerowatch._record.integrations import (
+    accelerate,
+    deep,
+    deepspeed_changes,
+    deepspeed_coordinator,
+    deepspeed_engine,
+    deepspeed_gathers,
+    deepspeed_modules,
+    exceptions,
+    torch_collectives,
+    torch_data,
+    torch_functional,  # noqa: F401  (it adds to the collectives probe)
+    transformers_generation,
+    transformers_trainer,
+    trl,
+    weights,
+)
+from zerowatch._settings import is_deep
+
+PROBES: list[Probe[Any]] = [
+    deepspeed_modules.probe,
+    deepspeed_coordinator.probe,
+    deepspeed_engine.probe,
+    deepspeed_gathers.probe,
+    transformers_trainer.probe,
+    accelerate.probe,
+    trl.probe,
+    transformers_generation.probe,
+    torch_collectives.probe,
+    torch_data.probe,
+    weights.probe,
+    deepspeed_changes.probe,
+    exceptions.probe,
+]
+if is_deep():
+    PROBES.append(deep.probe)

@@ -1,0 +1,1 @@
+"""Rings, journal, copies and retention. It knows nothing of torch."""

@@ -1,0 +1,58 @@
+"""Settles, through files, which of a run's processes says something that needs saying once."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+CLAIMS_FOLDER = ".spoken"
+_SAID, _NOTHING = "said", "nothing"
+
+
+def claim_stem(key: str, occasion: str) -> str:
+    return f"{hashlib.sha256(key.encode()).hexdigest()[:16]}-{occasion}"
+
+
+@dataclass(frozen=True)
+class Claim:
+    path: Path
+    is_mine: bool
+
+    def close(self, has_reported: bool) -> None:
+        self.path.write_text(_SAID if has_reported else _NOTHING)
+
+    def wait(self, seconds: float) -> bool:
+        """Until its holder has finished. False if the holder found nothing to say."""
+        deadline = time.monotonic() + seconds
+        while not (result := self.path.read_text()) and time.monotonic() < deadline:
+            time.sleep(0.5)
+        return result != _NOTHING
+
+
+def claim(folder: Path, run: str, occasion: str, since: float) -> Claim:
+    """It is this process's if no other of its run has asked since `since`."""
+    folder.mkdir(exist_ok=True)
+    stem = claim_stem(run, occasion)
+    latest = max((int(path.suffix[1:]) for path in folder.glob(f"{stem}.*")), default=0)
+    path = folder / f"{stem}.{latest}"
+    if latest and path.stat().st_mtime >= since:
+        return Claim(path, False)
+    path = folder / f"{stem}.{latest + 1}"
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return Claim(path, False)
+    return Claim(path, True)
+
+
+def claim_turn(folder: Path, run: str, occasion: str, since: float, patience: float) -> Claim | None:
+    """None once another process has spoken. One that found nothing to say may have looked too early."""
+    first = claim(folder, run, occasion, since)
+    if first.is_mine:
+        return first
+    if first.wait(patience):
+        return None
+    second = claim(folder, run, occasion, first.path.stat().st_mtime + 0.001)
+    return second if second.is_mine else None

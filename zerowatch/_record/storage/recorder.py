@@ -1,0 +1,153 @@
+"""One process's recording: hot events, notes about everything else, and the tables that both refer to."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Hashable
+from pathlib import Path
+
+from zerowatch._console import say
+from zerowatch._format import layout, notes
+from zerowatch._format.header import Header, Heartbeat
+from zerowatch._format.parts import StepSummary
+from zerowatch._format.tables import Row
+from zerowatch._record.storage.files import LineRing, begin_folder, map_new_file
+from zerowatch._record.storage.history import LONGEST_PIECE, ClosedChapter, History
+
+_MOST_PINS = 20_000
+
+
+class Recorder:
+    def __init__(self, folder: Path, header: Header) -> None:
+        self._journal = begin_folder(folder, header)
+        self.folder = folder
+        self.header = header
+        self.step = 0
+        self.open_phases: list[int] = []
+        self.summary = StepSummary()
+        self.progress = 0  # notes that show the job moving although it makes no event
+        self.impaired: str | None = None
+        self.on_note: Callable[[notes.Note], None] | None = None
+        self.history = History(self.define, self._write_chapter)
+        self.emit: Callable[[int], None] = self._emit_first
+        self._notes = LineRing(folder / layout.NOTES_FILE, layout.NOTES_BYTES)
+        self._status = map_new_file(folder / layout.STATUS_FILE, layout.STATUS_BYTES)
+        self._numbers = itertools.count(1)
+        self._pinned: set[Hashable] = set()
+        self._phases_before: list[int] = []
+
+    @property
+    def events(self) -> int:
+        return self.history.events_cut + len(self.history.codes)
+
+    def _write(self, note: notes.Note) -> bytes:
+        note.number, note.event, note.time = next(self._numbers), self.events, round(time.time(), 4)
+        line = layout.encode_line(note, note.number)
+        self._notes.append(line)
+        return line
+
+    def note(self, note: notes.Note, pin: Hashable = None, share: notes.Share = "pins") -> int:
+        """Write a note to the ring. The first with each `pin` also goes to the journal, and so is kept for good."""
+        note.step = self.step
+        line = self._write(note)
+        has_room = len(self._pinned) < _MOST_PINS or share == "ending"
+        if pin is not None and has_room and (note.KIND, pin) not in self._pinned:
+            self._pinned.add((note.KIND, pin))
+            self._keep(share, line)
+            if self.on_note:
+                self.on_note(note)
+        return note.number
+
+    def keep(self, note: notes.Note) -> int:
+        """Write a note about how the process ends. These have their own share of the journal."""
+        return self.note(note, pin=object(), share="ending")
+
+    def define(self, share: notes.Share, row: Row) -> bool:
+        """Add a row to one of the journal's tables. False if there is no room."""
+        return self._keep(share, layout.encode_line(row))
+
+    def room(self, share: notes.Share) -> int:
+        return self._journal.room[share]
+
+    def note_full(self, table: notes.Table) -> None:
+        """From here on, that table's facts are coarser or missing."""
+        if (notes.TableFull.KIND, table) not in self._pinned:
+            self.note(notes.TableFull(table=table), pin=table, share="ending")
+
+    def cut(self) -> None:
+        self.history.cut(self.step)
+
+    def set_step(self, step: int) -> None:
+        if step != self.step:
+            ended, self.step = self.step, step
+            self.history.cut(ended, end_of_step=True)
+
+    def write_heartbeat(self, heartbeat: Heartbeat) -> None:
+        heartbeat.impaired = self.impaired
+        line = layout.encode_line(heartbeat)
+        self._status[:] = line.ljust(layout.STATUS_BYTES, b"\0")
+
+    def _keep(self, share: notes.Share, line: bytes) -> bool:
+        if self.impaired:
+            return False
+        try:
+            had_room = self.room(share) > 0
+            if self._journal.append(share, line):
+                return True
+            if had_room:
+                self.keep(notes.ShareFull(share=share))
+        except OSError as error:
+            self._impair(error)
+        return False
+
+    def _impair(self, error: OSError) -> None:
+        self.impaired = error.strerror or str(error)
+        self.note(notes.Impaired(reason=self.impaired))
+        say(f"cannot write to {self.folder} ({self.impaired}); the job goes on, and its recording will have gaps")
+
+    def _write_chapter(self, closed: ClosedChapter, is_new: bool) -> None:
+        chapter = notes.Chapter(
+            id=closed.number,
+            events=[closed.first, closed.end],
+            step=closed.step,
+            outline=closed.outline,
+            lanes=closed.lanes,
+            phases=self._phases_before,
+            next_phases=self.open_phases,
+            next_step=self.step,
+            **vars(self.summary),
+        )
+        self.summary, self._phases_before = StepSummary(), self.open_phases[:]
+        line = self._write(chapter)
+        if is_new:
+            self._keep("history", line)
+
+    def _emit_first(self, code: int) -> None:
+        """A process that never makes an event never pays for the ring."""
+        waiting = deque([code], maxlen=LONGEST_PIECE)  # other threads' events, while this one makes the ring
+        self.emit = waiting.append
+        try:
+            ring = map_new_file(self.folder / layout.EVENTS_FILE, layout.EVENT_SLOTS * layout.EVENT.size)
+        except OSError as error:
+            self._impair(error)
+            return
+        counter, piece, now, last_slot = itertools.count(1), self.history.codes, time.time_ns, layout.EVENT_SLOTS - 1
+        # A view for each word: between DeepSpeed's own work the caches are cold, and then `struct` is slower.
+        numbers, times, codes, checks = (memoryview(ring).cast("Q")[word::4] for word in range(4))
+
+        def emit(code: int) -> None:
+            number, moment = next(counter), now()
+            slot = number & last_slot
+            numbers[slot] = number
+            times[slot] = moment
+            codes[slot] = code
+            checks[slot] = number ^ code ^ moment
+            piece.append(code)
+            if len(piece) >= LONGEST_PIECE:
+                self.cut()
+
+        self.emit = emit
+        while waiting:
+            emit(waiting.popleft())

@@ -1,0 +1,1 @@
+"""What several integrations refer to: call sites, models, engines, phases and passes."""

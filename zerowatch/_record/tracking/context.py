@@ -1,0 +1,45 @@
+"""What every integration is given: the recorder, and the numbering of what several of them refer to."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from zerowatch._format import layout, notes
+from zerowatch._record.storage.recorder import Recorder
+from zerowatch._record.tracking.engines import Engines
+from zerowatch._record.tracking.memory import Memory
+from zerowatch._record.tracking.models import Models
+from zerowatch._record.tracking.passes import Fetch, Passes
+from zerowatch._record.tracking.phases import Phases
+from zerowatch._record.tracking.sites import Sites
+
+
+@dataclass
+class TrainingLoop:
+    has_trainer: bool = False  # while a Trainer trains, its count of steps rules
+    on_event: Callable[[str], None] = lambda _: None  # a trainer's events, and on_engine_step
+
+
+class Context:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.rank = recorder.header.rank
+        self.memory = Memory()
+        self.sites = Sites(recorder)
+        self.models = Models(recorder)
+        self.engines = Engines(recorder, self.sites, self.models)
+        self.passes = Passes()
+        self.fetch = Fetch()
+        self.phases = Phases(recorder, self.sites, self.memory, self.passes, self.fetch)
+        self.loop = TrainingLoop()
+
+    def note_versions(self) -> None:
+        versions = loaded_versions()
+        self.recorder.note(notes.Versions(versions=versions), pin=tuple(versions))
+
+
+def loaded_versions() -> dict[str, str]:
+    loaded = {name: sys.modules[name] for name in layout.LIBRARIES if name in sys.modules}
+    return {name: str(module.__version__) for name, module in loaded.items() if hasattr(module, "__version__")}

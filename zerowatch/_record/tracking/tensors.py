@@ -1,0 +1,104 @@
+"""Describes tensors and module trees by their metadata alone."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+from zerowatch._format.parts import Ranges, Tensor, TensorKind
+
+
+def is_tensor(value: Any) -> bool:
+    # By type(): isinstance() would run a proxy's `__class__`.
+    return issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_module(value: Any) -> bool:
+    return issubclass(type(value), getattr(sys.modules.get("torch.nn"), "Module", ())) and "_modules" in vars(value)
+
+
+def is_placeholder(tensor: Any) -> bool:
+    """Whether it is the empty stand-in of a partitioned weight."""
+    zero = vars(tensor)
+    return "ds_status" in zero and zero["ds_status"].name == "NOT_AVAILABLE" and zero["ds_numel"] > 0
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def without_overrides() -> AbstractContextManager[None]:
+    """Even `shape` runs the code of a tensor subclass or a torch mode."""
+    context: AbstractContextManager[None] = sys.modules["torch"]._C.DisableTorchFunction()
+    return context
+
+
+def is_empty(tensor: Any) -> bool:
+    """Whether it has the shape of a placeholder."""
+    with without_overrides():
+        return _shape(tensor) == [0]
+
+
+def describe_tensor(tensor: Any) -> Tensor:
+    with without_overrides():
+        described = Tensor(device=str(tensor.device), dtype=dtype_name(tensor), shape=_shape(tensor))
+    zero = vars(tensor)
+    if "ds_status" in zero:
+        described.parameter, described.status = zero["ds_id"], zero["ds_status"].name
+        described.full_shape = list(zero["ds_shape"])
+    return described
+
+
+def _shape(tensor: Any) -> list[int] | None:
+    if tensor.is_nested or hasattr(type(tensor), "materialize"):  # a lazy weight raises if it is asked
+        return None
+    return [size if type(size) is int else -1 for size in tensor.shape]  # int() of a symbolic size adds a guard
+
+
+def own_parameters(module: Any) -> Iterator[tuple[str, Any]]:
+    # Plain dict access: ZeRO-3's own dictionary gathers a weight that it is asked for.
+    parameters = vars(module)["_parameters"]
+    pairs = list(dict.items(parameters)) if isinstance(parameters, dict) else []
+    return ((name, value) for name, value in pairs if value is not None)
+
+
+def own_state(module: Any) -> Iterator[tuple[str, TensorKind, Any]]:
+    """(name, kind, tensor) for the module's own parameters, buffers and plain tensor attributes."""
+    yield from ((name, "parameter", value) for name, value in own_parameters(module))
+    attributes = vars(module)
+    yield from ((name, "buffer", value) for name, value in attributes["_buffers"].items() if value is not None)
+    for name, value in list(attributes.items()):
+        if is_tensor(value):
+            yield name, "attribute", value
+        elif type(value) in (list, tuple):
+            yield from ((f"{name}[{i}]", "attribute", item) for i, item in enumerate(value[:4]) if is_tensor(item))
+
+
+def walk_modules(root: Any) -> list[tuple[str, Any]]:
+    """As `named_modules()`, without running any method that a model may have overridden."""
+    found: dict[int, tuple[str, Any]] = {}
+    pending = [("", root)]
+    while pending:
+        name, module = pending.pop()
+        if module is not None and id(module) not in found:
+            found[id(module)] = name, module
+            if children := vars(module)["_modules"]:
+                pending += reversed([(join(name, child), value) for child, value in children.items()])
+    return list(found.values())
+
+
+def join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def as_ranges(numbers: Iterable[int]) -> Ranges:
+    """DeepSpeed's ids mostly come in runs."""
+    ranges: Ranges = []
+    for number in numbers:
+        if ranges and sum(ranges[-1]) == number:
+            ranges[-1][1] += 1
+        else:
+            ranges.append([number, 1])
+    return ranges

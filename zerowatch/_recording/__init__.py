@@ -1,1 +1,0 @@
-"""The on-disk format, and its reader."""
