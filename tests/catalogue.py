@@ -234,6 +234,67 @@ CLUSTERS = [
     Scenario("healthy_slow_start", env={"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "3"}),
     Scenario("healthy_resave"),
 ]
+
+SILENT = {"outcome": "completed", "severity": "warning"}
+SIZE_0 = {"prints": "tensor a (0) must match", "symptom": ANY_SYMPTOM}
+
+
+def in_the_pass(mistake, cause, prints, **expected):
+    expected = {"symptom": ANY_SYMPTOM, "fixable": False, **expected}
+    return Scenario(mistake.replace("-", "_"), cause, prints, script="in_the_pass", args=(mistake,), **expected)
+
+
+LAWS = [
+    Scenario("labels_from_shard", "parameters-differ", **PARTED, parameter="head.weight", says=("[5, 32]", "[4, 32]")),
+    Scenario("built_differently", "parameters-differ", "topic holds 7", **SILENT, says=("different orders", "sort")),
+    Scenario("built_under_init", "parameters-differ", **PARTED, script="built_differently", args=("--under-init",),
+             fixable=False),
+    Scenario("subgroup_members_only", "groups-differ", "DistStoreError", ANY_SYMPTOM, says=("new_group([0])",)),
+    in_the_pass("other-order", "module-divergence", MISMATCH, outcome=PARTED["outcome"], env=PARTED["env"],
+                says=("different orders",)),
+    Scenario("two_backwards", "second-backward", **SIZE_0, stacks=OLD_AND_NEW, says=("twice",)),
+    in_the_pass("carried", "second-backward", "a second time", step=1, says=("detach",)),
+    Scenario("nan_loss_replaced", "loss-without-graph", **PARTED, ranks=(1,), step=3, says=("reached no module",)),
+    Scenario("cut_graph", "loss-without-graph", ("must be a scalar", "grad_fn"), stacks=OLD_AND_NEW, step=1),
+    Scenario("frozen_checkpointed", "loss-without-graph", ("must be a scalar", "grad_fn"), script="cut_graph",
+             args=("--frozen",), fixable=False, says=("enable_input_require_grads",)),
+    Scenario("dataclass_output", "released-before-backward", "must match the size of tensor b (0)", ANY_SYMPTOM,
+             stacks=OLD_AND_NEW, module="mixer", says=("returns a Mixed",)),
+    Scenario("leaf_takes_keywords", "released-before-backward", **SIZE_0, module="blocks.1", confidence="likely",
+             fixable=False, says=("by position",)),
+    in_the_pass("gathered-into-graph", "released-before-backward", "RuntimeError", confidence="likely",
+                parameter="positions.weight"),
+    Scenario("padding_row_under_init", "weight-used-ungathered", "IndexError", ANY_SYMPTOM, parameter="embed.weight",
+             fixable=False, says=("modifier_rank=0",)),
+    Scenario("xavier_under_init", "weight-used-ungathered", "Fan in and fan out", ANY_SYMPTOM, fixable=False,
+             parameter="projector.weight", says=("modifier_rank=0",)),
+    Scenario("merge_lora", "weight-used-ungathered", **SIZE_0, fixable=False, says=("modifier_rank=0",)),
+    Scenario("zero_size_parameter", "empty-parameter", "'ds_numel': 0", "param-status", parameter="blocks.0.anchor"),
+    Scenario("frozen_small_recompute", "released-during-recompute", "CheckpointError", "recompute-empty-param",
+             stacks=("2025-11",), fixable=False, module="blocks.1.norm"),
+    Scenario("late_dropout", "model-changed-after-init", "_in_forward", "in-forward-attribute", stacks=("2025-11",),
+             fixable=False, module="blocks.2"),
+    Scenario("dummy_image_dtype", "late-external-parameter", "tracing error at step", "tracing-error", step=4,
+             parameter="vision.weight"),
+    in_the_pass("read-on-one-rank", "late-external-parameter", MISMATCH, outcome=PARTED["outcome"], env=PARTED["env"],
+                ranks=(1,), parameter="gain.weight"),
+    Scenario("empty_decay_group", "optimizer-mismatch", "zip() argument 2", "empty-param-group", says=("Group 1",)),
+    Scenario("loss_outside_model", "optimizer-mismatch", "has no attribute", fixable=False, says=("[1]",)),
+    Scenario("float_input_bf16", "operand-dtypes", "must have the same dtype", ANY_SYMPTOM, module="0",
+             says=("input 0", "torch.bfloat16")),
+    in_the_pass("float32-noise", "operand-dtypes", "RuntimeError", says=("`h` is float32", "the root module")),
+    Scenario("token_out_of_range", "index-out-of-range", "index out of range in self", ranks=(1,), step=3,
+             module="embed", says=("id 64", "65 rows")),
+    in_the_pass("too-long", "index-out-of-range", "index out of range in self", module="positions",
+                says=("10 tokens",)),
+    in_the_pass("bad-label", "index-out-of-range", "is out of bounds", step=2, says=("64 classes",)),
+    in_the_pass("in-place", "autograd-state", "modified inplace", fixable=True, says=("without DeepSpeed",)),
+    in_the_pass("inference-mode", "autograd-state", "nference tensor", says=("torch.no_grad()",)),
+    Scenario("resume_half_written", "checkpoint-incomplete", "_open_zipfile_reader", ranks=(1,),
+             says=("zero_pp_rank_1", "resume from global_step2")),
+    Scenario("resume_more_ranks", "checkpoint-mismatch", "used a DP world size of 1", "resume-failure",
+             says=("ds_to_universal",)),
+]
 # fmt: on
 
-SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS)}
+SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS, *LAWS)}

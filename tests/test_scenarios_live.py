@@ -1,6 +1,7 @@
 """Each scenario as a real job, broken and fixed, on every stack where it applies."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -36,7 +37,11 @@ def test_the_fault_is_real_without_zerowatch(name, tmp_path):
     scenario = SCENARIOS[name]
     env = {**scenario.env, "ZEROWATCH": None, "PG_TIMEOUT": 12}
     with start(scenario, tmp_path, scenario.stacks[0], env) as job:
-        code = job.wait()
+        try:
+            code = job.wait(120)
+        except subprocess.TimeoutExpired:  # DeepSpeed's own groups keep gloo's timeout of 30 minutes
+            assert "stalled" in scenario.outcome
+            return
     assert scenario.is_shown_in(job.console), job.console[-3000:]
     assert (code == 0) == (scenario.outcome == "completed")
 

@@ -64,7 +64,20 @@ WRITTEN = {  # symptom -> the error, and its innermost frame if it is raised
     "sigkill": ("[launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -9", None),
     "trace-cache-invalidated": ("Invalidate trace cache @ step 2: expected module 3, but got module 9", None),
     "tracing-error": (f"RuntimeError: tracing error at step 6: {summary('AVAILABLE')}", USER),
+    "upstream-bug": ("TypeError: unsupported operand type(s) for /: 'NoneType' and 'int'",
+                     "engine.py _backward_prologue_per_tensor"),
 }
+UPSTREAM = [  # the error, its frame, and the release that ends it
+    ("RuntimeError: Failed to apply weight conversion", USER, "transformers 5.2.0"),
+    (*WRITTEN["upstream-bug"], "deepspeed 0.18.4"),
+    ("AttributeError: 'NoneType' object has no attribute 'numel'", f"{ZERO}/stage3.py reduce", "deepspeed 0.18.5"),
+    ("RuntimeError: expected param {'id': 3} to be inflight", USER, "deepspeed 0.17.5"),
+    ("RuntimeError: start (0) + length (9) exceeds dimension size (4).", "ds_to_universal.py main", "deepspeed 0.18.0"),
+    ("FileNotFoundError: [Errno 2] No such file or directory: 'out/step9_universal/"
+     "zero_pp_rank_2_mp_rank_00_model_states.pt'", USER, "deepspeed 0.18.0"),
+    ("IndexError: start out of range", f"{ZERO}/x.py _partition_param_sec", "deepspeed 0.19.5"),
+    ("IndexError: tuple index out of range", "peft/tuners/lora/layer.py _get_in_out_features", "peft 0.20.1"),
+]
 # fmt: on
 
 LOOK_ALIKES = {
@@ -96,7 +109,12 @@ def written(code):
 
 def test_every_symptom_has_a_log():
     assert WRITTEN.keys() == SYMPTOMS.keys()
-    assert len(SYMPTOMS) == 33
+
+
+@pytest.mark.parametrize(("error", "frame", "release"), UPSTREAM)
+def test_an_upstream_bug_is_offered_alone_with_its_release(error, frame, release):
+    (candidate,) = diagnose(traceback(error, USER, frame)).findings[0].candidates
+    assert f"use {release} or later" in candidate["fix"]
 
 
 @pytest.mark.parametrize("code", WRITTEN)

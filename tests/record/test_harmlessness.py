@@ -57,6 +57,7 @@ def test_an_unwritable_folder(warm, tmp_path):
 
 
 @pytest.mark.parametrize("size", ["6m", *slow("1m", "24m")])
+@pytest.mark.long
 def test_a_disk_that_fills(size, warm, tmp_path):
     """Too small for the notes, for the events, and for what the journal gains in mid-run."""
     disk = tmp_path / "disk"
@@ -93,16 +94,19 @@ def test_the_jobs_own_signal_handler_and_excepthook(warm, tmp_path):
 
 
 @pytest.mark.parametrize(("hazard", "code"), [("ctrl-c", -2), ("sigterm", -15)])
+@pytest.mark.long
 def test_a_signal_ends_the_job_as_it_would_anyway(hazard, code, warm, tmp_path):
     compare(warm, tmp_path, hazard, codes=(code, code))
     findings = jobs.explain(tmp_path / "on" / "zerowatch-runs")["findings"]
     assert [(finding["cause"], finding["severity"]) for finding in findings] == [("job-cancelled", "info")]
 
 
+@pytest.mark.long
 def test_a_deleted_engine_is_freed(warm, tmp_path):
     assert "freed [True" in compare(warm, tmp_path, "engine-deleted")
 
 
+@pytest.mark.long
 def test_a_swallowed_exception_keeps_nothing_alive(warm, tmp_path):
     assert compare(warm, tmp_path, "exception-swallowed").count("freed [True, True]") == 2
 
@@ -117,6 +121,7 @@ def test_two_jobs_sharing_a_folder(warm, tmp_path):
         check_sound(jobs.explain(recording, "--run", number))
 
 
+@pytest.mark.long
 def test_a_message_stays_on_the_machine_and_a_credential_is_never_recorded(warm, tmp_path):
     compare(warm, tmp_path, "secrets", codes=(1, 1), SERVICE_SETTING="CANARY-in-env", HF_TOKEN="CANARY-token")
     recording = tmp_path / "on" / "zerowatch-runs"
@@ -143,6 +148,7 @@ def test_a_full_table_costs_detail_and_says_so(hazard, table, warm, tmp_path):
     assert f"ranks 0-1: the table of {table} filled" in report["notes"][0]
 
 
+@pytest.mark.long
 def test_ranks_that_part_after_the_table_of_calls_has_filled(warm, tmp_path):
     outcome(warm, tmp_path, ["calls-fill-then-part", "--watch"], jobs.rank_envs(PG_TIMEOUT=4))
     top = jobs.explain(tmp_path / "zerowatch-runs")["findings"][0]

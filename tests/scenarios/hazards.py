@@ -42,7 +42,7 @@ def in_mid_run(hazard, recordings):
         for line in range(400):  # new call sites, so that the journal must grow
             exec(compile("\n" * line + "torch.distributed.barrier()", "generated.py", "exec"))
     elif hazard == "probe-raises" and "--watch" in sys.argv:
-        sys.modules["zerowatch._record.integrations.deepspeed_modules"]._begin_pass = None
+        sys.modules["zerowatch._record.integrations.deepspeed_modules"].Modules.begin_pass = None
     elif hazard == "mount-dies":
         while not Path("mounted").exists():
             time.sleep(0.05)

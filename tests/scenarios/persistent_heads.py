@@ -14,8 +14,9 @@ class TwoHeads(TinyLM):
 
 
 setup()
-engine = make_engine(TwoHeads(), config(stage3_param_persistence_threshold=100_000))
-ids, before = batch(0), engine.module.heads[0].weight.detach().clone()
+model = TwoHeads()
+ids, before = batch(0), model.heads[0].weight.detach().clone()
+engine = make_engine(model, config(stage3_param_persistence_threshold=100_000))
 update(engine, lm_loss(engine(ids, 0 if FIXED else RANK), ids))
 has_moved = (engine.module.heads[0].weight - before).abs() > 1e-4
 log(f"EVIDENCE {has_moved.float().mean():.1f} of heads.0 was trained")

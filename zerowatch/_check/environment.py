@@ -45,6 +45,14 @@ HOOK_POINTS = {
     "trainer": [("transformers", "trainer_callback.py", ["call_event"]), ("transformers", "trainer.py", ["train"])],
     "generation": [("transformers", "generation/utils.py", ["generate", "_has_unfinished_sequences"])],
     "collectives": [("torch", "distributed/distributed_c10d.py", ["_update_default_pg"])],
+    "groups": [("torch", "distributed/distributed_c10d.py", ["_new_group_with_tag"])],
+    "setup": [("deepspeed", "runtime/engine.py", ["__init__"])],
+    "checkpoints": [("deepspeed", "runtime/engine.py", ["save_checkpoint", "load_checkpoint"])],
+    "blind-spots": [
+        ("deepspeed", f"{_ZERO}/partition_parameters.py", ["register_external_parameter"]),
+        ("deepspeed", f"{_ZERO}/utils.py", ["is_builtin_type"]),
+    ],
+    "accelerate": [("accelerate", "accelerator.py", ["__init__"])],
     "data": [("torch", "utils/data/dataloader.py", ["__next__"])],
 }
 

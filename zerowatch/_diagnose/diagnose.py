@@ -19,7 +19,7 @@ from zerowatch._known.causes import job_killed
 from zerowatch._read.run import Run
 from zerowatch._settings import RAISE
 
-_MOST_FAILURES = 8
+_MOST_FAILURES, _MOST_VARIANTS = 8, 3
 
 
 def _answers(rule: Rule, case: Case, failure: Failure | None) -> list[Finding]:
@@ -64,13 +64,18 @@ class _Diagnoser:
 
     def explain(self, failure: Failure) -> Finding:
         answers = (finding for rule in all_rules() for finding in self.ask(rule, failure))
-        finding = next(answers, None) or describe_failure(failure)
+        finding = next(answers, None) or describe_failure(self.case, failure)
         add_first_disagreement(failure, finding)
+        others = [(text, ranks) for text, ranks in failure.variants.items() if text != failure.headline]
+        for text, ranks in others[:_MOST_VARIANTS]:
+            finding.evidence.append(f"On {rank_list(ranks)} the error reads: {text}")
         return finding
 
     def findings(self) -> list[Finding]:
         case = self.case
         findings = _merge(self.explain(failure) for failure in case.own_failures[:_MOST_FAILURES])
+        if rest := [rank for failure in case.own_failures[_MOST_FAILURES:] for rank in failure.ranks]:
+            self.notes.append(f"{rank_list(rest)} raised still other errors, which are not explained here")
         explained = {finding.cause for finding in findings}
         findings += [finding for rule in all_rules() if rule.cause.code not in explained for finding in self.ask(rule)]
         stopped_for = {note.cause for process in case.run.processes for note in process.pinned(notes.StrictStop)}
@@ -126,9 +131,12 @@ class _Diagnoser:
 
 
 def _merge(findings: Iterable[Finding]) -> list[Finding]:
+    """One fault can surface in different frames. A different error stays apart, or is quoted."""
     merged: dict[object, Finding] = {}
     for finding in findings:
-        first = merged.setdefault((finding.cause or finding.error, repr(finding.sites[:1])), finding)
+        first = merged.setdefault((finding.summary, finding.cause or finding.error, repr(finding.sites[:1])), finding)
+        if finding.error != first.error:
+            first.evidence.append(f"On {rank_list(finding.ranks)} the error reads: {finding.error}")
         first.ranks = sorted({*first.ranks, *finding.ranks})
     return list(merged.values())
 

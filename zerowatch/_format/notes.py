@@ -15,6 +15,7 @@ from zerowatch._format.record import ALWAYS_WRITTEN, NEVER_WRITTEN, Line
 # How a probe's problem begins. What follows is an exception's message.
 NO_HOOK_POINT, PROBE_RAISED = "no hook point: ", "it raised "
 Share = Literal["models", "names", "patterns", "history", "pins", "ending"]  # of the journal
+CheckpointAction = Literal["save", "load"]
 Table = Literal["calls", "models", "sites"]
 
 
@@ -92,6 +93,27 @@ class Removed(Note):
 
 
 @dataclass(kw_only=True)
+class Build(SitedNote):
+    """An engine is about to be built."""
+
+    KIND = "build"
+    parameters: int  # a row of that table
+    class_: str
+    is_model_parallel: bool  # then ranks may rightly hold different parameters
+    group_sizes: list[int]  # of the optimizer that it was given
+    outside_model: list[list[int] | None]  # the shapes of the first few of the optimizer's parameters that it lacks
+
+
+@dataclass(kw_only=True)
+class GroupsDropped(SitedNote):
+    """Building the engine took parameter groups out of the optimizer."""
+
+    KIND = "groups-dropped"
+    before: list[int]  # their sizes
+    after: int
+
+
+@dataclass(kw_only=True)
 class Engine(SitedNote):
     KIND = "engine"
     engine: int
@@ -104,6 +126,7 @@ class Engine(SitedNote):
     device: str
     device_name: str | None
     config: dict[str, Any]
+    leaves: list[int] = field(default_factory=list)  # modules that are gathered whole, with their children
 
 
 @dataclass(kw_only=True)
@@ -185,6 +208,57 @@ class LateParameters(SitedNote):
     modules: list[str]
 
 
+@dataclass(kw_only=True)
+class LateModules(SitedNote):
+    """These have no parameters."""
+
+    KIND = "late-modules"
+    engine: int
+    modules: list[str]
+
+
+@dataclass(kw_only=True)
+class TrainableChanged(Note):
+    """`requires_grad` is no longer what it was when the engine was built."""
+
+    KIND = "trainable-changed"
+    engine: int
+    unfrozen: list[str]
+    frozen: list[str]
+
+
+@dataclass(kw_only=True)
+class ExternalParameter(SitedNote):
+    """A module's forward has read another's weight, which DeepSpeed gathers for it from now on."""
+
+    KIND = "external-parameter"
+    module: int
+    parameter: int
+
+
+@dataclass(kw_only=True)
+class OpaqueOutput(Note):
+    """A module has returned tensors of the graph inside an object in which DeepSpeed does not look."""
+
+    KIND = "opaque-output"
+    module: int
+    class_: str
+
+
+@dataclass(kw_only=True)
+class Checkpoint(SitedNote):
+    KIND = "checkpoint"
+    action: CheckpointAction
+    tag: str | None
+    world: int
+    failed: bool
+    files: list[parts.CheckpointFile] = field(default_factory=list)  # this rank's own
+    missing: list[str] = field(default_factory=list)
+    # After a failed load:
+    saved_ranks: int | None = None
+    other_tags: list[str] = field(default_factory=list)
+
+
 # Weights outside an engine
 
 
@@ -239,6 +313,21 @@ class Disagreement(Note):
 class DefaultGroup(Note):
     KIND = "default-group"
     exists: bool
+
+
+@dataclass(kw_only=True)
+class NewGroup(SitedNote):
+    KIND = "new-group"
+    index: int  # the calls before it
+    ranks: parts.Ranges | None
+
+
+@dataclass(kw_only=True)
+class GroupMade(Note):
+    """That call has returned."""
+
+    KIND = "group-made"
+    index: int
 
 
 @dataclass(kw_only=True)
@@ -349,6 +438,7 @@ class Error(Note, parts.ErrorSummary):
     generation: parts.Generation | None
     engines: list[parts.EngineProgress]
     memory: parts.MemoryUse
+    inputs: list[parts.InputHistory] = field(default_factory=list)  # of the latest forward of an engine
 
 
 @dataclass(kw_only=True)

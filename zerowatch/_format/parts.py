@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 Ranges = list[list[int]]  # [[first, count], ...]
 BlockKind = Literal["loop", "rank-test", "setting-test", "test"]  # every rank should answer a setting-test alike
+Autograd = Literal["graph", "leaf", "none", "inference"]  # it has a grad_fn; only requires_grad; neither
 TensorKind = Literal["parameter", "buffer", "attribute"]
 
 
@@ -32,6 +33,8 @@ class FrameTensor(NamedTensor):
     on_line: bool  # the frame's line names it
     state: str | None  # its name in the model, if it belongs to that
     copied_at: int | None = None  # the site of the deep copy that made it empty
+    autograd: Autograd | None = None
+    extremes: list[int] | None = None  # of integers on the CPU, at an index error: the lowest and the highest
 
 
 @dataclass(kw_only=True)
@@ -154,6 +157,22 @@ class EngineProgress(NamedTuple):
 class MemoryUse(NamedTuple):
     resident: int
     device: int | None
+
+
+@dataclass(kw_only=True)
+class InputHistory:
+    name: str
+    shape: list[int]
+    earlier_passes: int  # in which it was given
+    smallest: list[int] | None  # of those, by their elements
+    largest: list[int] | None
+
+
+@dataclass(kw_only=True)
+class CheckpointFile:
+    name: str
+    size: int
+    is_cut_short: bool = False
 
 
 @dataclass(kw_only=True)

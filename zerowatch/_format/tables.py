@@ -42,6 +42,21 @@ class Model(NumberedRow):
     state: list[StateEntry]
 
 
+class ParameterEntry(NamedTuple):
+    name: str
+    shape: list[int] | None
+    dtype: str
+    trainable: bool
+
+
+@dataclass(kw_only=True)
+class Parameters(NumberedRow):
+    """A model's, in order, as they were before its engine was built."""
+
+    KIND = "parameters"
+    entries: list[ParameterEntry]
+
+
 @dataclass(kw_only=True)
 class Placement(NumberedRow):
     """Of the model whose `first` is this `id`."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from zerowatch._format.notes import Note, SitedNote
 from zerowatch._format.parts import CallSite
+from zerowatch._known.laws import Law
 from zerowatch._known.releases import Releases, Versions
 
 
@@ -33,6 +34,7 @@ class Cause:
     code: str
     page: str | None  # its file's docstring: a title line, then the text
     symptoms: tuple[str, ...] = ()  # the codes of what a user may see because of it
+    law: Law | None = None  # that it breaks
     releases: Releases = field(default_factory=Releases)
     settings: Mapping[str, str] = field(default_factory=dict)  # a framework's package -> what to set in its files
     foresee: Callable[[Note, LiveJob], EarlyWarning | None] | None = None  # asked inside the job, at each pinned note

@@ -6,10 +6,12 @@ import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from zerowatch._known.cause import Cause
 from zerowatch._known.releases import Releases, VersionedFix, Versions, either
 
+Setting = Literal["peft", "no-launcher", "quantized-weights"]
 IN_FSDP = "fsdp/|fsdp_utils|FullyShardedDataParallel"  # it empties weights too, and its errors look the same
 _NOT_LITERAL = re.compile(r"\[(?:\\.|[^\]\\])*\]|\((?:\\.|[^()\\])*\)|\{\d*,\d*\}|\\[dwsSb]|(?<!\\)[.*+]|\\?.\?")
 
@@ -85,6 +87,8 @@ class KnownCause:
     cause: Cause | None = None  # if a recording can prove it
     hint: str | None = None  # makes it likely, if in the frames, the message, or the clues decoded from the log
     against: str | None = None
+    only_if: str | None = None  # without this in sight it is not offered
+    needs: Setting | None = None  # a recording that shows otherwise rules it out
     releases: Releases | None = None  # by default, those of its cause
 
     @property

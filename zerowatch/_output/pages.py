@@ -30,8 +30,9 @@ def cause_page(cause: Cause) -> str:
     symptoms = [SYMPTOMS[code] for code in cause.symptoms]
     seen = ["```text", *(symptom.headline for symptom in symptoms), "```", ""] if symptoms else []
     links = ", ".join(f"[`{symptom.code}`](../symptoms/{symptom.code}.md)" for symptom in symptoms)
+    law = f"It breaks the law that {cause.law.value}. " if cause.law else ""
     ending = _fill(
-        f"Cause `{cause.code}`. " + (f"It shows as {links}." if links else "It has no error text of its own.")
+        f"Cause `{cause.code}`. {law}" + (f"It shows as {links}." if links else "It has no error text of its own.")
     )
     return "\n".join([f"# {cause.title}", "", *seen, cause.text, "", ending, ""])
 

@@ -19,7 +19,7 @@ from zerowatch._read.run import find_runs
 
 
 @pytest.mark.live
-@pytest.mark.parametrize("kills", [5, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [pytest.param(5, marks=pytest.mark.long), pytest.param(100, marks=pytest.mark.slow)])
 def test_a_rank_killed_at_a_random_moment_keeps_every_completed_event(kills, warm, tmp_path):
     chance = random.Random(kills)
     for turn in range(kills):

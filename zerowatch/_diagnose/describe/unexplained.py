@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 
+from zerowatch._diagnose.describe.laws import describe_laws
+from zerowatch._diagnose.describe.unusual import describe_unusual
+from zerowatch._diagnose.describe.vetoes import is_vetoed
 from zerowatch._diagnose.endings.failure import Failure, headline
 from zerowatch._diagnose.findings.candidates import best_fix, rank_candidates
 from zerowatch._diagnose.findings.finding import Finding
@@ -14,6 +18,7 @@ from zerowatch._known.symptoms import SYMPTOMS
 from zerowatch._read.process import Process
 from zerowatch._read.run import Run
 
+_NO_KNOWN_FIX = "start from the line above: the recording and the versions rule out every known cause"
 _FULL = {
     "calls": "the table of collectives filled, so ranks are compared by operation, dtype and size, and not by weights",
     "models": "the table of models filled, so the modules of later models have no names",
@@ -25,7 +30,7 @@ _FULL = {
 }
 
 
-def describe_failure(failure: Failure) -> Finding:
+def describe_failure(case: Case, failure: Failure) -> Finding:
     evidence = []
     if len(failure.ranks) > 1:
         evidence.append(f"Rank {failure.process.rank} raised it first, by the hosts' clocks.")
@@ -49,6 +54,7 @@ def describe_failure(failure: Failure) -> Finding:
             f"Shortly before, at step {caught.step}{at(caught.site)}, another exception was raised and caught: "
             f"{headline(caught)}"
         )
+    evidence += [*describe_unusual(failure), *describe_laws(case, failure)]
     if failure.symptom is None:
         evidence.append("It matches no failure that zerowatch knows.")
         return failure.finding(
@@ -57,14 +63,16 @@ def describe_failure(failure: Failure) -> Finding:
             fix=f"start from the {'line above' if failure.site().frames else 'traceback'}; the cause is not known",
         )
     symptom = SYMPTOMS[failure.symptom]
-    ranked = rank_candidates(symptom, failure.error_text, failure.process.versions)
+    ranked = rank_candidates(
+        symptom, failure.error_text, failure.process.versions, functools.partial(is_vetoed, case, failure)
+    )
     evidence += [symptom.meaning, "The recording proves none of its known causes."]
     return failure.finding(
         symptom.summary,
         confidence="possible",
         evidence=evidence,
         candidates=ranked,
-        fix=best_fix(ranked),
+        fix=best_fix(ranked) if ranked else _NO_KNOWN_FIX,
         wont_help=list(symptom.wont_help),
     )
 

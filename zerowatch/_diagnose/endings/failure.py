@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+import re
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.findings.shortening import shorten
 from zerowatch._diagnose.replay.moment import Moment, moment_at
+from zerowatch._diagnose.replay.passes import LastPass, last_pass
 from zerowatch._format import notes
 from zerowatch._format.parts import ErrorSummary, Frame, FrameTensor
 from zerowatch._known.peer_errors import is_peer_error
@@ -28,6 +31,7 @@ class Failure:
     note: notes.Error  # as it ended the process, with every frame
     origin: notes.Error  # as a probe first saw it, before any clean-up changed its frames
     ranks: list[int] = field(default_factory=list)  # all that failed in the same way
+    variants: dict[str, list[int]] = field(default_factory=dict)  # their ranks, by the exact text
     follows_timeout: bool = False  # it came of data that an aborted collective never delivered
 
     @classmethod
@@ -77,6 +81,32 @@ class Failure:
     @functools.cached_property
     def moment(self) -> Moment:
         return moment_at(self.process, self.origin.event, steps_back=1)
+
+    @functools.cached_property
+    def last_pass(self) -> LastPass:
+        return last_pass(self.process, self.origin.event)
+
+    @property
+    def is_in_autograd(self) -> bool:
+        """Raised by an operation of the backward pass itself, and not by Python code that the pass had called."""
+        innermost = self.frames[-1] if self.frames else None
+        if innermost is None or not innermost.library:
+            return False
+        return innermost.function in ("_engine_run_backward", "backward")
+
+    @property
+    def failed_load(self) -> notes.Checkpoint | None:
+        """The load that this exception came out of."""
+        note = self.process.last(notes.Checkpoint)
+        is_its = note and note.failed and note.action == "load" and note.number > self.origin.number
+        return note if is_its and self.frames_in("load_checkpoint") else None
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for ranks that met the same error. Their sizes, addresses and device numbers may differ."""
+        place = [(frame.function, frame.line) for frame in self.frames]
+        message = "" if self.is_consequence else re.sub(r"0x[0-9a-f]+|\d+", "0", self.message)
+        return self.note.type, self.is_consequence, message, *place
 
     def swallowed(self, since: int) -> list[notes.Error]:
         """The other exceptions that passed a probe after position `since`, and before this one."""
@@ -134,10 +164,5 @@ class Failure:
         return finding
 
 
-def headline(exception: ErrorSummary, longest: int = 200) -> str:
-    line = " ".join(exception.message.split())
-    text = f"{exception.type}: {line}" if line else exception.type
-    if len(text) <= longest:
-        return text
-    start, end = text[: longest - 85].rsplit(" ", 1)[0], text[-80:].split(" ", 1)[-1]
-    return f"{start} ... {end}"
+def headline(exception: ErrorSummary) -> str:
+    return shorten(f"{exception.type}: {exception.message}") if exception.message.strip() else exception.type

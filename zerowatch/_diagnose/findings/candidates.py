@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from zerowatch._diagnose.findings.finding import Candidate
 from zerowatch._known.releases import Versions
-from zerowatch._known.symptom import ErrorText, Symptom
+from zerowatch._known.symptom import ErrorText, KnownCause, Symptom
 
 
-def rank_candidates(symptom: Symptom, error_text: ErrorText, versions: Versions) -> list[Candidate]:
-    """Those that the versions or the frames rule out are left out."""
+def rank_candidates(
+    symptom: Symptom, error_text: ErrorText, versions: Versions, is_vetoed: Callable[[KnownCause], bool] | None = None
+) -> list[Candidate]:
+    """Those that the versions, the frames or a recording rule out are left out."""
     candidates = []
     for known in symptom.known_causes:
         if known.affected.exclude(versions) or (known.against and error_text.shows(known.against)):
+            continue
+        if (known.only_if and not error_text.shows(known.only_if)) or (is_vetoed and is_vetoed(known)):
             continue
         is_hinted = known.hint is not None and error_text.shows(known.hint)
         candidate = Candidate(

@@ -8,6 +8,7 @@ import signal
 
 from zerowatch._diagnose.findings.candidates import best_fix, rank_candidates
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding, Frame, Outcome, Site
+from zerowatch._diagnose.findings.shortening import shorten
 from zerowatch._diagnose.findings.wording import rank_list
 from zerowatch._diagnose.logs.clues import collective_clues, find_clues
 from zerowatch._known.causes import job_cancelled
@@ -26,7 +27,7 @@ _LONGEST_COMMAND = 63  # a longer one would be wrapped, and pasting it would run
 
 
 def _shortened(incident: Incident) -> str:
-    return incident.text if len(incident.text) <= 200 else f"{incident.text[:197]}..."
+    return shorten(incident.text)
 
 
 def _ranks(log: Log, incident: Incident) -> list[int]:

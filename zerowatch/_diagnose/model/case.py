@@ -43,6 +43,15 @@ class Case(RankStates):
         return [process.rank for process in self.run.processes if any(map(test, process.pinned(kind)))]
 
     @functools.cached_property
+    def external_read(self) -> Shared[notes.ExternalParameter] | None:
+        """A first read of another module's weight, if the gather for it is where the ranks diverged."""
+        for side in (self.divergence.odd, self.divergence.rest) if self.divergence else ():
+            for note in side.process.pinned(notes.ExternalParameter):
+                if side.action and note.event == side.action.moment.position:
+                    return Shared(side.process, note, side.ranks)
+        return None
+
+    @functools.cached_property
     def killed(self) -> list[int]:
         return [] if self.is_cancelled else killed_ranks(self)
 
@@ -53,7 +62,7 @@ class Case(RankStates):
     @functools.cached_property
     def is_divergence_fatal(self) -> bool:
         """Whether the divergence is what stopped the job, as against having spoilt it silently."""
-        if self.divergence is None or self.own_failures or self.killed:
+        if not (self.divergence or self.is_divergence_recent) or self.own_failures or self.killed:
             return False
         if self.is_cancelled:
             return self.is_divergence_recent

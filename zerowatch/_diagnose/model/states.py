@@ -10,6 +10,12 @@ from zerowatch._diagnose.endings.failure import Failure
 from zerowatch._diagnose.endings.stacks import JOINING_FUNCTIONS, open_stall, stack_of
 from zerowatch._diagnose.endings.timeouts import Wait, follows_timeout, last_wait, was_aborted_waiting
 from zerowatch._diagnose.ranks.alignment import Alignment, align
+from zerowatch._diagnose.ranks.builds import (
+    GroupDifference,
+    ParameterDifference,
+    find_group_difference,
+    find_parameter_difference,
+)
 from zerowatch._diagnose.ranks.divergence import find_divergence
 from zerowatch._diagnose.ranks.divergence_kinds import Divergence
 from zerowatch._format import notes
@@ -80,8 +86,8 @@ class RankStates:
         distinct: dict[Hashable, Failure] = {}
         raised = [ending.failure for ending in self.endings.values() if ending.failure]
         for failure in sorted(raised, key=lambda failure: (failure.origin.step, failure.origin.time)):
-            place = [(frame.function, frame.line) for frame in failure.frames]
-            first = distinct.setdefault((failure.note.type, failure.is_consequence, *place), failure)
+            first = distinct.setdefault(failure.identity, failure)
+            first.variants.setdefault(failure.headline, []).append(failure.process.rank)
             if first is not failure:
                 first.ranks = sorted([*first.ranks, failure.process.rank])
         return list(distinct.values())
@@ -102,8 +108,22 @@ class RankStates:
         return [rank for rank in self.hung if self.endings[rank].how == "running"]
 
     @functools.cached_property
+    def parameter_difference(self) -> ParameterDifference | None:
+        return find_parameter_difference(self.run)
+
+    @functools.cached_property
+    def group_difference(self) -> GroupDifference | None:
+        cut_off = [rank for rank, ending in self.endings.items() if ending.failure and ending.failure.is_consequence]
+        stuck = sorted({*self.hung, *self.timed_out, *cut_off})
+        if any(not failure.is_consequence for failure in self.failures):
+            return None
+        return find_group_difference(self.run, self.alignment, stuck, self.ranks_that("completed"))
+
+    @functools.cached_property
     def divergence(self) -> Divergence | None:
-        """Where the ranks parted ways, unless that only followed from one rank's end."""
+        """Where the ranks diverged, unless that only followed from one rank's end, or from what they built."""
+        if self.parameter_difference or self.group_difference:
+            return None
         alignment = self.alignment
         completed = set(self.ranks_that("completed"))
         # On NCCL, a rank that has finished hangs in destroy_process_group for as long as the others wait for it.
@@ -123,7 +143,9 @@ class RankStates:
     @functools.cached_property
     def is_divergence_recent(self) -> bool:
         last_step = min(process.stream.tail.step for process in self.run.processes)
-        return self.divergence is not None and self.divergence.step >= last_step - 2
+        if self.parameter_difference:
+            return self.parameter_difference.odd.note.step >= last_step - 2
+        return bool(self.group_difference) or (self.divergence is not None and self.divergence.step >= last_step - 2)
 
     @functools.cached_property
     def own_failures(self) -> list[Failure]:
@@ -139,4 +161,11 @@ class RankStates:
             if not failure.is_consequence
             and failure.symptom not in from_divergence
             and failure.note.type != "KeyboardInterrupt"
+            and not self._is_echo_of_the_build(failure)
         ]
+
+    def _is_echo_of_the_build(self, failure: Failure) -> bool:
+        if not (self.parameter_difference and self.is_divergence_recent and failure.frames):
+            return False
+        innermost = failure.frames[-1].library
+        return innermost.startswith(("torch.distributed", "deepspeed.comm", "deepspeed.runtime.zero"))

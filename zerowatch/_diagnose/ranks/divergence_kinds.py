@@ -7,11 +7,12 @@ from typing import Literal
 
 from zerowatch._diagnose.ranks.lanes import Entry
 from zerowatch._diagnose.replay.actions import Action
+from zerowatch._diagnose.replay.passes import last_pass
 from zerowatch._format import notes
 from zerowatch._format.parts import BlockKind
 from zerowatch._read.process import Process
 
-Kind = Literal["shape", "generation", "modules", "backward", "data", "subset", "exception"]
+Kind = Literal["shape", "generation", "modules", "backward", "data", "subset", "exception", "detached", "build"]
 
 
 @dataclass
@@ -152,12 +153,32 @@ def _suspicion(side: RankGroup, other: RankGroup) -> tuple[bool, bool]:
     return _own_blocks(side, other, "rank-test"), not (side.action and side.action.is_own_collective)
 
 
+def _is_building(side: RankGroup) -> bool:
+    """Under zero.Init, each weight is sent from rank 0 as soon as its module is built."""
+    return side.action is not None and any("_post_init_method" in call for call in side.action.own_site.through)
+
+
+def _backward_reached_nothing(side: RankGroup, other: RankGroup) -> bool:
+    if not (other.action and other.action.in_backward and other.action.module):
+        return False
+    if side.action and side.action.module and side.action.in_backward:
+        return False
+    position = side.action.moment.position if side.action else side.position
+    backwards = last_pass(side.process, position).backwards
+    return bool(backwards) and not any(call.reached for call in backwards)
+
+
 def classify(major: RankGroup, minor: RankGroup, sides: list[RankGroup]) -> Divergence:
     """The most specific reading comes first."""
     both_ways = ((minor, major), (major, minor))
     for side, other in both_ways:
         if exception := _swallowed(side, other):
             return Divergence("exception", side, other, sides, exception=exception)
+    if _is_building(major) or _is_building(minor):
+        return Divergence("build", minor, major, sides, is_certain=_is_building(major) and _is_building(minor))
+    for side, other in both_ways:
+        if _backward_reached_nothing(side, other):
+            return Divergence("detached", side, other, sides)
     if _is_one_call(major.action, minor.action):
         return Divergence("shape", minor, major, sides)
     for side, other in both_ways:

@@ -39,13 +39,28 @@ def _finding(shared: Shared[notes.LateParameters]) -> Finding:
     )
 
 
+def _about_modules(failure: Failure, note: notes.LateModules) -> Finding:
+    built, changed = failure.names.engine_site(note.engine), failure.names.site(note.site)
+    return failure.finding(
+        f"{note.modules[0]} joined the model after the engine was built",
+        modules=note.modules,
+        sites=[Site.of("the change", changed), Site.of("where the engine was built", built), failure.site()],
+        evidence=[
+            f"The engine was built{at(built)}. Afterwards{at(changed)} the model gained {some(note.modules)}.",
+            "DeepSpeed sets up every module, with parameters or without, only when the engine is built.",
+        ],
+        fix=known.CHANGE_EARLIER,
+    )
+
+
 def explain(case: Case, failure: Failure) -> Finding | None:
     is_about_marks = failure.note.type == "AttributeError" and _ABOUT_MARKS.search(failure.message)
     is_about_a_weight = failure.symptom in ("partitioned-weight", "cross-device")
     for shared in case.shared(notes.LateParameters):
         if is_about_marks or (is_about_a_weight and failure.module in shared.note.modules):
             return failure.add_facts(_finding(shared))
-    return None
+    late = failure.process.last(notes.LateModules)
+    return _about_modules(failure, late) if late and is_about_marks else None
 
 
 def survey(case: Case) -> Iterator[Finding]:

@@ -19,6 +19,8 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         return None
     if not failure.note.in_module_call:  # an engine's hooks would not have gathered it either
         return None
+    if failure.note.model and failure.note.model.model is not None:
+        return None
     name = tensor.state or tensor.name
     births = [note.where for note in failure.process.pinned(notes.Partitioned) if note.first <= tensor.parameter]
     is_by_transformers = not births or births[-1].passes_through("transformers")

@@ -68,18 +68,42 @@ def _carried_weights(divergence: Divergence) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _runs_later(side: RankGroup, module: Module) -> bool:
+    """Whether the side ran the module further on in the same pass."""
+    if side.action is None:
+        return False
+    start = side.action.moment
+    for action in actions(side.process, side.process.stream.chapters(start.position)[:3]):
+        if action.moment.position > start.position:
+            if action.moment.pass_position != start.pass_position:
+                return False
+            if action.kind == layout.FORWARD and action.module == module:
+                return True
+    return False
+
+
+def _is_other_order(divergence: Divergence) -> bool:
+    ours, theirs = _next_module(divergence.odd), _next_module(divergence.rest)
+    return bool(ours and theirs and _runs_later(divergence.odd, theirs) and _runs_later(divergence.rest, ours))
+
+
 def _about_modules(case: Case, divergence: Divergence) -> Finding:
     ran = [
         (side, side.action.module) for side in (divergence.odd, divergence.rest) if side.action and side.action.module
     ]
-    story, skip = contrast(divergence), _skipped(divergence)
+    is_other_order = _is_other_order(divergence)
+    story, skip = contrast(divergence), None if is_other_order else _skipped(divergence)
     if skip:
         skipper, runner, module = skip
         ran.insert(0, (runner, module))
         skippers, runners = rank_list(skipper.ranks), rank_list(runner.ranks)
         story = f"At step {divergence.step} {skippers} skipped {module}, while {runners} ran it."
     names = list(dict.fromkeys(module.name for _, module in ran if module.name))
-    summary = "ranks ran different modules"
+    summary, fix = "ranks ran different modules", _fix(*ran[0], is_skip=bool(skip)) if ran else known.SAME_ORDER
+    if is_other_order:
+        summary, fix = "ranks ran the same modules in different orders", known.ONE_ORDER
+    elif all(side.action and side.action.in_backward for side in (divergence.odd, divergence.rest)):
+        summary, fix = "after the same forward, backward reached different modules", known.IN_EVERY_LOSS
     if names:
         summary += f" ({names[0] if skip else some(names)})"
     return divergence_finding(
@@ -90,13 +114,13 @@ def _about_modules(case: Case, divergence: Divergence) -> Finding:
         ranks=divergence.minority,
         modules=names,
         parameters=sorted(_carried_weights(divergence), key=lambda name: not name.startswith(tuple(names[:1]))),
-        fix=_fix(*ran[0], is_skip=bool(skip)) if ran else known.SAME_ORDER,
+        fix=fix,
     )
 
 
 def survey(case: Case) -> Iterator[Finding]:
     divergence = case.divergence
-    if divergence and divergence.kind == "modules":
+    if divergence and divergence.kind == "modules" and not case.external_read:
         yield _about_modules(case, divergence)
     elif divergence and divergence.kind == "backward":
         yield divergence_finding(

@@ -18,10 +18,13 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     raised = {rank for other in case.own_failures if other.note.type == failure.note.type for rank in other.ranks}
     # A rank that has not got this far may be about to raise the same.
     further = (rank for rank, ending in case.endings.items() if ending.failure or ending.how == "completed")
-    if not {*further, *case.alignment.pending} - raised:
+    spared = {*further, *case.alignment.pending} - raised
+    if not spared - {rank for other in case.own_failures for rank in other.ranks}:
         return None
-    finding = describe_failure(failure)
+    finding = describe_failure(case, failure)
     finding.summary = f"{rank_list(failure.ranks)} raised {failure.note.type}, and the others did not"
+    if len(case.own_failures) > 1:
+        finding.summary = f"{rank_list(failure.ranks)} raised {failure.note.type}, and some ranks raised nothing"
     finding.confidence = "established"
     if failure.symptom is None:
         finding.fix = known.compare_with_the_others(rank_list(failure.ranks))

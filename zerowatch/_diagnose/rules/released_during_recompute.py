@@ -54,7 +54,8 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         for t in tensors_of(table)
         if (t.model, t.module) in modules and t.number is not None
     ]
-    suspects = [t for t in weights if sorted(t.shape or []) in saved and not t.persistent]
+    # A small weight stays whole only while the optimizer keeps it so, which it does not for a frozen one.
+    suspects = [t for t in weights if sorted(t.shape or []) in saved and not (t.persistent and t.trainable)]
     frozen = [weight for weight in suspects if not weight.trainable]
     if not suspects:
         return None

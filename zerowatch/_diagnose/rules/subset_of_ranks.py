@@ -16,6 +16,8 @@ def survey(case: Case) -> Iterator[Finding]:
     divergence = case.divergence
     if divergence is None or divergence.kind != "subset" or (action := divergence.odd.action) is None:
         return
+    if case.external_read:
+        return
     evidence = [contrast(divergence)]
     tests = action.blocks("rank-test")
     if divergence.rest.action:

@@ -14,20 +14,28 @@ from zerowatch._format.parts import FrameTensor
 from zerowatch._known.causes import weight_used_ungathered as known
 
 
+def _is_write(failure: Failure) -> bool:
+    is_in_initialiser = any(frame.library == "torch.nn.init" for frame in failure.frames)
+    return is_in_initialiser or failure.symptom in ("load-into-partitioned", "init-on-partitioned")
+
+
 def _outside_every_engine(failure: Failure, tensor: FrameTensor) -> Finding | None:
-    if failure.note.in_module_call or failure.symptom in ("load-into-partitioned", "init-on-partitioned"):
+    if failure.note.in_module_call and not _is_write(failure):
         return None
     name = tensor.state or tensor.name
+    fix = known.gather_on_every_rank(_is_write(failure))
+    if not _is_write(failure):
+        fix += f"; {known.MAY_WRITE}"
     return failure.finding(
         f"{name} was used while it was partitioned",
         symptom=failure.symptom or "partitioned-weight",
-        confidence="established" if tensor.on_line else "likely",
+        confidence="established" if tensor.on_line or _is_write(failure) else "likely",
         modules=[name.rpartition(".")[0]] if tensor.state else [],
         parameters=[name],
         model=failure.note.model.class_ if failure.note.model else None,
         sites=[failure.site("the use")],
         evidence=[f"{name} has shape {tensor.full_shape}, but zero.Init had partitioned it, so it was empty."],
-        fix=known.gather_on_every_rank(is_write=False),
+        fix=fix,
         wont_help=["an engine: its hooks gather a weight only while the weight's own module is being called"],
     )
 
@@ -42,7 +50,7 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     weight, process = names[0], failure.process
     evidence = [f"{weight.name} has shape {tensor.full_shape}, but was partitioned at the time, and so empty."]
     sites = [failure.site("the use")]
-    is_write = failure.symptom in ("load-into-partitioned", "init-on-partitioned")
+    is_write = _is_write(failure)
     fix = known.gather_on_every_rank(is_write)
     removed, registered = process.last(notes.HooksRemoved), process.last(notes.Register)
     if removed and registered and removed.number > registered.number:

@@ -11,6 +11,10 @@ _NOT_WHOLE = ("NOT_AVAILABLE", "INFLIGHT")
 _ABOUT_EMPTINESS = re.compile(r"\b0\b|[12]-?D\b|dimension|empty|must be a matrix|not enough values")
 
 
+def may_be_about_emptiness(message: str) -> bool:
+    return bool(_ABOUT_EMPTINESS.search(message))
+
+
 def could_be_about_emptiness(failure: Failure) -> bool:
     if failure.symptom in ("partitioned-weight", "load-into-partitioned", "init-on-partitioned"):
         return True
@@ -19,6 +23,11 @@ def could_be_about_emptiness(failure: Failure) -> bool:
         failure.message
     )
     return failure.symptom is None and not is_in_deepspeed and bool(is_about_shapes)
+
+
+def backward_met_an_empty_tensor(failure: Failure) -> bool:
+    is_about_a_size = re.search(r"\(0\)|\[0\]|size 0|x0\b|\b0x\d|must be a matrix|[12]-?D\b", failure.message)
+    return failure.is_in_autograd and failure.symptom != "recompute-empty-param" and bool(is_about_a_size)
 
 
 def empty_weights(failure: Failure) -> list[FrameTensor]:

@@ -10,6 +10,7 @@ call; or use `gather_object`.
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
 
 PAD_FIRST = "pad them to one shape first"
 PAD_ACROSS_PROCESSES = "pad them with accelerator.pad_across_processes first"
@@ -20,5 +21,8 @@ SAME_SHAPE = (
 
 
 CAUSE = Cause(
-    "collective-shape-mismatch", __doc__, symptoms=("collective-timeout", "rank-disagreement", "gather-for-metrics")
+    "collective-shape-mismatch",
+    __doc__,
+    symptoms=("collective-timeout", "rank-disagreement", "gather-for-metrics"),
+    law=Law.SAME_COLLECTIVES,
 )

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from zerowatch._format import notes
 from zerowatch._known.cause import Cause, EarlyWarning, LiveJob
+from zerowatch._known.laws import Law
 
 LOAD_INSTEAD = "load the second model with from_pretrained instead of copying it"
 COPY_WHEN_GATHERED = (
@@ -25,4 +26,10 @@ def foresee(note: notes.Note, job: LiveJob) -> EarlyWarning | None:
     return None
 
 
-CAUSE = Cause("copy-of-partitioned", __doc__, symptoms=("partitioned-weight", "param-status"), foresee=foresee)
+CAUSE = Cause(
+    "copy-of-partitioned",
+    __doc__,
+    symptoms=("partitioned-weight", "param-status"),
+    law=Law.WHOLE_WEIGHTS,
+    foresee=foresee,
+)

@@ -10,6 +10,7 @@ does this to its own warm-up ids when TRL places it on a spare GPU; 0.7.0 does n
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
 from zerowatch._known.releases import Release, Releases, VersionedFix
 
 VLLM_FIXED_IN = Release("vllm", "0.7.0")
@@ -34,4 +35,4 @@ def change_the_current_device(home: str) -> str:
     return f"run vLLM in a process whose current device is {home}"
 
 
-CAUSE = Cause("misplaced-input", __doc__, symptoms=("cross-device",))
+CAUSE = Cause("misplaced-input", __doc__, symptoms=("cross-device",), law=Law.OPERANDS_AGREE)

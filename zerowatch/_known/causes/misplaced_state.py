@@ -11,6 +11,7 @@ buffer, so that it moves with the model.
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
 
 ONE_DEVICE = "give each rank's whole model one device, with no device_map, and prepare every model"
 
@@ -27,4 +28,4 @@ def move(name: str, home: str) -> str:
     return f"move {name} to {home}; give each rank's whole model one device, with no device_map"
 
 
-CAUSE = Cause("misplaced-state", __doc__, symptoms=("cross-device",))
+CAUSE = Cause("misplaced-state", __doc__, symptoms=("cross-device",), law=Law.OPERANDS_AGREE)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from zerowatch._format import notes
 from zerowatch._known.cause import Cause, EarlyWarning, LiveJob
+from zerowatch._known.laws import Law
 
 ATTACH_EARLIER = "attach every module before the engine is built"
 CHANGE_EARLIER = "make that change before the engine is built"
@@ -25,4 +26,6 @@ def foresee(note: notes.Note, job: LiveJob) -> EarlyWarning | None:
     return EarlyWarning(note, what, CHANGE_EARLIER)
 
 
-CAUSE = Cause("model-changed-after-init", __doc__, symptoms=("in-forward-attribute",), foresee=foresee)
+CAUSE = Cause(
+    "model-changed-after-init", __doc__, symptoms=("in-forward-attribute",), law=Law.HOOKED_MODEL, foresee=foresee
+)

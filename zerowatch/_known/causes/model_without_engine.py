@@ -12,6 +12,7 @@ whatever `configure_model` builds, and makes the engine only afterwards.
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
 
 ENGINE_OR_LOAD_EARLIER = "give it an engine, or load it before the ZeRO-3 configuration exists"
 
@@ -25,4 +26,4 @@ def fix(is_by_transformers: bool, is_before_any_engine: bool) -> str:
     return f"{whole}; or give it an engine (TRL's prepare_deepspeed, or deepspeed.initialize) and call it on every rank"
 
 
-CAUSE = Cause("model-without-engine", __doc__, symptoms=("partitioned-weight",))
+CAUSE = Cause("model-without-engine", __doc__, symptoms=("partitioned-weight",), law=Law.WHOLE_WEIGHTS)

@@ -8,13 +8,22 @@ weights stitched together from different modules, and can exit 0.
 **Fix.** For a tower that some batches skip, run it on a dummy input and add its output times zero, so that backward
 visits it too. For experts, call `deepspeed.utils.set_z3_leaf_modules(model, [TheMoeBlock])` before the engine is
 built, so that the block is gathered whole. For random skipping such as LayerDrop, draw from one seed on all ranks.
+
+A leaf module must get, by position, an input that needs a gradient. Otherwise, from DeepSpeed 0.18, most of its weights
+may never change, or backward may crash.
 """
 
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
 
-DUMMY_INPUT_OR_LEAF_MODULES = "run a dummy input through a skipped tower; mark MoE blocks with set_z3_leaf_modules"
+LEAF_CAVEAT = "A leaf must get, by position, an input that needs a gradient, or from DeepSpeed 0.18 it may not train"
+DUMMY_INPUT_OR_LEAF_MODULES = (
+    f"run a dummy input through a skipped tower; mark MoE blocks with set_z3_leaf_modules. {LEAF_CAVEAT}"
+)
+IN_EVERY_LOSS = "keep the same outputs in the loss on every rank: multiply a term by 0 instead of leaving it out"
+ONE_ORDER = "run the modules in one order on every rank: use one seed, or sort what decides it"
 RUN_EVERY_TOWER = "run every tower in every pass, on a dummy input where the batch has none"
 SAME_ORDER = "make every rank run the same modules, in the same order"
 BACKWARD_EVERYWHERE = (
@@ -26,7 +35,7 @@ BACKWARD_EVERYWHERE = (
 def mark_as_leaf(class_name: str, module: str) -> str:
     return (
         f"call deepspeed.utils.set_z3_leaf_modules(model, [{class_name}]) before the engine is built, so that "
-        f"{module} is gathered whole"
+        f"{module} is gathered whole. {LEAF_CAVEAT}"
     )
 
 
@@ -42,4 +51,9 @@ def run_the_same(container: str) -> str:
     return f"make every rank run the same {modules} in each pass (one seed, if the choice is random)"
 
 
-CAUSE = Cause("module-divergence", __doc__, symptoms=("collective-timeout", "rank-disagreement", "tracing-error"))
+CAUSE = Cause(
+    "module-divergence",
+    __doc__,
+    symptoms=("collective-timeout", "rank-disagreement", "tracing-error"),
+    law=Law.SAME_COLLECTIVES,
+)

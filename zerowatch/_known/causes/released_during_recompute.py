@@ -11,6 +11,7 @@ outside it, such as a checkpointed loss.
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
 from zerowatch._known.releases import Release, VersionedFix, Versions, either
 
 FIXED_IN = Release("deepspeed", "0.19.3")  # for checkpoints inside the model's forward only
@@ -36,5 +37,6 @@ CAUSE = Cause(
     "released-during-recompute",
     __doc__,
     symptoms=("recompute-empty-param",),
+    law=Law.WHOLE_WEIGHTS,
     settings={"llamafactory": "use_reentrant_gc: true", "swift": _KWARGS, "trl": _KWARGS},
 )

@@ -18,6 +18,7 @@ from __future__ import annotations
 from zerowatch._format import notes
 from zerowatch._format.parts import CallSite
 from zerowatch._known.cause import Cause, EarlyWarning, LiveJob
+from zerowatch._known.laws import Law
 from zerowatch._known.releases import Release, Releases, Versions, either
 
 _DEEPSPEED_FIX, _TRL_FIX = Release("deepspeed", "0.19.2"), Release("trl", "1.5.0")
@@ -75,4 +76,4 @@ def foresee(note: notes.Note, job: LiveJob) -> EarlyWarning | None:
     return EarlyWarning(register, what, fix(job.versions, job.sites[register.site], note.engine != register.engine))
 
 
-CAUSE = Cause("renumbered-while-recording", __doc__, symptoms=("empty-deque",), foresee=foresee)
+CAUSE = Cause("renumbered-while-recording", __doc__, symptoms=("empty-deque",), law=Law.HOOKED_MODEL, foresee=foresee)

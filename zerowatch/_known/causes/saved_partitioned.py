@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from zerowatch._format import notes
 from zerowatch._known.cause import Cause, EarlyWarning, LiveJob
+from zerowatch._known.laws import Law
 
 RECOVER_AND_GATHER = (
     "recover the weights from DeepSpeed's own checkpoint with zero_to_fp32.py; from now on save with "
@@ -39,4 +40,4 @@ def foresee(note: notes.Note, job: LiveJob) -> EarlyWarning | None:
     return EarlyWarning(note, what, "save with trainer.save_model() or engine.save_16bit_model(), on every rank")
 
 
-CAUSE = Cause("saved-partitioned", __doc__, symptoms=("empty-checkpoint",), foresee=foresee)
+CAUSE = Cause("saved-partitioned", __doc__, symptoms=("empty-checkpoint",), law=Law.WHOLE_WEIGHTS, foresee=foresee)

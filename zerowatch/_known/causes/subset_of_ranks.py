@@ -10,6 +10,7 @@ ranks, and so does any collective of your own.
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
 
 CALL_EVERYWHERE = "make the call on every rank"
 NARROW_THE_RANK_TEST = (
@@ -22,4 +23,6 @@ SAME_NUMBER_OF_PASSES = (
 ALL_OR_NONE = "make this call on every rank or on none; if it hangs on a condition, all_reduce that condition first"
 
 
-CAUSE = Cause("subset-of-ranks", __doc__, symptoms=("collective-timeout", "rank-disagreement"))
+CAUSE = Cause(
+    "subset-of-ranks", __doc__, symptoms=("collective-timeout", "rank-disagreement"), law=Law.SAME_COLLECTIVES
+)

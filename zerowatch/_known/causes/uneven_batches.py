@@ -11,6 +11,7 @@ A `break` that only one rank takes has the same effect.
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
 
 SAME_NUMBER_OF_BATCHES = "give every rank the same number of batches"
 
@@ -26,5 +27,6 @@ CAUSE = Cause(
     "uneven-batches",
     __doc__,
     symptoms=("collective-timeout", "rank-disagreement"),
+    law=Law.SAME_COLLECTIVES,
     settings=dict.fromkeys(("llamafactory", "swift"), "streaming: false, or max_steps"),
 )

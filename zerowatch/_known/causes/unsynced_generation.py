@@ -11,9 +11,12 @@ is faster if it fits.
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
 
 SYNC = "pass synced_gpus=True"
 SYNC_ON_EVERY_RANK = "pass synced_gpus=True to generate, on every rank"
 
 
-CAUSE = Cause("unsynced-generation", __doc__, symptoms=("collective-timeout", "rank-disagreement"))
+CAUSE = Cause(
+    "unsynced-generation", __doc__, symptoms=("collective-timeout", "rank-disagreement"), law=Law.SAME_COLLECTIVES
+)

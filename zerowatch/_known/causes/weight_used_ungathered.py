@@ -12,6 +12,7 @@ any pass after the hooks were removed and not put back, which happens when an ex
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
 
 GATHER = "wrap that use in deepspeed.zero.GatheredParameters"
 GATHER_TO_LOAD = "load inside GatheredParameters(..., modifier_rank=0), or before the model is partitioned"
@@ -23,6 +24,12 @@ def gather_on_every_rank(is_write: bool) -> str:
     return f"{GATHER}({'..., modifier_rank=0' if is_write else 'the weight'}), on every rank"
 
 
+MAY_WRITE = "add modifier_rank=0 if it changes the weight"
+
+
 CAUSE = Cause(
-    "weight-used-ungathered", __doc__, symptoms=("partitioned-weight", "load-into-partitioned", "init-on-partitioned")
+    "weight-used-ungathered",
+    __doc__,
+    symptoms=("partitioned-weight", "load-into-partitioned", "init-on-partitioned"),
+    law=Law.WHOLE_WEIGHTS,
 )

@@ -37,6 +37,7 @@ from zerowatch._known.symptoms import (
     sigkill,
     trace_cache_invalidated,
     tracing_error,
+    upstream_bug,
 )
 
 # Where two would match one error, the earlier wins.
@@ -71,6 +72,7 @@ _IN_ORDER = (
     no_sync_incompatible,
     prefetch_bucket_float,
     empty_param_group,
+    upstream_bug,
     rank_disagreement,
     collective_timeout,
     sigkill,

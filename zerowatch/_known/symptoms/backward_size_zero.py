@@ -1,5 +1,6 @@
 """Backward met an empty weight."""
 
+from zerowatch._known.causes import released_before_backward, second_backward
 from zerowatch._known.symptom import IN_FSDP, KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -17,9 +18,11 @@ SYMPTOM = Symptom(
         ),
     ),
     known_causes=(
+        KnownCause("backward ran twice over one forward", second_backward.ONE_BACKWARD, second_backward.CAUSE),
         KnownCause(
-            "no cause is confirmed; a weight used outside its own module's forward would do it",
-            "record the job to learn which module it is; ZeRO stage 2 has avoided it",
+            "a module returned its tensors inside an object, or a weight was used outside its module",
+            released_before_backward.RETURN_TENSORS,
+            released_before_backward.CAUSE,
         ),
     ),
 )

@@ -1,6 +1,7 @@
 """A GPU kernel failed, or the GPU itself did."""
 
 from zerowatch._known.causes import device_error
+from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 HARDWARE_ERROR = "uncorrectable ECC error|uncorrectable NVLink error|ECC error was detected"
@@ -27,6 +28,13 @@ SYMPTOM = Symptom(
             device_error.CAUSE,
             hint="device-side assert",
             against=HARDWARE_ERROR,
+        ),
+        KnownCause(
+            "FusedAdam was given a tensor of 2^31 elements or more",
+            "lower sub_group_size, or use torch's own Adam",
+            hint="fused_adam|multi_tensor",
+            only_if="illegal memory access",
+            releases=Releases(fixed_in=(Release("deepspeed", "0.18.1"),)),
         ),
         KnownCause(
             "the GPU is faulty",

@@ -1,5 +1,7 @@
 """ZeRO-3 met weights of different dtypes."""
 
+from zerowatch._known.causes import operand_dtypes
+from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -14,14 +16,21 @@ SYMPTOM = Symptom(
     ),
     known_causes=(
         KnownCause(
-            "float32 LoRA adapters sit beside a bf16 base, which DeepSpeed 0.19.2 mishandles",
-            "cast the adapters to the base's dtype, or use another DeepSpeed release",
+            "float32 LoRA adapters sit beside a bf16 base",
+            "cast the adapters to the base's dtype",
             hint="peft|lora",
+            needs="peft",
+            releases=Releases(fixed_in=(Release("deepspeed", "0.19.3"), Release("trl", "1.7.0"))),
         ),
         KnownCause(
-            "the model casts to float32 by hand, as some MoE gates do", "remove the cast", hint=r"zero/linear\.py"
+            "an input, or a tensor that the forward makes, is float32 while the weights are 16-bit",
+            "cast that tensor to the dtype of the weights",
+            operand_dtypes.CAUSE,
+            hint=r"zero/linear\.py",
         ),
-        KnownCause("ZeRO++ quantized weights are used with bf16", "turn zero_quantized_weights off"),
+        KnownCause(
+            "ZeRO++ quantized weights are used with bf16", "turn zero_quantized_weights off", needs="quantized-weights"
+        ),
     ),
     wont_help=("swapping bf16 for fp16",),
 )

@@ -1,6 +1,7 @@
 """ZeRO-3 could not close the trace that it was recording."""
 
 from zerowatch._known.causes import renumbered_while_recording
+from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -31,7 +32,8 @@ SYMPTOM = Symptom(
         ),
         KnownCause(
             "the kernels package gave attention a child module that is never called",
-            "upgrade transformers, or uninstall kernels",
+            "uninstall kernels",
+            releases=Releases(fixed_in=(Release("transformers", "5.5.4"),)),
             hint="clue:installed-kernels",
         ),
     ),

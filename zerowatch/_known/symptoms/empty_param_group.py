@@ -1,5 +1,6 @@
 """The scheduler and the optimizer disagree about the number of parameter groups."""
 
+from zerowatch._known.causes import optimizer_mismatch
 from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
@@ -24,7 +25,8 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "with LoRA, the trainer's group of weights without decay is empty",
-            "define the optimizer in the DeepSpeed configuration, or pass one with no empty group",
+            optimizer_mismatch.UNDER_A_TRAINER,
+            optimizer_mismatch.CAUSE,
             hint="lr_scheduler|_update_lr",
         ),
     ),

@@ -31,13 +31,15 @@ SYMPTOM = Symptom(
         ),
         KnownCause(
             "a wrapper that delegates attributes, such as PEFT's modules_to_save, confused the hooks",
-            "upgrade DeepSpeed",
+            fix=None,
+            releases=Releases(fixed_in=(Release("deepspeed", "0.19.3"),)),
             hint="ds_grads_remaining",
             against="_register_hooks|next_functions",
         ),
         KnownCause(
             "DeepSpeed 0.18 on torch 2.3 or 2.4",
-            "upgrade DeepSpeed or torch",
+            "upgrade torch",
+            releases=Releases(fixed_in=(Release("deepspeed", "0.18.7"),)),
             hint="next_functions",
             against="_register_hooks|ds_grads_remaining",
         ),

@@ -1,6 +1,6 @@
 """A module's weight was not whole after it had been fetched."""
 
-from zerowatch._known.causes import copy_of_partitioned
+from zerowatch._known.causes import copy_of_partitioned, empty_parameter
 from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
@@ -15,11 +15,18 @@ SYMPTOM = Symptom(
     ),
     known_causes=(
         KnownCause(
-            "the model is a deep copy of a partitioned one, or has a weight with no elements",
+            "the model is a deep copy of a partitioned one",
             copy_of_partitioned.LOAD_INSTEAD,
             copy_of_partitioned.CAUSE,
             hint="'ds_numel': 0,",
             against="INFLIGHT",
+        ),
+        KnownCause(
+            "a parameter has no elements",
+            empty_parameter.make_a_buffer("it"),
+            empty_parameter.CAUSE,
+            hint="'ds_numel': 0,",
+            only_if="'ds_numel': 0,",
         ),
         KnownCause(
             "a prefetch was left in flight across a switch between training and evaluation",

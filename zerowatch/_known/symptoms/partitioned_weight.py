@@ -31,7 +31,11 @@ SYMPTOM = Symptom(
             weight_used_ungathered.CAUSE,
             hint="liger",
         ),
-        KnownCause("the script was started with plain python", "use a distributed launcher, even for one GPU"),
+        KnownCause(
+            "the script was started with plain python",
+            "use a distributed launcher, even for one GPU",
+            needs="no-launcher",
+        ),
     ),
     wont_help=("switching to FSDP, which empties weights too", "ZeRO stage 2, unless the model fits without sharding"),
 )

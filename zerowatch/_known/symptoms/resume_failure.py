@@ -1,5 +1,6 @@
 """A DeepSpeed checkpoint could not be loaded."""
 
+from zerowatch._known.causes import checkpoint_mismatch
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -17,6 +18,7 @@ SYMPTOM = Symptom(
         KnownCause(
             "the number of ranks has changed",
             "resume on the old number, or convert with ds_to_universal.py; zero_to_fp32.py keeps only the weights",
+            checkpoint_mismatch.CAUSE,
             hint="DP world size",
             against="[Ww]eights.only",
         ),

@@ -1,6 +1,6 @@
 """The weights asked for were not the next ones in the prefetch queue."""
 
-from zerowatch._known.causes import module_divergence
+from zerowatch._known.causes import late_external_parameter, module_divergence
 from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
@@ -19,6 +19,11 @@ SYMPTOM = Symptom(
             module_divergence.RUN_EVERY_TOWER,
             module_divergence.CAUSE,
             hint="visual|vision",
+        ),
+        KnownCause(
+            "a forward read another module's weight for the first time, if only for its dtype",
+            late_external_parameter.do_not_read("that weight"),
+            late_external_parameter.CAUSE,
         ),
         KnownCause(
             "a tracing bug in DeepSpeed 0.6.1", fix=None, releases=Releases(fixed_in=(Release("deepspeed", "0.6.2"),))

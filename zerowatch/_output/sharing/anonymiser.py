@@ -28,6 +28,9 @@ _TRAINING_STACK = re.compile(r".*?/((?:torch|deepspeed|transformers|accelerate|t
 _WEIGHTS_FILE = re.compile(
     r"(adapter_|pytorch_)?(model|weights|checkpoint)(-\d+(-of-\d+)?)?(\.(pt|pth|bin|safetensors))?"
 )
+_CHECKPOINT_PART = re.compile(
+    r"(global_step|checkpoint-|step_?|epoch_?)\d{1,9}|latest|(bf16_)?zero_pp_rank_\d+_mp_rank_\d+_(model|optim)_states\.pt"
+)
 _SYSTEM_ERRORS = {os.strerror(number) for number in errno.errorcode} | {"the disk is full"}
 _FLIGHT_FIELDS = ("retired", "state", "profiling_name", "collective_seq_id", "op_id", "input_sizes", "output_sizes")
 _DUMP_HEADING = re.compile(r"Fatal Python error: [A-Za-z -]+$|(Current thread|Thread) 0x[0-9a-f]+|Stack \(")
@@ -40,7 +43,7 @@ _PROBLEM_START = re.compile(rf"{notes.NO_HOOK_POINT}|{notes.PROBE_RAISED}\w+: ")
 # Only these are rewritten: elsewhere a word that matches a user or a host ("model", "train") is the name of code.
 WITH_FREE_TEXT = (
     *(tables.Site, notes.Partitioned, notes.Error, notes.PrintedError, notes.Stall),
-    *(notes.Probe, notes.Impaired, notes.EmptySave, Heartbeat),
+    *(notes.Probe, notes.Impaired, notes.EmptySave, notes.Checkpoint, Heartbeat),
 )
 
 
@@ -124,6 +127,11 @@ class Anonymiser:
             return self.text(name)
         return name if _WEIGHTS_FILE.fullmatch(name) else "a file"
 
+    def _checkpoint_part(self, name: str) -> str:
+        if self._filter is None:
+            return self.text(name)
+        return name if _CHECKPOINT_PART.fullmatch(name) else self._keys.setdefault(name, f"tag{len(self._keys) + 1}")
+
     def _rewrite_frames(self, frames: list[Frame]) -> None:
         for frame in frames:
             frame.file = self._frame_file(frame)
@@ -157,6 +165,10 @@ class Anonymiser:
             line.impaired = self._problem(line.impaired)
         elif isinstance(line, notes.EmptySave) and line.path:
             line.path = self._saved_file(line.path)
+        elif isinstance(line, notes.Checkpoint):
+            line.tag = line.tag and self._checkpoint_part(line.tag)
+            line.missing = list(map(self._checkpoint_part, line.missing))
+            line.other_tags = list(map(self._checkpoint_part, line.other_tags))
 
     def header(self, process: Process) -> Header:
         header = process.header

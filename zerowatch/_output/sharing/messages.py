@@ -30,7 +30,7 @@ _AMOUNT = r"[\d.]{1,15} (?:bytes|KiB|MiB|GiB|EB)"
 _MARKS = (
     "ds_id|ds_status|ds_shape|ds_numel|ds_tensor|ds_persist|ds_active_sub_modules|ds_grads_remaining|ds_summary"
     "|ds_secondary_tensor|ds_external_parameters|_in_forward|_external_params|partition_numel|partition_gradients"
-    "|partition|all_gather_coalesced|all_gather"
+    "|ds_process_group|partition|all_gather_coalesced|all_gather"
 )
 _METADATA = rf"metadata: \{{'shape': {_SHAPE}, 'dtype': {_DTYPE}, 'device': device\(type='\w+'(?:, index=\d+)?\)\}}"
 _SENTENCES = (
@@ -65,6 +65,11 @@ _SENTENCES = (
     r"one of the variables needed for gradient computation has been modified by an inplace operation",
     r"Recomputed values for the following tensors have different metadata than during the forward pass",
     rf"tensor at position \d+:|(?:saved|recomputed) {_METADATA}",
+    r"Inference tensors cannot be saved for backward|Inplace update to inference tensor outside InferenceMode",
+    r"Inference tensors do not track version counter|grad can be implicitly created only for scalar outputs",
+    r"is a view and is being modified inplace|(?:Pre|Post)BackwardFunction(?:For)?ModuleBackward",
+    r"BackwardHookFunctionBackward|BackwardHookFunction|LinearFunctionForZeroStage3Backward",
+    r"loss must be a scalar tensor|failed finding central directory|PytorchStreamReader failed reading zip archive",
     # memory
     rf"(?:CUDA|HIP) out of memory\. Tried to allocate (?:more than )?{_AMOUNT}|out of memory",
     rf"GPU \d+ has a total capacity of {_AMOUNT} of which {_AMOUNT} is free",

@@ -1,4 +1,4 @@
-"""Weights that join a model after its ZeRO-3 engine was built."""
+"""What changes in a model after its ZeRO-3 engine was built."""
 
 from __future__ import annotations
 
@@ -12,19 +12,20 @@ from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.tensors import join, own_parameters, walk_modules
 
 _MOST_ASSIGNMENTS = 1000
+_Tree = list[tuple[str, Any]]
 
 
 class Changes:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._known: dict[int, set[int]] = {}  # engine -> DeepSpeed's ids of its weights, when it was built
+        self._known: dict[int, dict[int, bool]] = {}  # engine -> DeepSpeed's id of each weight -> whether it trained
         self._passes: Counter[int] = Counter()  # by engine
         self._sites: dict[int, int] = {}  # id of what was attached to a watched model -> site
         self._has_new_assignment = False
 
     def on_engine_built(self, engine: int, root: Any) -> None:
         parameters = (parameter for _, module in walk_modules(root) for _, parameter in own_parameters(module))
-        self._known[engine] = {parameter.ds_id for parameter in parameters if "ds_id" in vars(parameter)}
+        self._known[engine] = {each.ds_id: each.requires_grad for each in parameters if "ds_id" in vars(each)}
 
     def on_assignment(self, owner: Any, value: Any) -> None:
         """Only the line is kept here. Whether it matters is known at the next pass: a new engine may yet be built."""
@@ -38,19 +39,45 @@ class Changes:
         passes = self._passes[engine] = self._passes[engine] + 1
         # Also at passes 1, 2, 4, 8...: `Sequential.insert` and its like tell nobody.
         if self._has_new_assignment or passes.bit_count() == 1:
-            self.look_for_late_parameters(engine, root)
+            self.look_for_changes(engine, root)
 
-    def look_for_late_parameters(self, engine: int, root: Any) -> None:
+    def look_for_changes(self, engine: int, root: Any) -> None:
         known = self._known.get(engine)
         if not known:
             return
         self._has_new_assignment = False
-        site_of: dict[str, int] = {}
-        late, modules, site = [], [], 0
-        for prefix, module in walk_modules(root):
+        tree = walk_modules(root)
+        site_of: dict[str, int] = {}  # of the assignment that attached each module, or one of its parents
+        for prefix, module in tree:
             site_of[prefix] = self._sites.get(id(module)) or site_of.get(prefix.rpartition(".")[0], 0)
+        self._note_late_parameters(engine, tree, site_of)
+        self._note_late_modules(engine, tree, site_of)
+        self._note_trainable(engine, tree)
+
+    def _note_late_modules(self, engine: int, tree: _Tree, site_of: dict[str, int]) -> None:
+        # Building an engine gives each module a dictionary of DeepSpeed's own for its parameters.
+        late = [name for name, module in tree if type(vars(module)["_parameters"]).__name__ != "ZeROOrderedDict"]
+        if late and len(late) < len(tree):
+            note = notes.LateModules(engine=engine, site=site_of[late[0]], modules=late[:8])
+            self._context.recorder.note(note, pin=(engine, late[0]))
+
+    def _note_trainable(self, engine: int, tree: _Tree) -> None:
+        unfrozen: list[str] = []
+        frozen: list[str] = []
+        for prefix, module in tree:
             for name, parameter in own_parameters(module):
-                if vars(parameter).get("ds_id") not in known:
+                has_trained = self._known[engine].get(vars(parameter).get("ds_id", -1))
+                if has_trained is not None and has_trained != parameter.requires_grad:
+                    (frozen if has_trained else unfrozen).append(join(prefix, name))
+        if unfrozen or frozen:
+            note = notes.TrainableChanged(engine=engine, unfrozen=unfrozen[:8], frozen=frozen[:8])
+            self._context.recorder.note(note, pin=(engine, bool(unfrozen), bool(frozen)))
+
+    def _note_late_parameters(self, engine: int, tree: _Tree, site_of: dict[str, int]) -> None:
+        late, modules, site = [], [], 0
+        for prefix, module in tree:
+            for name, parameter in own_parameters(module):
+                if vars(parameter).get("ds_id") not in self._known[engine]:
                     late.append(join(prefix, name))
                     modules.append(prefix)
                     site = site or self._sites.get(id(parameter)) or site_of[prefix]

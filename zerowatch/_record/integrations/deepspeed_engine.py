@@ -16,12 +16,18 @@ from zerowatch._record.privacy import scrub_config
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.engines import EngineState
 from zerowatch._record.tracking.phases import Finish
-from zerowatch._record.tracking.tensors import describe_tensor, is_tensor, without_overrides
+from zerowatch._record.tracking.tensors import describe_tensor, is_tensor, shape_of, walk_modules, without_overrides
 
 
 def _device_name(device: str) -> str | None:
     cuda = sys.modules["torch"].cuda
     return str(cuda.get_device_name(device)) if "cuda" in device and cuda.is_initialized() else None
+
+
+def _leaves(root: Any) -> list[Any]:
+    return [module for _, module in walk_modules(root) if vars(module).get("_z3_leaf") and vars(module)["_modules"]][
+        :1024
+    ]
 
 
 class EngineCalls:
@@ -56,6 +62,7 @@ class EngineCalls:
             device=str(engine.device),
             device_name=_device_name(str(engine.device)),
             config=scrub_config(getattr(engine._config, "_param_dict", {})),
+            leaves=[context.models.index_of(module) for module in _leaves(engine.module)],
         )
         context.note_versions()
         context.recorder.note(note, pin=state.number)
@@ -80,6 +87,8 @@ class EngineCalls:
     def _note_inputs(self, engine: int, site: int, inputs: list[tuple[int | str, Any]]) -> None:
         with without_overrides():
             placement = [(name, value.device, value.dtype) for name, value in inputs]
+            shapes = [(str(name), shape_of(value) or []) for name, value in inputs]
+        self._context.inputs.update(engine, shapes)
         if placement != self._inputs.get(engine):
             self._inputs[engine] = placement
             tensors = [NamedTensor(name=str(name), **vars(describe_tensor(value))) for name, value in inputs]

@@ -24,6 +24,7 @@ from zerowatch._record.tracking.sites import describe_frame, describe_site, outw
 
 _MOST_FRAMES, _DETAILED_FRAMES = 120, 48
 _ABOUT_DEVICES = re.compile(r"same device|expected device|Device Propagation")
+_ABOUT_AN_INDEX = re.compile(r"index out of range in self|is out of bounds")
 _ZERO_MODULES = ("deepspeed.runtime.zero.partition_parameters", "deepspeed.runtime.zero.partitioned_param_coordinator")
 _DEEPSPEED_DEPTH = 12
 
@@ -101,16 +102,17 @@ class Exceptions:
         copies = weights.probe.state.copies if weights.probe.state else {}
         inspector = FrameInspector(context.models, copies, ended, {id(frame) for frame in stack}, is_thorough)
         frames = [describe_frame(*entry) for entry in ended]
+        is_about_an_index = bool(_ABOUT_AN_INDEX.search(message))
         for position, frame in enumerate(frames):
             if position >= len(frames) - _DETAILED_FRAMES or not frame.library:
-                inspector.add_values(frame, position)
+                inspector.add_values(frame, position, reads_indexes=is_about_an_index and position >= len(frames) - 4)
         if not is_fatal:
             frames = _callers(stack, ended) + frames
         frames = [frame for frame in frames if frame.package != "zerowatch"]
         engines = context.engines.by_engine.items()
-        if "ds_" in message or "_in_forward" in message:
+        if is_fatal or "ds_" in message or "_in_forward" in message:
             for engine, state in engines:
-                deepspeed_changes.probe.run(Changes.look_for_late_parameters, state.number, engine.module)
+                deepspeed_changes.probe.run(Changes.look_for_changes, state.number, engine.module)
         context.note_versions()
         in_zero = any(frame.f_globals.get("__name__") in _ZERO_MODULES for frame, _ in ended[-_DEEPSPEED_DEPTH:])
         generations = transformers_generation.probe.state
@@ -130,6 +132,7 @@ class Exceptions:
             generation=generations.current if generations else None,
             engines=[EngineProgress(state.number, state.steps, state.backwards) for _, state in engines],
             memory=context.memory.use(),
+            inputs=context.inputs.latest,
         )
 
     def record(self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool) -> int | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from zerowatch._format import layout, notes
 from zerowatch._record.storage.recorder import Recorder
 from zerowatch._record.tracking.engines import Engines
+from zerowatch._record.tracking.inputs import InputShapes
 from zerowatch._record.tracking.memory import Memory
 from zerowatch._record.tracking.models import Models
 from zerowatch._record.tracking.passes import Fetch, Passes
@@ -32,6 +33,7 @@ class Context:
         self.engines = Engines(recorder, self.sites, self.models)
         self.passes = Passes()
         self.fetch = Fetch()
+        self.inputs = InputShapes()
         self.phases = Phases(recorder, self.sites, self.memory, self.passes, self.fetch)
         self.loop = TrainingLoop()
 

@@ -1,4 +1,4 @@
-"""The tensors in the frames of a failure, and the model around them. Never their values."""
+"""The tensors in the frames of a failure, and the model around them. Of their values, only the range of an index."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from zerowatch._record.privacy import looks_secret
 from zerowatch._record.tracking.models import Models, survey_placements
 from zerowatch._record.tracking.sources import source_line
 from zerowatch._record.tracking.tensors import (
+    autograd_state,
     describe_tensor,
+    extremes,
     is_empty,
     is_module,
     is_tensor,
@@ -159,7 +161,7 @@ class FrameInspector:
             return self._copies[id(tensor)]
         return None
 
-    def add_values(self, described: Frame, position: int) -> None:
+    def add_values(self, described: Frame, position: int, reads_indexes: bool) -> None:
         (frame, line), variables = self._frames[position], self._variables[position]
         code = frame.f_code
         described.module = self._module_names.get(id(variables.get("self")))
@@ -178,6 +180,8 @@ class FrameInspector:
                         on_line=top in on_line,
                         state=self._state_name(value),
                         copied_at=self._copy_site(value),
+                        autograd=autograd_state(value),
+                        extremes=extremes(value) if reads_indexes else None,
                         **vars(describe_tensor(value)),
                     )
                     described.tensors.append(tensor)

@@ -1,4 +1,4 @@
-"""Describes tensors and module trees by their metadata alone."""
+"""Describes tensors and module trees by their metadata."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from zerowatch._format.parts import Ranges, Tensor, TensorKind
+from zerowatch._format.parts import Autograd, Ranges, Tensor, TensorKind
+
+_MOST_INDEXES = 1 << 24
 
 
 def is_tensor(value: Any) -> bool:
@@ -38,12 +40,12 @@ def without_overrides() -> AbstractContextManager[None]:
 def is_empty(tensor: Any) -> bool:
     """Whether it has the shape of a placeholder."""
     with without_overrides():
-        return _shape(tensor) == [0]
+        return shape_of(tensor) == [0]
 
 
 def describe_tensor(tensor: Any) -> Tensor:
     with without_overrides():
-        described = Tensor(device=str(tensor.device), dtype=dtype_name(tensor), shape=_shape(tensor))
+        described = Tensor(device=str(tensor.device), dtype=dtype_name(tensor), shape=shape_of(tensor))
     zero = vars(tensor)
     if "ds_status" in zero:
         described.parameter, described.status = zero["ds_id"], zero["ds_status"].name
@@ -51,10 +53,30 @@ def describe_tensor(tensor: Any) -> Tensor:
     return described
 
 
-def _shape(tensor: Any) -> list[int] | None:
+def shape_of(tensor: Any) -> list[int] | None:
+    """Call it without overrides."""
     if tensor.is_nested or hasattr(type(tensor), "materialize"):  # a lazy weight raises if it is asked
         return None
     return [size if type(size) is int else -1 for size in tensor.shape]  # int() of a symbolic size adds a guard
+
+
+def autograd_state(tensor: Any) -> Autograd:
+    with without_overrides():
+        if tensor.is_inference():
+            return "inference"
+        if tensor.grad_fn is not None:
+            return "graph"
+        return "leaf" if tensor.requires_grad else "none"
+
+
+def extremes(tensor: Any) -> list[int] | None:
+    """Of plain integers on the CPU only: reading any other device would synchronise."""
+    torch = sys.modules["torch"]
+    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_nested
+    if not is_plain or tensor.device.type != "cpu" or tensor.dtype not in (torch.int32, torch.int64):
+        return None
+    with without_overrides():
+        return [int(tensor.min()), int(tensor.max())] if 0 < tensor.numel() <= _MOST_INDEXES else None
 
 
 def own_parameters(module: Any) -> Iterator[tuple[str, Any]]:

@@ -1,0 +1,51 @@
+"""Finds the cause `checkpoint-mismatch` in a recording."""
+
+from __future__ import annotations
+
+import re
+
+from zerowatch._diagnose.endings.failure import Failure
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.findings.wording import counted
+from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.rules import Rule
+from zerowatch._known.causes import checkpoint_mismatch as known
+
+_DOES_NOT_FIT = re.compile(
+    r"size mismatch|must match the size|(Missing|Unexpected) key|parameter groups?|list index out"
+)
+
+
+def explain(case: Case, failure: Failure) -> Finding | None:
+    load = failure.failed_load
+    if load is None or load.saved_ranks is None:
+        return None
+    sites = [failure.site("the load")]
+    if load.saved_ranks != load.world:
+        savers = counted(load.saved_ranks, "rank")
+        is_stated = any("DP world size" in other.message for other in case.failures)
+        evidence = [f"It has the files of {savers}, and each is a slice for that number."]
+        if load.saved_ranks < load.world and not is_stated:
+            evidence.append("A checkpoint whose last ranks' files are lost, or are on another host, looks the same.")
+        return failure.finding(
+            f"the checkpoint {load.tag} was saved by {savers}, and this job has {load.world}",
+            symptom="resume-failure",
+            confidence="established" if is_stated or load.saved_ranks > load.world else "likely",
+            sites=sites,
+            evidence=evidence,
+            fix=known.same_ranks(load.saved_ranks),
+        )
+    if not _DOES_NOT_FIT.search(failure.message):
+        return None
+    return failure.finding(
+        f"the checkpoint {load.tag} does not fit this model and optimizer",
+        confidence="likely",
+        sites=sites,
+        evidence=[
+            f"Its files are whole, and for {counted(load.world, 'rank')}. Their contents have other sizes or keys."
+        ],
+        fix=known.SAME_MODEL,
+    )
+
+
+RULE = Rule(known.CAUSE, explain=explain, precedence=3)

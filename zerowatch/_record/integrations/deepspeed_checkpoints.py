@@ -1,0 +1,110 @@
+"""Each DeepSpeed checkpoint that is saved or loaded. It looks only at files that the call itself has just used."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from zerowatch._format import notes
+from zerowatch._format.parts import CheckpointFile
+from zerowatch._record.hooks.probe import stateless_probe
+from zerowatch._record.tracking.context import Context
+from zerowatch._record.tracking.phases import Finish
+
+_SHARD = re.compile(r"(?:bf16_)?zero_pp_rank_(\d+)_mp_rank_\d+_(model|optim)_states\.pt")
+_MOST_FILES, _MOST_TAGS = 8, 4
+
+probe = stateless_probe("checkpoints")
+
+
+def _latest_tag(folder: Path) -> str | None:
+    try:
+        return (folder / "latest").read_text().strip()[:200]
+    except (OSError, ValueError):
+        return None
+
+
+def _describe_file(path: Path, looks_inside: bool) -> CheckpointFile:
+    file = CheckpointFile(name=path.name, size=path.stat().st_size)
+    if looks_inside:
+        with path.open("rb") as opened:
+            start = opened.read(2)
+        # A zip file's index comes last, so one that was cut short has none.
+        file.is_cut_short = len(start) < 2 or (start == b"PK" and not zipfile.is_zipfile(path))
+    return file
+
+
+def _own_files(folder: Path, rank: int) -> list[CheckpointFile]:
+    """By name: with a thousand ranks, listing the folder on each would be a million entries."""
+    files = []
+    for prefix, kind in (("", "model"), ("", "optim"), ("bf16_", "optim")):
+        with contextlib.suppress(OSError):
+            files.append(_describe_file(folder / f"{prefix}zero_pp_rank_{rank}_mp_rank_00_{kind}_states.pt", False))
+    return files
+
+
+def _other_tags(tagged: Path) -> list[str]:
+    """Newest first. Trainer gives each tag a folder of its own, beside the others."""
+    others = [path for path in tagged.parent.iterdir() if path.is_dir() and path != tagged]
+    if re.fullmatch(r"checkpoint-\d+", tagged.parent.name):
+        others = [path for path in tagged.parent.parent.glob("checkpoint-*") if path != tagged.parent]
+    others.sort(key=lambda path: path.stat().st_mtime, reverse=True)
+    return [path.name for path in others[:_MOST_TAGS]]
+
+
+def _survey(note: notes.Checkpoint, tagged: Path, rank: int) -> None:
+    """After a failed load only."""
+    with contextlib.suppress(OSError):
+        note.other_tags = _other_tags(tagged)
+    if not tagged.is_dir():
+        note.missing = [tagged.name]
+        return
+    shards = {name: found for name in sorted(os.listdir(tagged)) if (found := _SHARD.fullmatch(name))}
+    if not shards:
+        return
+    note.saved_ranks = 1 + max(int(found[1]) for found in shards.values())
+    note.files = [_describe_file(tagged / name, True) for name, found in shards.items() if int(found[1]) == rank]
+    present = {(int(found[1]), found[2]) for found in shards.values()}
+    kinds = sorted({kind for _, kind in present})
+    absent = ((number, kind) for number in range(note.saved_ranks) for kind in kinds if (number, kind) not in present)
+    note.missing = [f"zero_pp_rank_{number}_mp_rank_00_{kind}_states.pt" for number, kind in absent][:_MOST_FILES]
+
+
+def _observe(context: Context, engine: Any, action: notes.CheckpointAction, folder: Any, tag: Any) -> Finish | None:
+    if not isinstance(folder, str | os.PathLike):
+        return None
+    site, root = context.sites.here(), Path(os.fsdecode(folder))
+
+    def finish(error: BaseException | None) -> None:
+        name = None if tag is None else str(tag)
+        if name is None:
+            name = f"global_step{engine.global_steps}" if action == "save" else _latest_tag(root)
+        note = notes.Checkpoint(site=site, action=action, tag=name, world=engine.world_size, failed=error is not None)
+        if name is None:
+            note.missing = ["latest"]
+        elif error is not None and action == "load":
+            with contextlib.suppress(OSError):
+                _survey(note, root / name, context.rank)
+        else:
+            note.files = _own_files(root / name, context.rank)
+        context.recorder.note(note, pin=(site, note.failed))
+
+    return finish
+
+
+def _save(context: Context, engine: Any, /, save_dir: Any = None, tag: Any = None, *_: Any, **__: Any) -> Finish | None:
+    return _observe(context, engine, "save", save_dir, tag)
+
+
+def _load(context: Context, engine: Any, /, load_dir: Any = None, tag: Any = None, *_: Any, **__: Any) -> Finish | None:
+    return _observe(context, engine, "load", load_dir, tag)
+
+
+@probe.on_import("deepspeed.runtime.engine")
+def _attach(module: Any) -> None:
+    probe.wrap(module.DeepSpeedEngine, "save_checkpoint", _save)
+    probe.wrap(module.DeepSpeedEngine, "load_checkpoint", _load)
