@@ -295,6 +295,36 @@ LAWS = [
     Scenario("resume_more_ranks", "checkpoint-mismatch", "used a DP world size of 1", "resume-failure",
              says=("ds_to_universal",)),
 ]
+# Rebuilt from public reports.
+REPORTED = [
+    Scenario("accumulate_without_sync", None, "no_sync context manager", "no-sync-incompatible", confidence="possible",
+             fixable=False, says=("remove no_sync",)),
+    Scenario("baseline_then_train", "engine-cannot-train", "no attribute 'backward'", stacks=("2025-11",),
+             fixable=False, says=("eval_on_start",)),
+    Scenario("optimizer_not_handed_over", "engine-cannot-train", "DeepSpeedZeRoOffload"),
+    Scenario("borrowed_trainer_config", "config-rejected", "instances of 'str' and 'int'", says=("train_batch_size",)),
+    Scenario("built_before_joining", "config-rejected", "4 != 2 * 1 * 1", "batch-config-mismatch", fixable=False,
+             says=("init_distributed",)),
+    Scenario("offload_own_optimizer", "call-refused", "ZeRO-Offload", confidence="likely",
+             says=("zero_force_ds_cpu_optimizer",)),
+    Scenario("chunked_answer_loss", "module-divergence", **PARTED, module="head", step=2, fixable=False,
+             args=("--no-blame",), says=("different number of times",)),
+    Scenario("main_process_builds_first", "subset-of-ranks", **PARTED, ranks=(0,), fixable=False,
+             says=("main_process_first()",)),
+    Scenario("load_stage_one_block", "weight-used-ungathered", "size mismatch", "load-into-partitioned", fixable=False,
+             parameter="norm.weight"),
+    Scenario("vocabulary_from_weight", "weight-used-ungathered", "[-1, 0]", confidence="possible", fixable=False,
+             args=("--no-blame",), says=("ds_shape",)),
+    Scenario("touch_every_parameter", "released-before-backward", "invalid gradient", confidence="likely",
+             fixable=False, args=("--no-blame",), says=("extra.text.bias",)),
+    Scenario("schedule_after_initialize", "optimizer-mismatch", "is not an Optimizer", fixable=False),
+    Scenario("resume_adapter_only", "checkpoint-mismatch", "Missing key(s)", confidence="likely", fixable=False,
+             says=("load_module_strict=False",)),
+    Scenario("folder_named_by_clock", "checkpoint-incomplete", "but found 1 files", fixable=False,
+             says=("2 different folders",)),
+    Scenario("resume_from_small_checkpoint", "checkpoint-incomplete", "valid checkpoint", fixable=False,
+             says=("save_only_model",)),
+]
 # fmt: on
 
-SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS, *LAWS)}
+SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS, *LAWS, *REPORTED)}

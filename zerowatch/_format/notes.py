@@ -249,6 +249,7 @@ class OpaqueOutput(Note):
 class Checkpoint(SitedNote):
     KIND = "checkpoint"
     action: CheckpointAction
+    folder: int = 0  # equal on ranks that were given the same one
     tag: str | None
     world: int
     failed: bool
@@ -439,6 +440,7 @@ class Error(Note, parts.ErrorSummary):
     engines: list[parts.EngineProgress]
     memory: parts.MemoryUse
     inputs: list[parts.InputHistory] = field(default_factory=list)  # of the latest forward of an engine
+    config: dict[str, Any] | None = None  # that DeepSpeed was reading
 
 
 @dataclass(kw_only=True)

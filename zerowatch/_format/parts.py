@@ -61,6 +61,7 @@ class Frame:
     # In an exception:
     module: str | None = None  # the name of its `self` in the model
     tensors: list[FrameTensor] = field(default_factory=list)
+    raises: bool = False  # its line is a `raise` or an `assert`
     flags: dict[str, bool] = field(default_factory=dict)
     argument_types: dict[str, str] = field(default_factory=dict)
 

@@ -11,7 +11,7 @@ from typing import Literal
 from zerowatch._known.cause import Cause
 from zerowatch._known.releases import Releases, VersionedFix, Versions, either
 
-Setting = Literal["peft", "no-launcher", "quantized-weights"]
+Setting = Literal["peft", "no-launcher", "called-by-accelerate", "quantized-weights"]
 IN_FSDP = "fsdp/|fsdp_utils|FullyShardedDataParallel"  # it empties weights too, and its errors look the same
 _NOT_LITERAL = re.compile(r"\[(?:\\.|[^\]\\])*\]|\((?:\\.|[^()\\])*\)|\{\d*,\d*\}|\\[dwsSb]|(?<!\\)[.*+]|\\?.\?")
 

@@ -30,7 +30,7 @@ _FULL = {
 }
 
 
-def describe_failure(case: Case, failure: Failure) -> Finding:
+def describe_failure(case: Case, failure: Failure, says_unknown: bool = True) -> Finding:
     evidence = []
     if len(failure.ranks) > 1:
         evidence.append(f"Rank {failure.process.rank} raised it first, by the hosts' clocks.")
@@ -56,7 +56,8 @@ def describe_failure(case: Case, failure: Failure) -> Finding:
         )
     evidence += [*describe_unusual(failure), *describe_laws(case, failure)]
     if failure.symptom is None:
-        evidence.append("It matches no failure that zerowatch knows.")
+        if says_unknown:
+            evidence.append("It matches no failure that zerowatch knows.")
         return failure.finding(
             f"the job raised {failure.note.type}",
             evidence=evidence,

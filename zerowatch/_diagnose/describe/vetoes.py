@@ -16,6 +16,7 @@ from zerowatch._known.causes import (
     short_accumulation_window,
 )
 from zerowatch._known.laws import Law
+from zerowatch._known.releases import VersionedFix
 from zerowatch._known.symptom import KnownCause, Setting
 
 # A cause leaves one of these notes wherever its probe is on.
@@ -33,10 +34,21 @@ def _has_setting(failure: Failure, setting: Setting) -> bool:
     process = failure.process
     if setting == "peft":
         return "peft" in process.versions
+    if setting == "called-by-accelerate":
+        return any(frame.package in ("accelerate", "transformers") for frame in failure.frames)
     if setting == "no-launcher":
         return process.header.world == 1 and "LOCAL_RANK" not in process.header.environment
     zero = [engine.config.get("zero_optimization", {}) for engine in process.pinned(notes.Engine)]
     return not zero or any(section.get("zero_quantized_weights") for section in zero)
+
+
+def _is_about_unused_libraries(known: KnownCause, failure: Failure) -> bool:
+    """Whether every release that would end it is of a library that the job never imported."""
+    releases = [*known.affected.fixed_in]
+    if isinstance(known.fix, VersionedFix) and known.cause is None:
+        releases.append(known.fix.release)
+    versions = failure.process.versions
+    return bool(releases and versions) and not any(release.library in versions for release in releases)
 
 
 def is_vetoed(case: Case, failure: Failure, known: KnownCause) -> bool:
@@ -44,6 +56,8 @@ def is_vetoed(case: Case, failure: Failure, known: KnownCause) -> bool:
     if process.damage:
         return False
     if known.needs and not _has_setting(failure, known.needs):
+        return True
+    if _is_about_unused_libraries(known, failure):
         return True
     if cause is None:
         return False

@@ -154,8 +154,7 @@ def _suspicion(side: RankGroup, other: RankGroup) -> tuple[bool, bool]:
 
 
 def _is_building(side: RankGroup) -> bool:
-    """Under zero.Init, each weight is sent from rank 0 as soon as its module is built."""
-    return side.action is not None and any("_post_init_method" in call for call in side.action.own_site.through)
+    return side.action is not None and side.action.builds_a_module
 
 
 def _backward_reached_nothing(side: RankGroup, other: RankGroup) -> bool:
@@ -174,8 +173,12 @@ def classify(major: RankGroup, minor: RankGroup, sides: list[RankGroup]) -> Dive
     for side, other in both_ways:
         if exception := _swallowed(side, other):
             return Divergence("exception", side, other, sides, exception=exception)
-    if _is_building(major) or _is_building(minor):
-        return Divergence("build", minor, major, sides, is_certain=_is_building(major) and _is_building(minor))
+    for side, other in both_ways:
+        if _is_building(side):
+            is_further = other.action is not None and other.action.moment.phase("initialize") is not None
+            if _is_building(other) or is_further:
+                return Divergence("build", minor, major, sides, is_certain=_is_building(other))
+            return Divergence("subset", side, other, sides)
     for side, other in both_ways:
         if _backward_reached_nothing(side, other):
             return Divergence("detached", side, other, sides)

@@ -93,6 +93,11 @@ class Action:
         return any(call.endswith("reset_step") for call in self.own_site.through)
 
     @property
+    def builds_a_module(self) -> bool:
+        """Under zero.Init, each weight is sent from rank 0 as soon as its module is built."""
+        return any(call.endswith("_post_init_method") for call in self.own_site.through)
+
+    @property
     def is_own_collective(self) -> bool:
         """Asked for by the user or the trainer, and not a part of ZeRO's work."""
         return bool(self.call and self.call.site) and not self.own_site.passes_through("deepspeed")
@@ -126,6 +131,8 @@ class Action:
         extra_phases = [name for name in self.moment.extra_phases if name not in (shared_phases or ())]
         if extra_phases:
             what = _PHASE_VERBS.get(extra_phases[0], extra_phases[0])
+        elif self.builds_a_module:
+            what = "built a module under zero.Init"
         elif self.grad is not None and not self.continues_pass:
             what = "began a training pass" if self.grad else "began a pass without gradients"
         elif self.module is not None and not self.continues_pass:

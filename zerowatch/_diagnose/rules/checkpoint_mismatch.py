@@ -6,14 +6,25 @@ import re
 
 from zerowatch._diagnose.endings.failure import Failure
 from zerowatch._diagnose.findings.finding import Finding
-from zerowatch._diagnose.findings.wording import counted
+from zerowatch._diagnose.findings.wording import counted, some
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
 from zerowatch._known.causes import checkpoint_mismatch as known
+from zerowatch._read.names import tensors_of
 
 _DOES_NOT_FIT = re.compile(
     r"size mismatch|must match the size|(Missing|Unexpected) key|parameter groups?|list index out"
 )
+
+
+def _frozen_and_missing(failure: Failure) -> list[str]:
+    if "Missing key" not in failure.message or "Unexpected key" in failure.message:
+        return []
+    phase = failure.moment.phase("load")
+    engine = failure.names.engine(phase.engine if phase else None)
+    table = next((table for table in failure.names.model_tables[::-1] if engine and table.id == engine.model), None)
+    frozen = [t.name for t in tensors_of(table) if t.kind == "parameter" and not t.trainable] if table else []
+    return [name for name in frozen if name in failure.message]
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:
@@ -34,6 +45,17 @@ def explain(case: Case, failure: Failure) -> Finding | None:
             sites=sites,
             evidence=evidence,
             fix=known.same_ranks(load.saved_ranks),
+        )
+    if frozen := _frozen_and_missing(failure):
+        return failure.finding(
+            f"the checkpoint {load.tag} lacks the frozen weights, and was loaded strictly",
+            parameters=frozen[:8],
+            sites=sites,
+            evidence=[
+                f"{some(frozen)} are frozen here. A save with exclude_frozen_parameters leaves such weights out."
+            ],
+            confidence="likely",
+            fix=known.LOAD_LOOSELY,
         )
     if not _DOES_NOT_FIT.search(failure.message):
         return None

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from zerowatch._diagnose.describe.divergence import contrast, divergence_finding
 from zerowatch._diagnose.findings.finding import Finding
-from zerowatch._diagnose.findings.wording import rank_list, some
+from zerowatch._diagnose.findings.wording import counted, rank_list, some
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.ranks.divergence_kinds import Divergence, RankGroup
 from zerowatch._diagnose.replay.actions import actions
 from zerowatch._diagnose.replay.moment import lead_up
+from zerowatch._diagnose.replay.passes import last_pass
 from zerowatch._diagnose.rules import Rule
 from zerowatch._format import layout, tables
 from zerowatch._known.causes import module_divergence as known
@@ -82,6 +83,12 @@ def _runs_later(side: RankGroup, module: Module) -> bool:
     return False
 
 
+def _calls_so_far(side: RankGroup, module: Module) -> int:
+    """In the forward pass where the side diverged, or that it had just ended."""
+    position = side.action.moment.position if side.action else side.position
+    return sum(side.process.names.module(index) == module for index in last_pass(side.process, position).modules)
+
+
 def _is_other_order(divergence: Divergence) -> bool:
     ours, theirs = _next_module(divergence.odd), _next_module(divergence.rest)
     return bool(ours and theirs and _runs_later(divergence.odd, theirs) and _runs_later(divergence.rest, ours))
@@ -100,7 +107,11 @@ def _about_modules(case: Case, divergence: Divergence) -> Finding:
         story = f"At step {divergence.step} {skippers} skipped {module}, while {runners} ran it."
     names = list(dict.fromkeys(module.name for _, module in ran if module.name))
     summary, fix = "ranks ran different modules", _fix(*ran[0], is_skip=bool(skip)) if ran else known.SAME_ORDER
-    if is_other_order:
+    if skip and (calls := _calls_so_far(skipper, module)):
+        summary, fix = "ranks called one module a different number of times", known.call_equally_often(str(module))
+        times = counted(calls, "time")
+        story = f"At step {divergence.step} {skippers} called {module} {times}, and {runners} called it again."
+    elif is_other_order:
         summary, fix = "ranks ran the same modules in different orders", known.ONE_ORDER
     elif all(side.action and side.action.in_backward for side in (divergence.odd, divergence.rest)):
         summary, fix = "after the same forward, backward reached different modules", known.IN_EVERY_LOSS

@@ -53,6 +53,11 @@ def _outside_the_model(failure: Failure) -> Finding | None:
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:
+    if wrapper := re.fullmatch(r"(DeepSpeed\w+) is not an Optimizer", failure.message):
+        evidence = [
+            f"deepspeed.initialize returns a {wrapper[1]}, which wraps the optimizer and is not one of torch's."
+        ]
+        return failure.finding("a scheduler was given DeepSpeed's wrapper", evidence=evidence, fix=known.SCHEDULE_FIRST)
     return _dropped_groups(failure) or _outside_the_model(failure)
 
 

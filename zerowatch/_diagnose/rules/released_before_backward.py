@@ -6,7 +6,7 @@ import re
 
 from zerowatch._diagnose.endings.failure import Failure
 from zerowatch._diagnose.findings.finding import Finding, Site
-from zerowatch._diagnose.findings.wording import at
+from zerowatch._diagnose.findings.wording import at, some
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
 from zerowatch._diagnose.weights.emptiness import backward_met_an_empty_tensor
@@ -88,12 +88,45 @@ def _leaf_ended_early(failure: Failure, reached: list[int]) -> Finding | None:
     )
 
 
+def _placeholder_in_the_graph(failure: Failure) -> Finding | None:
+    """Autograd compares each gradient with the shape that its weight had when it was used."""
+    shapes = re.search(r"got \[([\d, ]*)\] but expected shape compatible with \[([\d, ]*)\]", failure.message)
+    if shapes is None or "0" not in shapes.groups():
+        return None
+    whole = [int(size) for size in re.findall(r"\d+", shapes[2] if shapes[1] == "0" else shapes[1])]
+    known_weights = (tensor for table in failure.names.model_tables for tensor in tensors_of(table))
+    weights = list(
+        dict.fromkeys(t.name for t in known_weights if t.number is not None and t.trainable and t.shape == whole)
+    )
+    if not weights:
+        return None
+    forward = failure.names.site(failure.last_pass.site)
+    return failure.finding(
+        "a weight was used in the graph while it was partitioned",
+        confidence="likely",
+        modules=[],
+        parameters=weights[:8],
+        sites=[Site.of("the forward pass", forward), failure.site("the backward pass")],
+        evidence=[
+            f"One operation met a weight of shape {whole} both whole and empty. That fits {some(weights)}.",
+            "ZeRO-3 keeps a weight whole only around its own module. A loop over parameters(), as for a penalty or a "
+            "term of zero, gets placeholders.",
+        ],
+        fix=known.ONLY_IN_ITS_MODULE,
+    )
+
+
 def explain(case: Case, failure: Failure) -> Finding | None:
     if not backward_met_an_empty_tensor(failure):
         return None
     calls = failure.last_pass.backwards
     reached = calls[-1].reached if calls else []
-    return _opaque_output(failure, reached) or _leaf_ended_early(failure, reached) or _gathered_into_the_graph(failure)
+    return (
+        _opaque_output(failure, reached)
+        or _leaf_ended_early(failure, reached)
+        or _gathered_into_the_graph(failure)
+        or _placeholder_in_the_graph(failure)
+    )
 
 
 RULE = Rule(known.CAUSE, explain=explain, precedence=4)

@@ -22,7 +22,10 @@ def survey(case: Case) -> Iterator[Finding]:
     tests = action.blocks("rank-test")
     if divergence.rest.action:
         tests -= divergence.rest.action.blocks("rank-test")
-    if tests:
+    if action.builds_a_module:
+        evidence.append("zero.Init sends each weight to every rank as it is built.")
+        fix = known.BUILD_TOGETHER
+    elif tests:
         evidence.append(f"The call is under a test of the rank, on line {max(tests)[1]}.")
         fix = known.NARROW_THE_RANK_TEST
     elif action.grad is False and not action.moment.phase("generate"):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
 from zerowatch._diagnose.endings.failure import Failure, headline
 from zerowatch._diagnose.findings.finding import Finding, Site
-from zerowatch._diagnose.findings.wording import at
+from zerowatch._diagnose.findings.wording import at, some
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.replay.moment import moment_at
 from zerowatch._diagnose.rules import Rule
@@ -40,10 +42,42 @@ def _outside_every_engine(failure: Failure, tensor: FrameTensor) -> Finding | No
     )
 
 
+def _loaded_into_placeholders(failure: Failure) -> Finding | None:
+    """load_state_dict raises only after it has tried every weight, so its frames hold none of them."""
+    has_partitioned = bool(failure.process.pinned(notes.Partitioned)) or bool(failure.process.pinned(notes.Register))
+    if failure.symptom != "load-into-partitioned" or not has_partitioned:
+        return None
+    keys = list(dict.fromkeys(re.findall(r"size mismatch for ([\w.]+):", failure.message)))
+    return failure.finding(
+        "a state dict was loaded into weights that were partitioned",
+        parameters=keys[:8],
+        sites=[failure.site("the load")],
+        evidence=[f"ZeRO-3 had left {some(keys) or 'those weights'} empty on this rank, and torch compares shapes."],
+        fix=known.GATHER_TO_LOAD,
+        wont_help=["strict=False, which does not excuse shapes"],
+    )
+
+
+def _size_of_a_placeholder(failure: Failure) -> Finding | None:
+    """A size that was read from a partitioned weight outlives the read, which itself leaves no trace."""
+    is_asked_for = re.search(r"shape '\[(?:-?\d+, )*0(?:, -?\d+)*\]' is invalid", failure.message)
+    has_other_source = any(tensor.shape and 0 in tensor.shape and not tensor.status for _, tensor in failure.tensors())
+    if not is_asked_for or has_other_source or not failure.process.pinned(notes.Partitioned):
+        return None
+    return failure.finding(
+        "a size of 0 may have been read from a partitioned weight",
+        confidence="possible",
+        evidence=[
+            "No tensor there is empty. Under zero.Init, a weight's shape reads [0] outside its module's forward."
+        ],
+        fix=known.READ_THE_WHOLE_SHAPE,
+    )
+
+
 def explain(case: Case, failure: Failure) -> Finding | None:
     tensor = placeholder(failure)
     if tensor is None:
-        return None
+        return _loaded_into_placeholders(failure) or _size_of_a_placeholder(failure)
     names = failure.names.parameter(tensor.parameter)
     if not names:
         return _outside_every_engine(failure, tensor)

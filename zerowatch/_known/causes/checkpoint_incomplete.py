@@ -1,7 +1,8 @@
 """A checkpoint lacks a file, or has one that was cut short.
 
 A ZeRO-3 checkpoint is two files for each rank. A job that is stopped while it saves, a disk that fills, and a copy
-that takes only one host's files all leave it incomplete.
+that takes only one host's files all leave it incomplete. So do ranks that each choose a folder of
+their own, and Trainer's `save_only_model`.
 
 **Fix.** Resume from an earlier checkpoint. Keep at least two, on storage that every host can read.
 """
@@ -10,6 +11,12 @@ from __future__ import annotations
 
 from zerowatch._known.cause import Cause
 from zerowatch._known.laws import Law
+
+ONE_FOLDER = "give every rank the same folder: if its name comes from the time or a random id, broadcast rank 0's"
+SAVE_THE_STATE = (
+    "check the path; to resume, save with save_only_model=False; from this folder, load the weights with "
+    "from_pretrained and start anew"
+)
 
 
 def resume_earlier(other_tags: list[str]) -> str:

@@ -13,6 +13,7 @@ from zerowatch._known.cause import Cause
 from zerowatch._known.laws import Law
 
 _ONLY_WEIGHTS = "to keep only the weights, load what zero_to_fp32.py writes before the engine is built"
+LOAD_LOOSELY = "pass load_module_strict=False to load_checkpoint, and load the frozen weights from the base model"
 SAME_MODEL = (
     f"resume with the model, frozen weights, dtype and parameter groups that it was saved with; or, {_ONLY_WEIGHTS}"
 )

@@ -46,6 +46,13 @@ def run_everywhere(module: str) -> str:
     )
 
 
+def call_equally_often(module: str) -> str:
+    return (
+        f"call {module} equally often on every rank: all_reduce the count with MAX, and make up the difference with "
+        "calls whose output counts 0"
+    )
+
+
 def run_the_same(container: str) -> str:
     modules = f"modules of {container}" if container else "modules"
     return f"make every rank run the same {modules} in each pass (one seed, if the choice is random)"

@@ -17,6 +17,7 @@ from zerowatch._known.laws import Law
 
 LEAVE_OUT_EMPTY_GROUPS = "leave empty groups out when the optimizer is built"
 UNDER_A_TRAINER = "define the optimizer in the DeepSpeed configuration, or pass one with no empty group"
+SCHEDULE_FIRST = "build the scheduler on your own optimizer, and pass it to deepspeed.initialize as lr_scheduler"
 BUILD_LAST = (
     "make those parameters a part of the model, and build the optimizer after every change to it, from "
     "model.parameters()"

@@ -19,6 +19,10 @@ from zerowatch._known.laws import Law
 RETURN_TENSORS = (
     "return a tuple or a dict of tensors from every module, and use a weight only in its own module's forward"
 )
+ONLY_IN_ITS_MODULE = (
+    "use a weight in the loss only inside its own module's forward; drop a term of zero, which ZeRO-3 does not need, "
+    "and leave a penalty to the optimizer's weight_decay"
+)
 USE_INSIDE_A_MODULE = (
     "use that weight inside a module's forward, with no GatheredParameters; or keep the gather open until backward has "
     "run; or, if no gradient is wanted, use it under torch.no_grad()"

@@ -20,6 +20,7 @@ SAME_NUMBER_OF_PASSES = (
     "run the same number of passes on every rank: evaluate on all of them, and pad the data so that each has "
     "as many batches"
 )
+BUILD_TOGETHER = "build or load the model on all ranks at once: not under a rank test, nor in main_process_first()"
 ALL_OR_NONE = "make this call on every rank or on none; if it hangs on a condition, all_reduce that condition first"
 
 

@@ -17,6 +17,7 @@ from zerowatch._known.laws import Law
 GATHER = "wrap that use in deepspeed.zero.GatheredParameters"
 GATHER_TO_LOAD = "load inside GatheredParameters(..., modifier_rank=0), or before the model is partitioned"
 GATHER_TO_INITIALISE = "upgrade transformers; in your own model, gather around the initialiser with modifier_rank=0"
+READ_THE_WHOLE_SHAPE = "find where that size is taken: read weight.ds_shape there, or take it from the configuration"
 CATCH_INSIDE = "let no exception leave the block that removed the hooks: catch it inside"
 
 

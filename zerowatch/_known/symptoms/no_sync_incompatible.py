@@ -24,7 +24,13 @@ SYMPTOM = Symptom(
         KnownCause(
             "DeepSpeed 0.16.0 or later is paired with an older transformers or accelerate",
             _UPGRADE,
-            hint="no_sync",
+            hint="accelerate/|transformers/",
+            needs="called-by-accelerate",
+        ),
+        KnownCause(
+            "the script enters no_sync itself, as it would under DDP",
+            "remove no_sync, and set gradient_accumulation_steps: the engine accumulates by itself",
+            against="accelerate/|transformers/",
         ),
     ),
     wont_help=("ZeRO stage 2, which asserts too", "an accumulation of 1, which changes the batch size"),

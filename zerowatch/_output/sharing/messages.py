@@ -51,11 +51,12 @@ _SENTENCES = (
     rf"Target {_N} is out of bounds|index out of range in self|(?:list|tuple) index out of range",
     rf"Expected input batch_size \({_N}\) to match target batch_size \({_N}\)",
     rf"Expected weight to be of same shape as normalized_shape, but got weight of shape {_SHAPE}",
+    rf"returned an invalid gradient at index {_N} - got {_SHAPE} but expected shape compatible with {_SHAPE}",
     r"mat2 must be a matrix(?:, got \d-D tensor)?",
     r"(?:not enough|too many) values to unpack(?: \(expected \d+(?:, got \d+)?\))?",
     rf"size mismatch for [\w.]{{1,200}}: copying a param with shape {_SHAPE} from checkpoint, the shape in current "
     rf"model is {_SHAPE}",
-    r"Error\(s\) in loading state_dict for|(?:Missing|Unexpected) key\(s\) in state_dict",
+    r"Error\(s\) in loading state_dict for|(?:Missing|Unexpected) key\(s\) in state_dict(?:: (?:\"[\w.]{1,200}\",?)+)?",
     rf"Expected all tensors to be on the same device, but found at least two devices, {_DEVICE} and {_DEVICE}",
     rf"but got \w{{1,20}} is on {_DEVICE}, different from other tensors on {_DEVICE}",
     rf"Tensor on device {_DEVICE} is not on the expected device {_DEVICE}",
@@ -69,6 +70,8 @@ _SENTENCES = (
     r"Inference tensors do not track version counter|grad can be implicitly created only for scalar outputs",
     r"is a view and is being modified inplace|(?:Pre|Post)BackwardFunction(?:For)?ModuleBackward",
     r"BackwardHookFunctionBackward|BackwardHookFunction|LinearFunctionForZeroStage3Backward",
+    r"(?:DeepSpeedZeroOptimizer_Stage3|DeepSpeedZeroOptimizer|DeepSpeedZeRoOffload) is not an Optimizer",
+    r"without an optimizer|must provide optimizer|object has no attribute '(?:backward|step|optimizer)'",
     r"loss must be a scalar tensor|failed finding central directory|PytorchStreamReader failed reading zip archive",
     # memory
     rf"(?:CUDA|HIP) out of memory\. Tried to allocate (?:more than )?{_AMOUNT}|out of memory",
@@ -81,6 +84,7 @@ _SENTENCES = (
     r"CUDA kernel errors might be asynchronously reported at some other API call",
     # Python
     rf"{_TYPE} object (?:has no attribute(?: '(?:{_MARKS})')?|is not (?:iterable|subscriptable|callable))",
+    r"not supported between instances of '(?:str|int|float)' and '(?:str|int|float)'|input_value='auto'",
     r"division by zero|maximum recursion depth exceeded|dictionary changed size during iteration",
     r"\[Errno \d+\]|No such file or directory|Permission denied|No space left on device|Connection refused",
     r"got an unexpected keyword argument|missing \d+ required positional arguments?",

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from zerowatch._format import notes
+from zerowatch._format import layout, notes
 from zerowatch._format.parts import CheckpointFile
 from zerowatch._record.hooks.probe import stateless_probe
 from zerowatch._record.tracking.context import Context
@@ -84,6 +84,7 @@ def _observe(context: Context, engine: Any, action: notes.CheckpointAction, fold
         if name is None:
             name = f"global_step{engine.global_steps}" if action == "save" else _latest_tag(root)
         note = notes.Checkpoint(site=site, action=action, tag=name, world=engine.world_size, failed=error is not None)
+        note.folder = layout.stable_key(context.recorder.header.run, os.path.abspath(root))
         if name is None:
             note.missing = ["latest"]
         elif error is not None and action == "load":

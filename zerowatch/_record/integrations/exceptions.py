@@ -17,7 +17,7 @@ from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.wrapping import around
 from zerowatch._record.integrations import deepspeed_changes, transformers_generation, weights
 from zerowatch._record.integrations.deepspeed_changes import Changes
-from zerowatch._record.privacy import without_credentials
+from zerowatch._record.privacy import scrub_config, without_credentials
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.inspection import FrameInspector
 from zerowatch._record.tracking.sites import describe_frame, describe_site, outward
@@ -115,6 +115,7 @@ class Exceptions:
                 deepspeed_changes.probe.run(Changes.look_for_changes, state.number, engine.module)
         context.note_versions()
         in_zero = any(frame.f_globals.get("__name__") in _ZERO_MODULES for frame, _ in ended[-_DEEPSPEED_DEPTH:])
+        config = inspector.config_being_read()
         generations = transformers_generation.probe.state
         return kind(
             type=type(error).__name__,
@@ -133,6 +134,7 @@ class Exceptions:
             engines=[EngineProgress(state.number, state.steps, state.backwards) for _, state in engines],
             memory=context.memory.use(),
             inputs=context.inputs.latest,
+            config=scrub_config(config) if isinstance(config, dict) else None,
         )
 
     def record(self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool) -> int | None:

@@ -156,6 +156,11 @@ class FrameInspector:
             devices=survey_placements(self._tree) if self._is_thorough else {},
         )
 
+    def config_being_read(self) -> Any:
+        readers = (variables.get("self") for variables in self._variables)
+        reader = next((reader for reader in readers if type(reader).__name__ == "DeepSpeedConfig"), None)
+        return _member(reader, "_param_dict")
+
     def _copy_site(self, tensor: Any) -> int | None:
         if id(tensor) in self._copies and type(tensor).__name__ == "Parameter" and is_empty(tensor):
             return self._copies[id(tensor)]
@@ -165,6 +170,7 @@ class FrameInspector:
         (frame, line), variables = self._frames[position], self._variables[position]
         code = frame.f_code
         described.module = self._module_names.get(id(variables.get("self")))
+        described.raises = source_line(code.co_filename, line).lstrip().startswith(("raise ", "assert "))
         if code.co_name in _CALL_PLUMBING:
             return
         on_line = dict(_named_on_line(frame, line, variables))
