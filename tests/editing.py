@@ -49,7 +49,8 @@ def hang_under_nccl(process, events, stack=()):
         return None if reach > events or kind == "exit" else facts
 
     rewrite(process, change)
-    (process / layout.FLIGHT_FILE).unlink(missing_ok=True)
+    for name in (layout.FLIGHT_FILE, layout.EXIT_CODE_FILE):
+        (process / name).unlink(missing_ok=True)
     ring = process / layout.EVENTS_FILE
     ring.write_bytes(ring.read_bytes()[: (events + 1) * layout.EVENT.size])
     last = read_lines(process, layout.NOTES_FILE).newest

@@ -198,7 +198,7 @@ def test_the_command_follows_references_and_imports_no_training_library(tmp_path
 
 
 def test_the_probes_that_it_promises_are_those_that_attach():
-    process = find_runs([stored("healthy_grpo")])[0].first
+    process = find_runs([stored("resume_from_small_checkpoint")])[0].first
     assert probe_problems().items() <= {(note.name, note.problem) for note in process.pinned(notes.Probe)}
 
 

@@ -13,7 +13,7 @@ class ChunkedLM(TinyLM):
         if FIXED:
             torch.distributed.all_reduce(chunks, torch.distributed.ReduceOp.MAX)
         total = 0
-        for h, y in zip(hidden.tensor_split(int(chunks)), labels.tensor_split(int(chunks))):  # blame
+        for h, y in zip(hidden.tensor_split(int(chunks)), labels.tensor_split(int(chunks)), strict=True):  # blame
             total = total + F.cross_entropy(self.head(h), y, reduction="sum")  # blame
         return total / len(labels)
 

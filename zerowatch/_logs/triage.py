@@ -24,11 +24,13 @@ ROUTINE = ("trace-cache-invalidated", "loss-scale-overflow")  # jobs print these
 AFTEREFFECTS = ("sigkill", "collective-timeout")  # any other failure can end in these
 _STEPS_TO_SURVIVE = 3
 _TWIN_LENGTH = 36
+_NEXT_LOG_LINE = re.compile(r" \[?[EWI]\d{4} \d\d:\d\d:")  # torch's own, in a paste that lost its line breaks
 
 
 def identity(incident: Incident) -> str:
     """The same for one failure on every rank."""
-    return incident.code or re.sub(r"[\d ]", "", incident.text)[: len(incident.kind or "") + 40]
+    text = _NEXT_LOG_LINE.split(incident.text, maxsplit=1)[0]
+    return incident.code or re.sub(r"[\d ]", "", text)[: len(incident.kind or "") + 40]
 
 
 def is_about_a_peer(incident: Incident) -> bool:
@@ -114,6 +116,9 @@ def real_failures(log: Log) -> list[Incident]:
     failures = list(distinct.values())
     if len(log.files) > 1:  # lines of different files have no order
         failures.sort(key=lambda incident: (incident.code in AFTEREFFECTS, incident.code == "collective-timeout"))
+    is_first_bare = len(failures) > 1 and not failures[0].symptom and failures[0].text.strip() == failures[0].kind
+    if is_first_bare and failures[1].code not in (None, *AFTEREFFECTS):  # another rank's error says more
+        failures[:2] = failures[1], failures[0]
     if not failures:
         return []
     root, *later = failures

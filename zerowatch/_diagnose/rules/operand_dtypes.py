@@ -65,6 +65,12 @@ def _origin(failure: Failure, dtype: str) -> tuple[Frame, FrameTensor] | None:
     return None
 
 
+def _state_of_dtype(failure: Failure, dtype: str) -> list[str]:
+    ran = {(module.model, module.name) for module in map(failure.names.module, failure.last_pass.modules)}
+    tensors = (tensor for table in failure.names.model_tables for tensor in tensors_of(table))
+    return list(dict.fromkeys(t.name for t in tensors if t.dtype == dtype and (t.model, t.module) in ran))
+
+
 def _odd_operand(failure: Failure) -> Finding | None:
     named = {_NAMES[word] for word in re.findall(r"\w+", failure.message) if word in _NAMES}
     seen = {tensor.dtype for frame in failure.frames[-3:] for tensor in frame.tensors if _is_floating(tensor)}
@@ -102,15 +108,14 @@ def _odd_operand(failure: Failure) -> Finding | None:
             fix=fix,
         )
     frame, tensor = origin
-    name = tensor.state or tensor.name
-    return failure.finding(
-        summary,
-        evidence=[
-            f"`{name}` is {odd} in the {frame.function} of {frame.module or 'the root module'}, and in no "
-            "call around it."
-        ],
-        fix=known.cast_the_result(f"`{name}`", usual),
-    )
+    name, holder = tensor.state or tensor.name, frame.module or "the root module"
+    if tensor.argument and frame.module:
+        evidence = [f"{holder} was given it as `{name}`, so it comes from an earlier module or from the caller."]
+        if state := _state_of_dtype(failure, odd):
+            evidence.append(f"Of the modules that had run, these tensors are {odd}: {some(state)}.")
+        return failure.finding(summary, confidence="likely", evidence=evidence, fix=known.find_the_source(odd, usual))
+    evidence = [f"`{name}` is {odd} in the {frame.function} of {holder}, and in no call around it."]
+    return failure.finding(summary, evidence=evidence, fix=known.cast_the_result(f"`{name}`", usual))
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:

@@ -15,6 +15,8 @@ from zerowatch._known.causes import rank_raised as known
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:
+    if failure.symptom == "rank-disagreement":  # the rank that notices is not the one at fault
+        return None
     raised = {rank for other in case.own_failures if other.note.type == failure.note.type for rank in other.ranks}
     # A rank that has not got this far may be about to raise the same.
     further = (rank for rank, ending in case.endings.items() if ending.failure or ending.how == "completed")

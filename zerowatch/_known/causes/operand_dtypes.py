@@ -21,6 +21,10 @@ def cast_the_result(name: str, dtype: str) -> str:
     return f"make {name} {dtype} where it is computed, or cast it back with .to(torch.{dtype}) before that call"
 
 
+def find_the_source(odd: str, usual: str) -> str:
+    return f"cast the tensor that brings {odd} in to {usual}; ZEROWATCH=deep names the first module that it reaches"
+
+
 def cast_the_weights(names: str, dtype: str) -> str:
     return f"cast {names} to {dtype} before the engine is built"
 

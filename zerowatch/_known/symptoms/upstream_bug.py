@@ -73,8 +73,8 @@ SYMPTOM = Symptom(
         KnownCause(
             text,
             fix,
-            hint=signature.near or signature.text,
-            only_if=signature.near or signature.text,
+            hint=signature.text,
+            only_if=signature.text,
             releases=releases,
         )
         for signature, text, fix, releases in _BUGS

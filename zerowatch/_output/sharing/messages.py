@@ -40,6 +40,8 @@ _SENTENCES = (
     rf"mat1 and mat2 shapes cannot be multiplied \({_SHAPE} and {_SHAPE}\)",
     rf"mat1 and mat2 must have the same dtype, but got {_DTYPE} and {_DTYPE}",
     rf"expected (?:m1 and m2|mat1 and mat2) to have the same dtype, but got: {_DTYPE} != {_DTYPE}",
+    rf"mixed dtype \(CPU\): (?:expect parameter to have scalar type of {_DTYPE}|all inputs must share same datatype)",
+    rf"Found dtype {_DTYPE} but expected {_DTYPE}",
     rf"expected scalar type {_DTYPE} but found {_DTYPE}",
     rf"Input type \({_DTYPE}\) and (?:weight|bias) type \({_DTYPE}\) should be the same",
     rf"shape '{_SHAPE}' is invalid for input of size {_N}",
@@ -182,11 +184,14 @@ class MessageFilter:
         is_known = _known_characters(kind, message)
         for match in re.finditer(_LONE_PHRASES, message):
             is_known[match.start() : match.end()] = [True] * len(match[0])
+        # torch says this only of a key that the model has, so it is the name of a tensor.
+        keys = re.findall(r"size mismatch for ([\w.]{1,200}): copying a param", message)
+        names = self._names | {word for key in keys for word in key.split(".")} if keys else self._names
         parts: list[str] = []
         removed = ""
         for token in _TOKEN.finditer(message):
             text = token[0]
-            is_in_sentence = is_known[token.start()] and _is_plain(text, self._names)
+            is_in_sentence = is_known[token.start()] and _is_plain(text, names)
             if is_in_sentence or text in _LONE_WORDS:
                 parts += [self._mark(removed), text]
                 removed = ""
