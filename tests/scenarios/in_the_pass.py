@@ -18,13 +18,17 @@ class Model(TinyLM):
         self.positions, self.gain, self.memory = nn.Embedding(10, D), nn.Linear(D, D, bias=False), 0
         self.scale = None
 
-    def forward(self, ids):
+    def forward(self, ids, weights=None):
         h = self.embed(ids) + self.positions(torch.arange(ids.shape[1]))
         if MISTAKE == "float32-noise":
             h = h + torch.randn(h.shape)
         if MISTAKE == "inference-mode":
             self.scale = torch.ones(D) if self.scale is None else self.scale
             h = h * self.scale
+        if MISTAKE == "changed-view":
+            gate, value = (whole := torch.cat([h, h], -1)).chunk(2, -1)
+            whole += 1
+            h = gate * value
         if MISTAKE == "carried":
             h = self.memory = h + self.memory * h
         if MISTAKE == "read-on-one-rank" and RANK:
@@ -46,8 +50,8 @@ for step in range(4):
     ids = batch(step, length=12 if (MISTAKE, step) == ("too-long", 2) else 8)
     if step == 0:
         with torch.inference_mode() if MISTAKE == "inference-mode" else contextlib.nullcontext(), torch.no_grad():
-            engine(ids)
-    logits = engine(ids)
+            engine(ids, weights=torch.ones(2))
+    logits = engine(ids, weights=torch.ones(2))
     loss = lm_loss(logits, ids + (64 if (MISTAKE, step) == ("bad-label", 2) else 0))
     if MISTAKE == "gathered-into-graph":
         with deepspeed.zero.GatheredParameters(engine.module.positions.weight):

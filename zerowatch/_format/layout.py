@@ -48,6 +48,8 @@ EXITS = {FORWARD_END: "forward", BACKWARD_END: "backward", RECOMPUTE_END: "recom
 GRADIENT_LANE = "gradients"
 UNALIGNED_OPERATIONS = ("send", "recv")
 
+REMOVED_MARK = "[removed #"  # in a bundle's messages; a number and a bracket follow
+
 LIBRARIES = ("torch", "deepspeed", "transformers", "accelerate", "trl", "peft", "vllm")  # whose versions are recorded
 
 _encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=to_json).encode

@@ -34,7 +34,7 @@ class FrameTensor(NamedTensor):
     state: str | None  # its name in the model, if it belongs to that
     copied_at: int | None = None  # the site of the deep copy that made it empty
     autograd: Autograd | None = None
-    extremes: list[int] | None = None  # of integers on the CPU, at an index error: the lowest and the highest
+    extremes: list[int] | None = None  # of the ids that an embedding on the CPU failed on: the lowest and the highest
 
 
 @dataclass(kw_only=True)

@@ -95,6 +95,21 @@ def test_a_bundle_gives_the_diagnosis_of_its_recording(name, tmp_path):
     assert essence(diagnose(tmp_path / "run.zip")) == essence(diagnose(stored(name)))
 
 
+@pytest.mark.parametrize(
+    ("message", "wanted"),
+    [
+        ("Input type (torch.cuda.FloatTensor) and weight type (CUDABFloat16Type) should be the same", "be the same"),
+        ("Expected query, key, and value to have the same dtype, but got query.dtype: float", "same dtype"),
+        ("Index put requires the source and destination dtypes match, got Float", "dtypes match"),
+        ("Found dtype Float but expected BFloat16", "Found dtype"),
+        ("loaded state dict has a different number of parameter groups", "parameter group"),
+        ("invalid literal for int() with base 10: 'auto'", "'auto'"),
+    ],
+)
+def test_the_words_that_rules_look_for_are_shared(message, wanted):
+    assert wanted in MessageFilter()("RuntimeError", message)
+
+
 @pytest.mark.parametrize("command", [["explain"], ["status"], ["diff", "--other-step=0"]])
 def test_control_characters_from_a_job_are_inert(command, tmp_path, capsys):
     def plant(kind, facts):

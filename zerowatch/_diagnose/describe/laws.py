@@ -25,14 +25,15 @@ def _verdicts(case: Case, failure: Failure) -> dict[Law, bool]:
     has_empty_weight = any(tensor.status and tensor.on_line and tensor.shape == [0] for _, tensor in failure.tensors())
     reads = process.pinned(notes.ExternalParameter)
     has_changed = any(map(process.last, _CHANGES)) or any(read.step > 0 for read in reads)
+    can_read_error = has_engine and not failure.is_redacted
     loads = [note for note in process.notes(notes.Checkpoint) if note.action == "load"]
     return {
         Law.SAME_BUILD: are_comparable and have_built and not (case.parameter_difference or case.group_difference),
         Law.SAME_COLLECTIVES: are_comparable and not (case.divergence or case.alignment.lost_conflict),
         Law.ONE_BACKWARD: has_trained and is_backward_sound and not failure.moment.phase("backward"),
-        Law.WHOLE_WEIGHTS: has_engine and not has_empty_weight and not may_be_about_emptiness(failure.message),
+        Law.WHOLE_WEIGHTS: can_read_error and not has_empty_weight and not may_be_about_emptiness(failure.message),
         Law.HOOKED_MODEL: has_engine and process.has_probe("setup") and not has_changed,
-        Law.OPERANDS_AGREE: has_engine and not _ABOUT_OPERANDS.search(failure.message),
+        Law.OPERANDS_AGREE: can_read_error and not _ABOUT_OPERANDS.search(failure.message),
         Law.WHOLE_CHECKPOINT: bool(loads) and not any(note.failed or note.missing for note in loads),
     }
 

@@ -13,6 +13,7 @@ from zerowatch._diagnose.findings.shortening import shorten
 from zerowatch._diagnose.replay.moment import Moment, moment_at
 from zerowatch._diagnose.replay.passes import LastPass, last_pass
 from zerowatch._format import notes
+from zerowatch._format.layout import REMOVED_MARK
 from zerowatch._format.parts import ErrorSummary, Frame, FrameTensor
 from zerowatch._known.peer_errors import is_peer_error
 from zerowatch._known.symptom import ErrorText
@@ -102,10 +103,21 @@ class Failure:
         return note if is_its and self.frames_in("load_checkpoint") else None
 
     @property
+    def is_about_a_state_dict(self) -> bool:
+        return bool(
+            re.search(r"size mismatch|must match the size|(Missing|Unexpected) key|parameter group", self.message)
+        )
+
+    @property
+    def is_redacted(self) -> bool:
+        """A bundle holds only the known parts of a message, and marks each gap with a number."""
+        return REMOVED_MARK in self.message
+
+    @property
     def identity(self) -> Hashable:
         """Equal for ranks that met the same error. Their sizes, addresses and device numbers may differ."""
         place = [(frame.function, frame.line) for frame in self.frames]
-        message = "" if self.is_consequence else re.sub(r"0x[0-9a-f]+|\d+", "0", self.message)
+        message = "" if self.is_consequence else re.sub(r"0x[0-9a-f]+|(?<![#\d])\d+", "0", self.message)
         return self.note.type, self.is_consequence, message, *place
 
     def swallowed(self, since: int) -> list[notes.Error]:

@@ -122,7 +122,7 @@ class RankStates:
     @functools.cached_property
     def divergence(self) -> Divergence | None:
         """Where the ranks diverged, unless that only followed from one rank's end, or from what they built."""
-        if self.parameter_difference or self.group_difference:
+        if self.is_build_recent or self.group_difference:
             return None
         alignment = self.alignment
         completed = set(self.ranks_that("completed"))
@@ -138,14 +138,24 @@ class RankStates:
             failure = self.endings[side.process.rank].failure
             if failure and not failure.is_consequence and failure.origin.event <= side.position:
                 return None  # its clean-up issued collectives that the others did not expect
+        if divergence and self.parameter_difference and divergence.step <= self.parameter_difference.odd.note.step:
+            return None
         return divergence
 
     @functools.cached_property
     def is_divergence_recent(self) -> bool:
-        last_step = min(process.stream.tail.step for process in self.run.processes)
-        if self.parameter_difference:
-            return self.parameter_difference.odd.note.step >= last_step - 2
-        return bool(self.group_difference) or (self.divergence is not None and self.divergence.step >= last_step - 2)
+        if self.is_build_recent or self.group_difference:
+            return True
+        return self.divergence is not None and self._is_recent(self.divergence.step)
+
+    @functools.cached_property
+    def is_build_recent(self) -> bool:
+        """Whether ranks built different parameters, and have not got far since."""
+        difference = self.parameter_difference
+        return difference is not None and self._is_recent(difference.odd.note.step)
+
+    def _is_recent(self, step: int) -> bool:
+        return step >= min(process.stream.tail.step for process in self.run.processes) - 2
 
     @functools.cached_property
     def own_failures(self) -> list[Failure]:
@@ -165,7 +175,7 @@ class RankStates:
         ]
 
     def _is_echo_of_the_build(self, failure: Failure) -> bool:
-        if not (self.parameter_difference and self.is_divergence_recent and failure.frames):
+        if not (self.is_build_recent and failure.frames):
             return False
         innermost = failure.frames[-1].library
         return innermost.startswith(("torch.distributed", "deepspeed.comm", "deepspeed.runtime.zero"))

@@ -49,13 +49,20 @@ def _builds_by_line(run: Run) -> list[list[Built]]:
     return [sorted(ways.values(), key=lambda way: -len(way.ranks)) for ways in by_engine.values()]
 
 
+def _were_cast_alike(ways: list[Built]) -> bool:
+    """DeepSpeed casts the weights to the engine's dtype, so another one does no harm if the engine got built."""
+    without_dtypes = [[entry._replace(dtype="") for entry in way.entries] for way in ways]
+    are_built = all(any(note.number > way.note.number for note in way.process.pinned(notes.Engine)) for way in ways)
+    return are_built and all(entries == without_dtypes[0] for entries in without_dtypes)
+
+
 def find_parameter_difference(run: Run) -> ParameterDifference | None:
     """Outside ZeRO-3, expert parallelism rightly gives ranks different weights."""
     stages = {note.stage for note in run.first.pinned(notes.Engine)}
     if stages and 3 not in stages:
         return None
     for ways in _builds_by_line(run):
-        if len(ways) > 1:
+        if len(ways) > 1 and not _were_cast_alike(ways):
             is_tie = len(ways[0].ranks) == len(ways[1].ranks)
             at_fault = ways if is_tie else ways[1:]
             return ParameterDifference(ways[0], ways[1], sorted(rank for way in at_fault for rank in way.ranks))

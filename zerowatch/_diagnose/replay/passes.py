@@ -12,6 +12,7 @@ from zerowatch._read.process import Process
 @dataclass
 class BackwardCall:
     site: int  # 0 for a plain `loss.backward()`
+    engine: int | None = None
     reached: list[int] = field(default_factory=list)  # modules, in order
 
 
@@ -48,7 +49,7 @@ def last_pass(process: Process, end: int) -> LastPass:
         elif kind == layout.PHASE:
             phase = process.names.phase(index)
             if phase.name == "backward":
-                latest.backwards.append(BackwardCall(phase.site))
+                latest.backwards.append(BackwardCall(phase.site, phase.engine))
                 latest.has_stepped = has_stepped
             elif phase.name == "step":
                 has_stepped, gathers = True, []

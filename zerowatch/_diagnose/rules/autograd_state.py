@@ -47,6 +47,9 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         return _inference_tensor(failure)
     if "has been modified by an inplace operation" in failure.message:
         return _changed_since_it_was_saved(failure)
+    if "is a view and its base or another view" in failure.message:
+        evidence = ["torch cannot follow such a change for the views that chunk, split or unbind return."]
+        return failure.finding("the base of a view was changed in place", evidence=evidence, fix=known.OUT_OF_PLACE)
     if "is a view and is being modified inplace" in failure.message:
         evidence = ["The tensor is the output of a custom autograd function, and torch forbids changing that."]
         if re.search("BackwardFunction|BackwardHookFunction|ZeroStage3", failure.message):

@@ -67,6 +67,8 @@ def _lost_files(failure: Failure) -> Finding | None:
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:
+    if failure.is_about_a_state_dict:  # so its files were read
+        return None
     return _saved_apart(case, failure) or _only_the_model(failure) or _lost_files(failure)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from zerowatch._diagnose.endings.failure import Failure
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import counted, some
@@ -11,10 +9,6 @@ from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
 from zerowatch._known.causes import checkpoint_mismatch as known
 from zerowatch._read.names import tensors_of
-
-_DOES_NOT_FIT = re.compile(
-    r"size mismatch|must match the size|(Missing|Unexpected) key|parameter groups?|list index out"
-)
 
 
 def _frozen_and_missing(failure: Failure) -> list[str]:
@@ -32,7 +26,8 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     if load is None or load.saved_ranks is None:
         return None
     sites = [failure.site("the load")]
-    if load.saved_ranks != load.world:
+    # Without shared storage a rank sees only its own host's files, so the error must not be about their contents.
+    if load.saved_ranks > load.world or (load.saved_ranks < load.world and not failure.is_about_a_state_dict):
         savers = counted(load.saved_ranks, "rank")
         is_stated = any("DP world size" in other.message for other in case.failures)
         evidence = [f"It has the files of {savers}, and each is a slice for that number."]
@@ -57,15 +52,13 @@ def explain(case: Case, failure: Failure) -> Finding | None:
             confidence="likely",
             fix=known.LOAD_LOOSELY,
         )
-    if not _DOES_NOT_FIT.search(failure.message):
+    if not failure.is_about_a_state_dict:
         return None
     return failure.finding(
         f"the checkpoint {load.tag} does not fit this model and optimizer",
         confidence="likely",
         sites=sites,
-        evidence=[
-            f"Its files are whole, and for {counted(load.world, 'rank')}. Their contents have other sizes or keys."
-        ],
+        evidence=["This rank's files could be read. Their contents have other sizes or keys."],
         fix=known.SAME_MODEL,
     )
 

@@ -11,13 +11,14 @@ from zerowatch._diagnose.findings.wording import counted, some
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
 from zerowatch._format import notes
-from zerowatch._format.parts import Frame, FrameTensor
+from zerowatch._format.parts import Frame, FrameTensor, NamedTensor
 from zerowatch._known.causes import operand_dtypes as known
 from zerowatch._read.names import Tensor, tensors_of
 
 _ABOUT_DTYPES = re.compile(
     r"same dtype|expected scalar type|same type as input|should be the same|mixed dtype|Found dtype|dtypes match"
 )
+_PLUMBING = ("torch.", "deepspeed.comm", "deepspeed.utils")
 _NAMES = {
     "Float": "float32",
     "float": "float32",
@@ -83,28 +84,39 @@ def _odd_operand(failure: Failure) -> Finding | None:
         return None
     odd, where = (clashing - {usual}).pop(), f"module {failure.module}" if failure.module else "the root module"
     summary = f"a {odd} tensor met the {usual} weights of {where}"
-    inputs = failure.process.last(notes.Inputs)
-    given = (
-        [tensor for tensor in inputs.tensors if tensor.dtype == odd]
-        if inputs and failure.moment.phase("forward")
-        else []
-    )
-    if inputs and given:
-        name = f"input {given[0].name}" if given[0].name.isdecimal() else f"`{given[0].name}`"
+    inputs = failure.process.last(notes.Inputs) if failure.moment.phase("forward") else None
+    given = [tensor for tensor in inputs.tensors if tensor.dtype == odd] if inputs else []
+    operand = next((tensor for _, tensor in failure.tensors() if tensor.dtype == odd), None)
+    same = [tensor for tensor in given if operand and tensor.shape == operand.shape]
+    if inputs and same:
         return failure.finding(
             summary,
-            confidence="established" if len(given) == 1 else "likely",
+            confidence="established" if len(same) == 1 else "likely",
             sites=[Site.of("the call", failure.names.site(inputs.site))],
-            evidence=[f"The engine was given {name} as {odd}, and its weights are {usual}."],
-            fix=known.cast_the_input(name, usual),
+            evidence=[f"The engine was given {_input_name(same[0])} as {odd}, and its weights are {usual}."],
+            fix=known.cast_the_input(_input_name(same[0]), usual),
         )
+    finding = _made_inside(failure, summary, odd, usual)
+    if given:
+        names = some([_input_name(tensor) for tensor in given])
+        finding.confidence = "likely"
+        finding.evidence.append(f"The engine was given {names} as {odd} too.")
+        finding.fix += f"; if it is computed from an input, {known.cast_the_input('that', usual)}"
+    return finding
+
+
+def _input_name(tensor: NamedTensor) -> str:
+    return f"input {tensor.name}" if tensor.name.isdecimal() else f"`{tensor.name}`"
+
+
+def _made_inside(failure: Failure, summary: str, odd: str, usual: str) -> Finding:
     origin = _origin(failure, odd)
     if origin is None:
         fix = known.cast_the_result("the other operand", usual)
         return failure.finding(
             f"an operation was given both {odd} and {usual}",
             confidence="likely",
-            evidence=[f"The weights are {usual}, and no input of the model is {odd}."],
+            evidence=[f"The weights are {usual}."],
             fix=fix,
         )
     frame, tensor = origin
@@ -122,8 +134,10 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     if not failure.frames or not (failure.symptom == "dtype-mismatch" or _ABOUT_DTYPES.search(failure.message)):
         return None
     library = failure.frames[-1].library
-    is_in_zero = library.startswith(("deepspeed", "torch.distributed")) and not library.endswith("zero.linear")
-    return _mixed_weights(failure) if is_in_zero else _odd_operand(failure)
+    if not library.startswith(("deepspeed", "torch.distributed")) or library.endswith("zero.linear"):
+        return _odd_operand(failure)
+    callers = [frame.library for frame in failure.frames if not frame.library.startswith(_PLUMBING)]
+    return _mixed_weights(failure) if callers and callers[-1].startswith("deepspeed.runtime") else None
 
 
 RULE = Rule(known.CAUSE, explain=explain, precedence=5)

@@ -39,7 +39,7 @@ def _first_difference(usual: Built, odd: Built) -> tuple[str, str, list[str], st
 def _before_the_engine(case: Case, difference: ParameterDifference) -> Finding:
     kind, sentence, parameters, fix = _first_difference(difference.usual, difference.odd)
     process, note = difference.odd.process, difference.odd.note
-    is_fatal = case.is_divergence_fatal and case.is_divergence_recent
+    is_fatal = case.is_divergence_fatal and case.is_build_recent
     failure = next((failure for failure in case.failures if failure not in case.own_failures), None)
     evidence = [sentence]
     if not is_fatal:

@@ -11,12 +11,26 @@ from zerowatch._diagnose.weights.emptiness import backward_met_an_empty_tensor
 from zerowatch._known.causes import second_backward as known
 
 
+def _through_two_engines(failure: Failure) -> Finding:
+    first = failure.names.site(failure.last_pass.backwards[-2].site)
+    return failure.finding(
+        "the losses of two engines share a part of one graph",
+        modules=[],
+        sites=[failure.site("the second backward"), Site.of("the first backward", first)],
+        evidence=[f"The other engine's backward{at(first)} had already been through that part."],
+        fix=known.DETACH_BETWEEN_MODELS,
+        wont_help=["retain_graph=True"],
+    )
+
+
 def explain(case: Case, failure: Failure) -> Finding | None:
     is_refused = "backward through the graph a second time" in failure.message
     if not (is_refused or backward_met_an_empty_tensor(failure)):
         return None
     latest, names = failure.last_pass, failure.names
     calls = latest.backwards
+    if len(calls) > 1 and calls[-1].engine != calls[-2].engine:
+        return _through_two_engines(failure) if is_refused else None
     if len(calls) > 1 and calls[-2].reached and (is_refused or not calls[-1].reached):
         first = names.site(calls[-2].site)
         why = "torch had freed what it saved" if is_refused else "the second backward found the weights released"

@@ -50,7 +50,6 @@ def _loaded_into_placeholders(failure: Failure) -> Finding | None:
     keys = list(dict.fromkeys(re.findall(r"size mismatch for ([\w.]+):", failure.message)))
     return failure.finding(
         "a state dict was loaded into weights that were partitioned",
-        parameters=keys[:8],
         sites=[failure.site("the load")],
         evidence=[f"ZeRO-3 had left {some(keys) or 'those weights'} empty on this rank, and torch compares shapes."],
         fix=known.GATHER_TO_LOAD,

@@ -14,6 +14,9 @@ from zerowatch._known.cause import Cause
 from zerowatch._known.laws import Law
 
 ONE_BACKWARD = "add the losses and call backward once; or run a forward of its own for each"
+DETACH_BETWEEN_MODELS = (
+    "detach() one model's output before the other gets it; or run a forward of its own for each loss"
+)
 DETACH = "detach() whatever is carried from one pass to the next, such as a hidden state, a cache or a running loss"
 
 

@@ -29,7 +29,7 @@ _WEIGHTS_FILE = re.compile(
     r"(adapter_|pytorch_)?(model|weights|checkpoint)(-\d+(-of-\d+)?)?(\.(pt|pth|bin|safetensors))?"
 )
 _CHECKPOINT_PART = re.compile(
-    r"(global_step|checkpoint-|step_?|epoch_?)\d{1,9}|latest|(bf16_)?zero_pp_rank_\d+_mp_rank_\d+_(model|optim)_states\.pt"
+    r"(global_step|checkpoint-|step_?|epoch_?)\d{1,9}|latest(_universal)?|(bf16_)?zero_pp_rank_\d+_mp_rank_\d+_(model|optim)_states\.pt"
 )
 _SYSTEM_ERRORS = {os.strerror(number) for number in errno.errorcode} | {"the disk is full"}
 _FLIGHT_FIELDS = ("retired", "state", "profiling_name", "collective_seq_id", "op_id", "input_sizes", "output_sizes")

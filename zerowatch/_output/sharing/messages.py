@@ -11,6 +11,7 @@ import functools
 import re
 from collections.abc import Iterator
 
+from zerowatch._format.layout import REMOVED_MARK
 from zerowatch._known.peer_errors import PEER_ERROR
 from zerowatch._known.symptom import compiled, squeeze
 from zerowatch._known.symptoms import SYMPTOMS
@@ -41,6 +42,9 @@ _SENTENCES = (
     rf"mat1 and mat2 must have the same dtype, but got {_DTYPE} and {_DTYPE}",
     rf"expected (?:m1 and m2|mat1 and mat2) to have the same dtype, but got: {_DTYPE} != {_DTYPE}",
     rf"mixed dtype \(CPU\): (?:expect parameter to have scalar type of {_DTYPE}|all inputs must share same datatype)",
+    r"Input type \([\w.]{1,40}\) and (?:weight|bias) type \([\w.]{1,40}\) should be the same",
+    r"Expected query, key, and value to have the same dtype|source and destination dtypes match",
+    r"(?:different number of|contains a) parameter groups?|with base 10: 'auto'",
     rf"Found dtype {_DTYPE} but expected {_DTYPE}",
     rf"expected scalar type {_DTYPE} but found {_DTYPE}",
     rf"Input type \({_DTYPE}\) and (?:weight|bias) type \({_DTYPE}\) should be the same",
@@ -70,6 +74,7 @@ _SENTENCES = (
     rf"tensor at position \d+:|(?:saved|recomputed) {_METADATA}",
     r"Inference tensors cannot be saved for backward|Inplace update to inference tensor outside InferenceMode",
     r"Inference tensors do not track version counter|grad can be implicitly created only for scalar outputs",
+    r"is a view and its base or another view of its base has been modified inplace",
     r"is a view and is being modified inplace|(?:Pre|Post)BackwardFunction(?:For)?ModuleBackward",
     r"BackwardHookFunctionBackward|BackwardHookFunction|LinearFunctionForZeroStage3Backward",
     r"(?:DeepSpeedZeroOptimizer_Stage3|DeepSpeedZeroOptimizer|DeepSpeedZeRoOffload) is not an Optimizer",
@@ -172,7 +177,7 @@ class MessageFilter:
         core = text.strip()
         if not core or set(core) <= _PUNCTUATION | {" "}:
             return text if len(core) < 8 else " "
-        mark = self._marks.setdefault(core, f"[removed #{len(self._marks) + 1}]")
+        mark = self._marks.setdefault(core, f"{REMOVED_MARK}{len(self._marks) + 1}]")
         return f"{' ' if text[0].isspace() else ''}{mark}{' ' if text[-1].isspace() else ''}"
 
     def __call__(self, kind: str, message: str) -> str:
@@ -184,14 +189,11 @@ class MessageFilter:
         is_known = _known_characters(kind, message)
         for match in re.finditer(_LONE_PHRASES, message):
             is_known[match.start() : match.end()] = [True] * len(match[0])
-        # torch says this only of a key that the model has, so it is the name of a tensor.
-        keys = re.findall(r"size mismatch for ([\w.]{1,200}): copying a param", message)
-        names = self._names | {word for key in keys for word in key.split(".")} if keys else self._names
         parts: list[str] = []
         removed = ""
         for token in _TOKEN.finditer(message):
             text = token[0]
-            is_in_sentence = is_known[token.start()] and _is_plain(text, names)
+            is_in_sentence = is_known[token.start()] and _is_plain(text, self._names)
             if is_in_sentence or text in _LONE_WORDS:
                 parts += [self._mark(removed), text]
                 removed = ""

@@ -14,13 +14,17 @@ from zerowatch._record.tracking.tensors import is_tensor, without_overrides
 _MOST_SEEN = 4096
 
 
+def _is_parameter(tensor: Any) -> bool:
+    return issubclass(type(tensor), sys.modules["torch"].nn.Parameter)
+
+
 def _holds_a_graph(value: Any) -> bool:
     try:
         attributes = object.__getattribute__(value, "__dict__")
     except AttributeError:
         return False
     with without_overrides():
-        return any(is_tensor(each) and each.grad_fn is not None for each in attributes.values())
+        return any(is_tensor(each) and each.requires_grad and not _is_parameter(each) for each in attributes.values())
 
 
 class BlindSpots:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 import zipfile
@@ -21,9 +22,9 @@ _MOST_FILES, _MOST_TAGS = 8, 4
 probe = stateless_probe("checkpoints")
 
 
-def _latest_tag(folder: Path) -> str | None:
+def _latest_tag(file: Path) -> str | None:
     try:
-        return (folder / "latest").read_text().strip()[:200]
+        return file.read_text().strip()[:200]
     except (OSError, ValueError):
         return None
 
@@ -74,20 +75,31 @@ def _survey(note: notes.Checkpoint, tagged: Path, rank: int) -> None:
     note.missing = [f"zero_pp_rank_{number}_mp_rank_00_{kind}_states.pt" for number, kind in absent][:_MOST_FILES]
 
 
+def _is_storage_answering(error: BaseException) -> bool:
+    """After an interrupt or an I/O error, another look at the folder might never return."""
+    if isinstance(error, OSError):
+        return error.errno in (None, errno.ENOENT, errno.EINVAL, errno.ENOSPC, errno.EACCES)
+    return isinstance(error, Exception)
+
+
 def _observe(context: Context, engine: Any, action: notes.CheckpointAction, folder: Any, tag: Any) -> Finish | None:
     if not isinstance(folder, str | os.PathLike):
         return None
     site, root = context.sites.here(), Path(os.fsdecode(folder))
 
     def finish(error: BaseException | None) -> None:
+        if error is not None and not _is_storage_answering(error):
+            return
+        is_universal = action == "load" and bool(engine.load_universal_checkpoint())
+        latest = "latest_universal" if is_universal else "latest"
         name = None if tag is None else str(tag)
         if name is None:
-            name = f"global_step{engine.global_steps}" if action == "save" else _latest_tag(root)
+            name = f"global_step{engine.global_steps}" if action == "save" else _latest_tag(root / latest)
         note = notes.Checkpoint(site=site, action=action, tag=name, world=engine.world_size, failed=error is not None)
         note.folder = layout.stable_key(context.recorder.header.run, os.path.abspath(root))
         if name is None:
-            note.missing = ["latest"]
-        elif error is not None and action == "load":
+            note.missing = [latest]
+        elif error is not None and action == "load" and not is_universal:  # that fits any number of ranks
             with contextlib.suppress(OSError):
                 _survey(note, root / name, context.rank)
         else:

@@ -24,7 +24,6 @@ from zerowatch._record.tracking.sites import describe_frame, describe_site, outw
 
 _MOST_FRAMES, _DETAILED_FRAMES = 120, 48
 _ABOUT_DEVICES = re.compile(r"same device|expected device|Device Propagation")
-_ABOUT_AN_INDEX = re.compile(r"index out of range in self|is out of bounds")
 _ZERO_MODULES = ("deepspeed.runtime.zero.partition_parameters", "deepspeed.runtime.zero.partitioned_param_coordinator")
 _DEEPSPEED_DEPTH = 12
 
@@ -102,10 +101,9 @@ class Exceptions:
         copies = weights.probe.state.copies if weights.probe.state else {}
         inspector = FrameInspector(context.models, copies, ended, {id(frame) for frame in stack}, is_thorough)
         frames = [describe_frame(*entry) for entry in ended]
-        is_about_an_index = bool(_ABOUT_AN_INDEX.search(message))
         for position, frame in enumerate(frames):
             if position >= len(frames) - _DETAILED_FRAMES or not frame.library:
-                inspector.add_values(frame, position, reads_indexes=is_about_an_index and position >= len(frames) - 4)
+                inspector.add_values(frame, position)
         if not is_fatal:
             frames = _callers(stack, ended) + frames
         frames = [frame for frame in frames if frame.package != "zerowatch"]

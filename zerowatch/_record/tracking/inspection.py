@@ -166,13 +166,14 @@ class FrameInspector:
             return self._copies[id(tensor)]
         return None
 
-    def add_values(self, described: Frame, position: int, reads_indexes: bool) -> None:
+    def add_values(self, described: Frame, position: int) -> None:
         (frame, line), variables = self._frames[position], self._variables[position]
         code = frame.f_code
         described.module = self._module_names.get(id(variables.get("self")))
         described.raises = source_line(code.co_filename, line).lstrip().startswith(("raise ", "assert "))
         if code.co_name in _CALL_PLUMBING:
             return
+        is_lookup = (described.library, code.co_name) == ("torch.nn.functional", "embedding")
         on_line = dict(_named_on_line(frame, line, variables))
         starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
         arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
@@ -187,7 +188,7 @@ class FrameInspector:
                         state=self._state_name(value),
                         copied_at=self._copy_site(value),
                         autograd=autograd_state(value),
-                        extremes=extremes(value) if reads_indexes else None,
+                        extremes=extremes(value) if is_lookup and name == "input" else None,
                         **vars(describe_tensor(value)),
                     )
                     described.tensors.append(tensor)

@@ -64,9 +64,10 @@ def autograd_state(tensor: Any) -> Autograd:
     with without_overrides():
         if tensor.is_inference():
             return "inference"
-        if tensor.grad_fn is not None:
-            return "graph"
-        return "leaf" if tensor.requires_grad else "none"
+        if not tensor.requires_grad:
+            return "none"
+        # Asking a view for its grad_fn rebuilds that, and raises if its base was changed in place.
+        return "graph" if tensor._is_view() or tensor.grad_fn is not None else "leaf"
 
 
 def extremes(tensor: Any) -> list[int] | None:
