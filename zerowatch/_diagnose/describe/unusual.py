@@ -15,7 +15,7 @@ _MOST_CHAPTERS = 400
 
 def _inputs(failure: Failure) -> list[str]:
     lines = []
-    for given in failure.origin.inputs:
+    for given in failure.note.inputs:
         if not (given.smallest and given.largest):
             continue
         name = f"Input {given.name}" if given.name.isdecimal() else f"`{given.name}`"
@@ -82,6 +82,6 @@ def describe_unusual(failure: Failure) -> list[str]:
     if failure.process.damage:
         return []
     lines = [*_inputs(failure), *_firsts(failure), *_recent_changes(failure)]
-    if not lines and failure.origin.step > 1 and any(given.earlier_passes for given in failure.origin.inputs):
+    if not lines and failure.origin.step > 1 and any(given.earlier_passes for given in failure.note.inputs):
         return ["Up to the error, this step was like earlier ones in its modules, phases and the sizes of its inputs."]
     return lines

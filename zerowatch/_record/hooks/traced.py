@@ -32,3 +32,15 @@ def observed(original: Any, before: Callable[..., Any], after: Callable[..., Non
         return result
 
     return call
+
+
+def observed_unless_none(original: Any, before: Callable[[Any], None]) -> Callable[[Any], Any]:
+    """For a function of one argument that is called for each module, and mostly with None."""
+    is_traced = tracing_test()
+
+    def call(value: Any) -> Any:
+        if value is not None and not is_traced():
+            before(value)
+        return original(value)
+
+    return call

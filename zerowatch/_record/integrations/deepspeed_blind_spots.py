@@ -7,6 +7,7 @@ from typing import Any
 
 from zerowatch._format import notes
 from zerowatch._record.hooks.probe import Probe
+from zerowatch._record.hooks.traced import observed_unless_none
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.sites import outward
 from zerowatch._record.tracking.tensors import is_tensor, without_overrides
@@ -41,7 +42,7 @@ class BlindSpots:
 
     def not_a_tensor(self, value: Any) -> None:
         """DeepSpeed has met this among a module's inputs or outputs, and does not look inside."""
-        if value is None or not _holds_a_graph(value):
+        if not _holds_a_graph(value):
             return
         codes = self._context.recorder.history.codes
         key = id(type(value)), codes[-1] if codes else 0  # the latest event tells one module from another
@@ -58,7 +59,12 @@ class BlindSpots:
 probe = Probe("blind-spots", BlindSpots)
 
 
+def _on_other_value(value: Any) -> None:
+    probe.run(BlindSpots.not_a_tensor, value)
+
+
 @probe.on_import("deepspeed.runtime.zero.parameter_offload")
 def _attach(module: Any) -> None:
     probe.wrap(module, "register_external_parameter", BlindSpots.external_parameter)
-    probe.wrap(sys.modules["deepspeed.runtime.zero.utils"], "is_builtin_type", BlindSpots.not_a_tensor)
+    utils = sys.modules["deepspeed.runtime.zero.utils"]
+    probe.replace(utils, "is_builtin_type", lambda original: observed_unless_none(original, _on_other_value))

@@ -16,7 +16,7 @@ from zerowatch._record.privacy import scrub_config
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.engines import EngineState
 from zerowatch._record.tracking.phases import Finish
-from zerowatch._record.tracking.tensors import describe_tensor, is_tensor, shape_of, walk_modules, without_overrides
+from zerowatch._record.tracking.tensors import describe_tensor, is_tensor, walk_modules, without_overrides
 
 
 def _device_name(device: str) -> str | None:
@@ -87,8 +87,8 @@ class EngineCalls:
     def _note_inputs(self, engine: int, site: int, inputs: list[tuple[int | str, Any]]) -> None:
         with without_overrides():
             placement = [(name, value.device, value.dtype) for name, value in inputs]
-            shapes = [(str(name), shape_of(value) or []) for name, value in inputs]
-        self._context.inputs.update(engine, shapes)
+            shapes = tuple([(name, value.shape) for name, value in inputs if not value.is_nested])
+        self._context.inputs.add(engine, shapes)
         if placement != self._inputs.get(engine):
             self._inputs[engine] = placement
             tensors = [NamedTensor(name=str(name), **vars(describe_tensor(value))) for name, value in inputs]

@@ -131,7 +131,7 @@ class Exceptions:
             generation=generations.current if generations else None,
             engines=[EngineProgress(state.number, state.steps, state.backwards) for _, state in engines],
             memory=context.memory.use(),
-            inputs=context.inputs.latest,
+            inputs=context.inputs.describe_latest() if is_fatal else [],
             config=scrub_config(config) if isinstance(config, dict) else None,
         )
 

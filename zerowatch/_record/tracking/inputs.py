@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from zerowatch._format.parts import InputHistory
 
-_MOST_INPUTS = 32
+Shapes = tuple[tuple[int | str, Sequence[int]], ...]  # each input's position or name, with its shape
+_MOST_DISTINCT = 4096
 
 
 class InputShapes:
-    def __init__(self) -> None:
-        self._by_name: dict[tuple[int, str], InputHistory] = {}
-        self.latest: list[InputHistory] = []
+    """Each pass only counts its shapes. They are compared at a failure."""
 
-    def update(self, engine: int, shapes: list[tuple[str, list[int]]]) -> None:
-        self.latest = []
-        for name, shape in shapes:
-            history = self._by_name.get((engine, name))
-            if history is None:
-                history = InputHistory(name=name, shape=shape, earlier_passes=0, smallest=None, largest=None)
-                if len(self._by_name) < _MOST_INPUTS:
-                    self._by_name[engine, name] = history
-            else:
-                previous, history.shape = history.shape, shape
-                history.earlier_passes += 1
-                history.smallest = min(history.smallest or previous, previous, key=math.prod)
-                history.largest = max(history.largest or previous, previous, key=math.prod)
-            self.latest.append(history)
+    def __init__(self) -> None:
+        self._passes: dict[tuple[int, Shapes], int] = {}
+        self._latest: tuple[int, Shapes] | None = None
+
+    def add(self, engine: int, shapes: Shapes) -> None:
+        if len(self._passes) >= _MOST_DISTINCT:  # "the passes before" are then those since
+            self._passes.clear()
+        key = self._latest = engine, shapes
+        self._passes[key] = self._passes.get(key, 0) + 1
+
+    def _history(self, engine: int, name: int | str, shape: Sequence[int]) -> InputHistory:
+        earlier, passes = [], 0
+        for key, count in list(self._passes.items()):
+            count -= 1 if key == self._latest else 0
+            if count and key[0] == engine and (given := dict(key[1]).get(name)) is not None:
+                earlier.append(list(given))
+                passes += count
+        smallest, largest = min(earlier, key=math.prod, default=None), max(earlier, key=math.prod, default=None)
+        return InputHistory(
+            name=str(name), shape=list(shape), earlier_passes=passes, smallest=smallest, largest=largest
+        )
+
+    def describe_latest(self) -> list[InputHistory]:
+        if self._latest is None:
+            return []
+        engine, shapes = self._latest
+        return [self._history(engine, name, shape) for name, shape in shapes[:16]]

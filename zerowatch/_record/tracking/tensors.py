@@ -40,12 +40,12 @@ def without_overrides() -> AbstractContextManager[None]:
 def is_empty(tensor: Any) -> bool:
     """Whether it has the shape of a placeholder."""
     with without_overrides():
-        return shape_of(tensor) == [0]
+        return _shape(tensor) == [0]
 
 
 def describe_tensor(tensor: Any) -> Tensor:
     with without_overrides():
-        described = Tensor(device=str(tensor.device), dtype=dtype_name(tensor), shape=shape_of(tensor))
+        described = Tensor(device=str(tensor.device), dtype=dtype_name(tensor), shape=_shape(tensor))
     zero = vars(tensor)
     if "ds_status" in zero:
         described.parameter, described.status = zero["ds_id"], zero["ds_status"].name
@@ -53,8 +53,7 @@ def describe_tensor(tensor: Any) -> Tensor:
     return described
 
 
-def shape_of(tensor: Any) -> list[int] | None:
-    """Call it without overrides."""
+def _shape(tensor: Any) -> list[int] | None:
     if tensor.is_nested or hasattr(type(tensor), "materialize"):  # a lazy weight raises if it is asked
         return None
     return [size if type(size) is int else -1 for size in tensor.shape]  # int() of a symbolic size adds a guard
