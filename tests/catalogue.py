@@ -330,6 +330,53 @@ REPORTED = [
     Scenario("resume_from_small_checkpoint", "checkpoint-incomplete", "valid checkpoint", fixable=False,
              says=("save_only_model",)),
 ]
+SILENT = {"outcome": "completed", "severity": "warning", "warns": True}
+
+
+def does_not_learn(fault, cause, prints, **expected):
+    expected = {**SILENT, "fixable": False, **expected}
+    return Scenario(f"learning_{fault.replace('-', '_')}", cause, prints, script="does_not_learn", args=(fault,),
+                    **expected)
+
+
+HEALTH = [
+    Scenario("nan_on_one_rank", "not-finite", "spoilt: True", **SILENT, ranks=(1,), step=4, stacks=ANY,
+             says=("ZEROWATCH=deep",)),
+    Scenario("nan_stays_in_weights", "not-finite", "spoilt: True", **SILENT, stacks=("2025-11", "2024-10"), ranks=(1,),
+             step=2, says=("weights hold NaN", "resume from global_step1", "0.20.3")),
+    Scenario("nan_in_backward", "not-finite", "spoilt: True", **SILENT, step=3, stacks=ANY, parameter="blocks.1.scale"),
+    Scenario("nan_in_backward_deep", "not-finite", "spoilt: True", **SILENT, script="nan_in_backward", step=3,
+             parameter="blocks.1.scale", env={"ZEROWATCH": "deep"}, fixable=False),
+    Scenario("nan_in_module", "not-finite", "spoilt: True", **SILENT, ranks=(0,), step=2, module="pool",
+             env={"ZEROWATCH": "deep"}),
+    does_not_learn("bad-input", "not-finite", "went wild", ranks=(1,), step=6, says=("`features`", "skipped")),
+    Scenario("every_step_skipped", "steps-skipped", "skipped 18 of 18", **SILENT, step=0, says=("bf16",)),
+    Scenario("labels_all_masked", "labels-masked", "learnt nothing: True", **SILENT, step=0,
+             stacks=("current", "2025-11")),
+    does_not_learn("ignored-targets", "labels-masked", "block stood still"),
+    does_not_learn("zero-weight", "zero-loss", "block stood still", fixable=True),
+    does_not_learn("never-stepped", "zero-learning-rate", "block stood still", fixable=True),
+    does_not_learn("outlier", "loss-spike", "went wild", ranks=(1,), step=10, fixable=True),
+    Scenario("blocks_get_no_gradient", "no-gradient", "blocks moved: False", **SILENT, module="blocks.0.norm",
+             stacks=ANY, says=("reentrant",)),
+    does_not_learn("no-grad", "no-gradient", "tower stood still", module="tower", says=("no_grad",)),
+    does_not_learn("detached", "no-gradient", "tower stood still", module="tower", says=("detach",)),
+    Scenario("left_out_of_optimizer", "not-in-optimizer", "adapter moved: False", **SILENT, stacks=ANY,
+             parameter="blocks.adapter.weight"),
+    does_not_learn("unfrozen", "not-in-optimizer", "tower stood still", module="tower", says=("were frozen",)),
+    does_not_learn("unused-for-a-step", "silent-upstream-bug", "no part in", stacks=("2025-11",), confidence="likely",
+                   parameter="tower.weight", fixable=True, says=("0.20.2",)),
+    Scenario("same_batches", "same-batches", "32 batches a rank", **SILENT),
+    Scenario("merged_to_nothing", "empty-merge", "merged model has 0", **SILENT, stacks=("current", "2025-02")),
+    Scenario("loaded_nothing", "weights-not-loaded", "loaded: False", **SILENT, says=("strip '_orig_mod.'",)),
+    Scenario("pretrained_stays_random", "weights-not-loaded", "loaded: False", **SILENT, script="loaded_nothing",
+             args=("--pretrained",), stacks=ANY, fixable=False, says=("100%",)),
+    Scenario("resume_skipped", "nothing-resumed", "resumed at step 0", **SILENT, stacks=ANY, says=("too deep",)),
+    Scenario("resume_mixed_steps", "checkpoint-mixed", "Adam is at step 3", **SILENT, stacks=ANY, ranks=(1,)),
+    *(Scenario(f"healthy_{kind}_curves", script="healthy_curves", args=(kind,))
+      for kind in ("fp16", "experts", "lora")),
+    Scenario("healthy_equal_rewards", script="healthy_grpo", args=("--equal-rewards",)),
+]
 # fmt: on
 
-SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS, *LAWS, *REPORTED)}
+SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS, *LAWS, *REPORTED, *HEALTH)}

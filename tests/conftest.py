@@ -21,3 +21,14 @@ def warm():
     parent = WarmParent(JOB_ENV)
     yield parent
     parent.close()
+
+
+@pytest.fixture(scope="session")
+def saved(warm, tmp_path_factory):
+    """The folder of a real two-rank Trainer job: its recording, and out/checkpoint-2, 4 and 6."""
+    from tests import jobs
+
+    work = tmp_path_factory.mktemp("saved")
+    warm.start(jobs.TESTS / "scenarios" / "saves_checkpoints.py", work, [], jobs.rank_envs())
+    assert warm.wait() == [0, 0], (work / "console.log").read_text()[-3000:]
+    return work

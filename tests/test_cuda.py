@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import zerowatch
 from tests import jobs
 
 pytestmark = [pytest.mark.cuda, pytest.mark.live]
@@ -33,6 +34,13 @@ def test_the_same_losses_and_no_synchronisation_added(tmp_path):
     assert (watched.process.returncode, len(bare.losses), watched.losses) == (0, 2, bare.losses)
     assert not bare.losses[0].endswith("SYNCHRONISATIONS 0")  # DeepSpeed has its own, so they are being counted
     assert jobs.explain(watched.recording)["findings"] == []
+
+
+def test_curves_are_read_from_the_device(tmp_path):
+    job = run(tmp_path)
+    curves = zerowatch.load(job.recording).curves.query("rank == 0")
+    assert str([loss.hex() for loss in curves["loss"]]) in job.losses[0]
+    assert (set(curves["tokens"]), curves["batch_hash"].nunique(), (curves["grad_norm"] > 0).all()) == ({14}, 5, True)
 
 
 def test_a_batch_left_on_the_cpu(tmp_path):

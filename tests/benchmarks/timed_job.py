@@ -55,9 +55,11 @@ def least_wrapper(original, codes, ring, counter):
 
 
 def keep_variants(replace):
-    def replace_and_keep(probe, owner, name, build):
+    def replace_and_keep(probe, owner, name, build, is_any_method=False):
         original, stored = getattr(owner, name), inspect.getattr_static(owner, name)
-        replace(probe, owner, name, build)
+        replace(probe, owner, name, build, is_any_method)
+        if is_any_method:  # none is called in a step
+            return
         if probe.name == "deep" and name == "_call_impl":
             patches.append((owner, name, {"off": stored, "deep": getattr(owner, name)}))
         elif probe.name != "deep":

@@ -110,6 +110,12 @@ def test_the_gathered_figure_is_the_sum_of_the_all_gathers():
     assert "traffic, not what was held" in figure.layout.title.text
 
 
+def test_the_curves_mark_the_nan_and_what_became_of_it():
+    traces = {trace.name: list(trace.x) for trace in plot("nan_stays_in_weights", "curves").data}
+    assert (traces["loss not finite, rank 1"], traces["loss not finite, rank 0"]) == ([2, 3, 4, 5], [3, 4, 5])
+    assert traces["NaN gradient applied"][0] == 2 and "step skipped" not in traces
+
+
 def test_64_ranks_are_two_groups(tmp_path):
     run = zerowatch.load(replicated("vision_skipped_3", tmp_path, 64))
     assert lanes(run.plot("timeline")) == lanes(run.plot("traces")) == ["rank 1", "ranks 0,2-63"]

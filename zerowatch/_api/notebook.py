@@ -71,6 +71,7 @@ _SECTIONS = (
         'run.plot("traces")',
     ),
     ("The module tree, opened along the way to any tensor that is away from the rest.", 'run.plot("placements")'),
+    ("Loss, gradient norm and learning rate. `run.curves` has the numbers, by rank.", 'run.plot("curves")'),
     ("How much was gathered in each step, and the memory in use.", 'run.plot("memory")'),
 )
 

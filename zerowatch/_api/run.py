@@ -12,6 +12,8 @@ from zerowatch._api import questions, tables
 from zerowatch._api.events import recent_excerpt, step_excerpt
 from zerowatch._console import printable
 from zerowatch._diagnose.analysis import Analysis
+from zerowatch._diagnose.comparison.configuration import Change, changes, configuration
+from zerowatch._diagnose.comparison.curves import compare_curves
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding
 from zerowatch._errors import UnreadableInput
 from zerowatch._output.html.markup import fill, verdict_values
@@ -19,6 +21,7 @@ from zerowatch._output.pictures import drawing
 from zerowatch._output.terminal import render, render_finding
 from zerowatch._read.process import Process
 from zerowatch._read.run import Run as Recording
+from zerowatch._read.series import Rows
 
 _TIMES = ("time", "end")
 _COUNTS = (
@@ -32,6 +35,8 @@ _COUNTS = (
     "length",
     "modifier_rank",
     "until_step",
+    "tokens",
+    "batch_hash",
 )
 _REPEATED_NAMES = ("kind", "phase", "model", "module", "operation", "line", "group", "dtype")
 
@@ -51,6 +56,12 @@ def _joined(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
         for part in parts:
             part[column] = part[column].cat.set_categories(names)
     return pd.concat(parts, ignore_index=True)
+
+
+def _series_frame(rank: int, rows: Rows) -> pd.DataFrame:
+    frame = pd.DataFrame({"rank": rank, **{field: rows[field] for field in rows.fields}})
+    frame["time"] = pd.to_datetime(frame["time"], unit="s", utc=True)
+    return frame.astype(dict.fromkeys(frame.columns.intersection(_COUNTS), "Int64"))
 
 
 class Findings(list[Finding]):
@@ -103,6 +114,17 @@ class Run:
     @property
     def versions(self) -> dict[str, str]:
         return dict(self._analysis.case.versions)
+
+    @property
+    def config(self) -> dict[str, dict[str, Any]]:
+        """How the job was set up: job, versions, deepspeed, trainer, environment and model."""
+        return configuration(self._recording.first)
+
+    @functools.cached_property
+    def curves(self) -> pd.DataFrame:
+        """Loss, gradient norm, learning rate and more, for each rank and step. A long run's early steps are thinned."""
+        frames = [_series_frame(process.rank, process.curves()) for process in self._recording.processes]
+        return pd.concat(frames, ignore_index=True).astype({"engine": int, "skipped": bool})
 
     @functools.cached_property
     def events(self) -> pd.DataFrame:
@@ -188,10 +210,18 @@ class Run:
         theirs = questions.module_trace(counterpart, step if other_step is None else other_step)
         return _frame(questions.differences(questions.module_trace(process, step), theirs), questions.DIFFERENCES)
 
-    def plot(self, name: str, *, rank: int | None = None, step: int | None = None) -> Any:
-        """A plotly Figure: "timeline", "divergence", "traces", "placements" or "memory". It needs plotly.
+    def compare(self, other: Run) -> pd.DataFrame:
+        """How this run differs from another: each setting, and the first step at which each curve parts."""
+        found = changes(self._recording.first, other._recording.first)
+        rows: list[tuple[Any, ...]] = [(*change, None) for change in found]
+        for parting in compare_curves(self._recording, other._recording).partings:
+            rows.append(("curves", parting.curve, parting.here, parting.there, parting.step))
+        return _frame(rows, (*Change._fields, "step"))
 
-        `rank` keeps to one rank. `step` moves the timeline, which by default is around the first finding.
+    def plot(self, name: str, *, rank: int | None = None, step: int | None = None) -> Any:
+        """A plotly Figure: "timeline", "divergence", "traces", "placements", "memory" or "curves".
+
+        It needs plotly. `rank` keeps to one rank. `step` moves the timeline from around the first finding.
         """
         return drawing.draw(self._analysis, name, rank, step)
 

@@ -67,6 +67,17 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("--other-step", type=int, metavar="STEP", help="the step to compare with")
     diff.add_argument("--other-rank", type=int, metavar="RANK", help="the rank to compare with")
 
+    runs = command("runs", "list the runs in a folder")
+    runs.add_argument("paths", nargs="*", metavar="PATH", help="default: $ZEROWATCH_DIR, or ./zerowatch-runs")
+
+    compare = command(
+        "compare",
+        "say how a run differs from another: versions, settings, environment, model and curves",
+        "Exits 0 if no difference is found, and 1 if one is.",
+    )
+    _add_recording(compare, "a recording, and optionally a second to compare it with")
+    compare.add_argument("--other-run", type=int, metavar="N", help="the run to compare with (default: the one before)")
+
     for name, purpose, default in (
         ("report", "write a report: self-contained HTML, or with -o report.md a bug report", "report.html"),
         ("notebook", "write a post-mortem notebook for a run", "post-mortem.ipynb"),
@@ -86,10 +97,15 @@ def _parser() -> argparse.ArgumentParser:
     upload.add_argument("--entity", help="default: likewise")
 
     check = command(
-        "check", "check a job's configuration and versions before it runs", "Exit codes and JSON are those of explain."
+        "check",
+        "check a job's configuration and versions before it runs, or a checkpoint",
+        "Exit codes and JSON are those of explain.",
     )
     check.add_argument(
-        "configs", nargs="*", metavar="CONFIG", help="DeepSpeed JSON, accelerate YAML or TRL YAML, of one job"
+        "configs",
+        nargs="*",
+        metavar="CONFIG",
+        help="DeepSpeed JSON, accelerate YAML or TRL YAML, of one job; or a checkpoint's folder",
     )
     check.add_argument(
         "--ranks", type=int, metavar="N", help="the number of ranks (default: accelerate's num_processes)"

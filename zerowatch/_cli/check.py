@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from argparse import Namespace
+from pathlib import Path
 
 from zerowatch._check import check
+from zerowatch._check.checkpoints.folder import check_checkpoint
 from zerowatch._cli.common import show
 from zerowatch._errors import UnreadableInput
 from zerowatch._format.layout import LIBRARIES
@@ -23,10 +25,21 @@ def _assumed(pins: list[str]) -> dict[str, str]:
     return versions
 
 
+def _check_checkpoint(arguments: Namespace) -> int:
+    path = Path(arguments.configs[0])
+    if len(arguments.configs) > 1:
+        raise UnreadableInput("check takes one checkpoint, or a job's configuration files, and not both at once")
+    if not path.exists():
+        raise UnreadableInput(f"{path} does not exist")
+    return show(check_checkpoint(path, arguments.ranks), arguments.json, f"no problem found in {path}")
+
+
 def main(arguments: Namespace) -> int:
     for flag, value in (("--ranks", arguments.ranks), ("--dataset-size", arguments.dataset_size)):
         if value is not None and value < 1:
             raise UnreadableInput(f"{flag} must be 1 or more")
+    if any(Path(path).is_dir() or path.endswith((".safetensors", ".bin")) for path in arguments.configs):
+        return _check_checkpoint(arguments)
     diagnosis = check(arguments.configs, arguments.ranks, arguments.dataset_size, _assumed(arguments.assume))
     all_clear = (
         f"no problem found in {', '.join(arguments.configs)}"

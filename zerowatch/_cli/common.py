@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from zerowatch._console import printable, say
+from zerowatch._diagnose.comparison.earlier import note_changes
 from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._diagnose.findings.finding import Diagnosis
 from zerowatch._diagnose.findings.wording import amount
@@ -30,6 +31,7 @@ def diagnose_recording(paths: Sequence[str], number: int | None) -> Diagnosis:
     run, notes = select_run(runs_in(paths), number)
     diagnosis = diagnose_run(run)
     diagnosis.notes += notes
+    note_changes(run, diagnosis)
     return diagnosis
 
 

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from zerowatch._console import printable, say
+from zerowatch._diagnose.comparison.earlier import note_changes
 from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding
 from zerowatch._errors import UnreadableInput
@@ -85,6 +86,7 @@ def answer(request: Request) -> Finding | None:
         if occasion == "findings":
             _send_findings(run, diagnosis)
             return None
+        note_changes(run, diagnosis)
     except UnreadableInput:
         return None
     except Exception as error:

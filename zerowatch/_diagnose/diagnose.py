@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
+from zerowatch._diagnose.describe.examined import describe_examined
 from zerowatch._diagnose.describe.frameworks import add_setting
 from zerowatch._diagnose.describe.stopped import describe_stop
 from zerowatch._diagnose.describe.unexplained import describe_coverage, describe_failure, describe_other_setup
@@ -180,7 +181,10 @@ def diagnose_case(case: Case) -> Diagnosis:
         directory=run.first.header.cwd,
         versions={"python": run.first.header.python, **case.versions},
     )
-    return Diagnosis(_outcome(case, findings), findings, diagnoser.notes, summary)
+    diagnosis = Diagnosis(_outcome(case, findings), findings, diagnoser.notes, summary)
+    if diagnosis.is_clear:
+        diagnosis.examined, diagnosis.not_examined = describe_examined(case)
+    return diagnosis
 
 
 def diagnose_run(run: Run) -> Diagnosis:

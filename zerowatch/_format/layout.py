@@ -7,6 +7,7 @@ import struct
 import zlib
 
 from zerowatch._format.record import Line, to_json
+from zerowatch._format.series import ALL_SERIES
 
 VERSION = 1
 
@@ -21,9 +22,10 @@ FLIGHT_FILE = "flight.json"
 EXIT_CODE_FILE = "exit-code"  # one byte
 DELEGATED_FILE = "delegated"  # the process only started the job
 COPY_FILE = "copy"  # only in a folder that is a copy of one on local storage
+SERIES_FILES = tuple(series.file for series in ALL_SERIES)
 # In the order in which a copy must take them: the journal names things that the rings refer to, so it comes later.
 FILES = (
-    *(HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, JOURNAL_FILE),
+    *(HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, *SERIES_FILES, JOURNAL_FILE),
     *(SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE, EXIT_CODE_FILE, DELEGATED_FILE),
 )
 

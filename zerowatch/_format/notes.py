@@ -16,6 +16,8 @@ from zerowatch._format.record import ALWAYS_WRITTEN, NEVER_WRITTEN, Line
 NO_HOOK_POINT, PROBE_RAISED = "no hook point: ", "it raised "
 Share = Literal["models", "names", "patterns", "history", "pins", "ending"]  # of the journal
 CheckpointAction = Literal["save", "load"]
+# What a step had: it was skipped; no label counted; the loss and the norm were 0; the norm alone; the learning rate.
+StreakKind = Literal["skipped", "masked", "zero-loss", "zero-norm", "zero-rate"]
 Table = Literal["calls", "models", "sites"]
 
 
@@ -127,6 +129,7 @@ class Engine(SitedNote):
     device_name: str | None
     config: dict[str, Any]
     leaves: list[int] = field(default_factory=list)  # modules that are gathered whole, with their children
+    optimizer: str | None = None  # the class inside DeepSpeed's wrapper
 
 
 @dataclass(kw_only=True)
@@ -258,6 +261,138 @@ class Checkpoint(SitedNote):
     # After a failed load:
     saved_ranks: int | None = None
     other_tags: list[str] = field(default_factory=list)
+    # After a load that returned without loading anything:
+    is_nothing_loaded: bool = False
+    holds_shards: bool = False  # the folder that was given is itself a tag's
+
+
+@dataclass(kw_only=True)
+class OptimizerLoaded(SitedNote):
+    KIND = "optimizer-loaded"
+    index: int  # the loads before it
+    optimizer_steps: int  # by this rank's shard
+
+
+# Learning
+
+
+@dataclass(kw_only=True)
+class StepNote(SitedNote):
+    """On a GPU it is written a little after the step that it is about. Its site is that of the backward call."""
+
+    engine: int
+    at_step: int
+
+
+@dataclass(kw_only=True)
+class NotFinite(StepNote):
+    KIND = "not-finite"
+    where: Literal["input", "forward", "backward"]  # the earliest that this rank saw
+    input: str | None
+    tokens: int | None  # of the micro-batch
+    is_fp16: bool
+    is_skipped: bool
+    is_applied: bool  # gradients that were not finite reached the weights
+    checkpoint: parts.SavedState | None  # the last one before it
+    parameters: parts.Ranges = field(default_factory=list)  # whose reduced gradient is not finite on this rank
+    # In deep mode:
+    output: parts.FirstBadOutput | None = None
+    first_parameter: int | None = None  # whose gradient was not finite before it was reduced
+
+
+@dataclass(kw_only=True)
+class Streak(StepNote):
+    """Steps in a row, from `at_step` on."""
+
+    KIND = "streak"
+    what: StreakKind
+    length: int
+    is_from_start: bool
+    has_generated: bool
+    is_loss_finite: bool
+    loss_scale: float | None
+
+
+@dataclass(kw_only=True)
+class Spike(StepNote):
+    KIND = "spike"
+    loss: float
+    usual_loss: float
+    grad_norm: float
+    usual_norm: float
+    is_in_loss: bool
+    is_in_norm: bool
+    is_severe: bool  # it is in both, or far above every earlier step
+    batch_hash: int | None
+
+
+@dataclass(kw_only=True)
+class Batches(SitedNote):
+    """What an engine was given in its first steps."""
+
+    KIND = "batches"
+    engine: int
+    steps: int
+    digest: int
+    distinct: int
+    is_model_parallel: bool  # then ranks may rightly share their batches
+
+
+@dataclass(kw_only=True)
+class Untrained(SitedNote):
+    engine: int
+    steps: int  # that the engine has taken in this process
+    groups: list[parts.UntrainedWeights]
+
+
+@dataclass(kw_only=True)
+class NoGradient(Untrained):
+    """Weights of the optimizer for which no gradient has come so far. A later note replaces an earlier one."""
+
+    KIND = "no-gradient"
+
+
+@dataclass(kw_only=True)
+class UnusedGradient(Untrained):
+    """Weights with a gradient that the optimizer does not get."""
+
+    KIND = "unused-gradient"
+
+
+@dataclass(kw_only=True)
+class StaleGradient(SitedNote):
+    """This DeepSpeed keeps a weight's old gradient until a new one comes, and none has come."""
+
+    KIND = "stale-gradient"
+    engine: int
+    window: Literal["step", "last-micro-batch"]
+    names: list[str]
+
+
+@dataclass(kw_only=True)
+class WeightsLoaded(SitedNote):
+    """A load has left some of a model's tensors as they were."""
+
+    KIND = "weights-loaded"
+    how: Literal["from_pretrained", "load_state_dict"]
+    class_: str
+    missing: list[str]  # the first few
+    count: int
+    share: float  # of the model's elements; with from_pretrained, of those beneath its head
+    unexpected: int  # keys in the file that the model lacks
+    mismatched: int  # of the missing, those that the file has in another shape
+    buffers: int
+    prefix_to_add: str = ""  # would make the file's keys match
+    prefix_to_strip: str = ""
+
+
+@dataclass(kw_only=True)
+class EmptyMerge(SitedNote):
+    """An adapter was merged into placeholders."""
+
+    KIND = "empty-merge"
+    modules: list[str]  # the first few
+    count: int
 
 
 # Weights outside an engine
@@ -368,6 +503,7 @@ class Trainer(Setup):
     steps_at_epoch_end: bool
     has_engine: bool
     accelerate_sets_boundary: bool | None
+    settings: dict[str, Any] = field(default_factory=dict)  # its arguments' numbers, switches and choices
 
 
 @dataclass(kw_only=True)

@@ -177,6 +177,40 @@ class CheckpointFile:
 
 
 @dataclass(kw_only=True)
+class SavedState:
+    tag: str
+    step: int
+
+
+@dataclass(kw_only=True)
+class FirstBadOutput:
+    """Of a pass, in deep mode."""
+
+    module: int
+    had_bad_input: bool
+
+
+# checkpoint: it ran inside a reentrant one, none of whose inputs needs a gradient. no-grad: it ran with gradients off.
+# unreached: it ran with them on, and backward did not come.
+# left-out: it was not among the optimizer's parameters. unfrozen: it was frozen when the engine was built.
+UntrainedReason = Literal["checkpoint", "no-grad", "unreached", "not-run", "left-out", "unfrozen"]
+
+
+@dataclass(kw_only=True)
+class UntrainedWeights:
+    reason: UntrainedReason
+    names: list[str]  # the first few
+    count: int
+    share: float  # of the model's trainable elements
+    site: int
+
+    @property
+    def described(self) -> str:
+        others = self.count - 1
+        return f"{self.names[0]} and {others} more" if others else self.names[0]
+
+
+@dataclass(kw_only=True)
 class Generation:
     site: int
     class_: str

@@ -20,6 +20,7 @@ class LiveJob:
     versions: Versions
     sites: Mapping[int, CallSite]
     latest: Mapping[type[Note], Note]  # of the notes that were pinned
+    is_first_on_host: Callable[[str], bool]  # to name this word, among the run's ranks
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class EarlyWarning:
     note: SitedNote  # where and when the fault was made
     what: str
     fix: str
+    stops_strict_job: bool = True  # False where the job may well recover
+    is_delayed: bool = False  # by a step, in which a rank that knows more can speak first
 
 
 @dataclass(frozen=True)

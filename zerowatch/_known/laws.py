@@ -11,3 +11,4 @@ class Law(enum.Enum):
     HOOKED_MODEL = "the model that runs is the one that the engine hooked"
     OPERANDS_AGREE = "operands agree in device, dtype and autograd state"
     WHOLE_CHECKPOINT = "what is loaded is what was saved"
+    LEARNS = "loss and gradients are finite, every trainable weight is trained, and steps are taken"

@@ -110,10 +110,20 @@ def verdict(diagnosis: Diagnosis) -> str:
     return f"run {run.name} {state} ({counted(run.world, 'rank')}, step {run.steps}){ending}"
 
 
+def scope_lines(diagnosis: Diagnosis) -> list[str]:
+    lines = []
+    if diagnosis.examined:
+        lines.append(f"examined: {', '.join(diagnosis.examined)}")
+    if diagnosis.not_examined:
+        lines.append(f"not examined: {'; '.join(diagnosis.not_examined)}")
+    return lines
+
+
 def render(diagnosis: Diagnosis, colour: bool = False, all_clear: str | None = None) -> str:
     blocks = [render_finding(finding, diagnosis.directory, colour) for finding in diagnosis.findings]
     if diagnosis.is_clear:
-        blocks.append(f"zerowatch: {printable(all_clear or verdict(diagnosis))}")
+        scope = [line for text in scope_lines(diagnosis) for line in _wrap(text, "  ", "      ")]
+        blocks.append("\n".join([f"zerowatch: {printable(all_clear or verdict(diagnosis))}", *scope]))
     if diagnosis.notes:
         blocks.append("\n".join(line for note in diagnosis.notes for line in _wrap(note, "zerowatch: ", "  ")))
     return "\n\n".join(blocks)

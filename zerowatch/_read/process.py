@@ -6,10 +6,12 @@ import functools
 
 from zerowatch._format import layout, notes
 from zerowatch._format.notes import Probe, Table
+from zerowatch._format.series import CURVES
 from zerowatch._read.damage import find_damage
 from zerowatch._read.files import Events, Lines, read_bytes
 from zerowatch._read.names import Names
 from zerowatch._read.records import Records
+from zerowatch._read.series import Rows, read_series
 from zerowatch._read.stream import Stream
 
 
@@ -31,6 +33,11 @@ class Process(Records):
     @functools.cached_property
     def names(self) -> Names:
         return Names(self)
+
+    def curves(self, engine: int | None = None) -> Rows:
+        """Read anew at each call, so that a thousand ranks' do not stay in memory."""
+        rows = read_series(self.folder, CURVES)
+        return rows if engine is None else rows.where(rows["engine"] == engine)
 
     @property
     def exit_code(self) -> int | None:

@@ -119,6 +119,9 @@ class Diagnosis:
     findings: list[Finding]
     notes: list[str] = field(default_factory=list)  # about the input, and not about the job
     run: RunSummary | None = None  # None for a log or a configuration
+    # Of a run in which no fault was found:
+    examined: list[str] = field(default_factory=list)
+    not_examined: list[str] = field(default_factory=list)
 
     @property
     def directory(self) -> str | None:
@@ -141,4 +144,6 @@ class Diagnosis:
             "findings": [finding.as_json() for finding in self.findings],
             "notes": self.notes,
             "run": asdict(self.run) if self.run else None,
+            "examined": self.examined,
+            "not_examined": self.not_examined,
         }

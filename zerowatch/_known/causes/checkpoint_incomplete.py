@@ -13,6 +13,8 @@ from zerowatch._known.cause import Cause
 from zerowatch._known.laws import Law
 
 ONE_FOLDER = "give every rank the same folder: if its name comes from the time or a random id, broadcast rank 0's"
+RESTORE = "resume from an earlier checkpoint; or restore the files, from every host that saved some"
+COPY_AGAIN = "copy or download it again; or rebuild the weights from a DeepSpeed checkpoint, with its zero_to_fp32.py"
 SAVE_THE_STATE = (
     "check the path; to resume, save with save_only_model=False; from this folder, load the weights with "
     "from_pretrained and start anew"

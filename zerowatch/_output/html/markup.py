@@ -38,6 +38,7 @@ def verdict_values(diagnosis: Diagnosis) -> dict[str, Any]:
         "findings": diagnosis.findings,
         "directory": diagnosis.directory,
         "all_clear": terminal.verdict(diagnosis) if diagnosis.is_clear else None,
+        "scope": terminal.scope_lines(diagnosis),
         "notes": diagnosis.notes,
     }
 

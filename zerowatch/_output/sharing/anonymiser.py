@@ -31,6 +31,7 @@ _WEIGHTS_FILE = re.compile(
 _CHECKPOINT_PART = re.compile(
     r"(global_step|checkpoint-|step_?|epoch_?)\d{1,9}|latest(_universal)?|(bf16_)?zero_pp_rank_\d+_mp_rank_\d+_(model|optim)_states\.pt"
 )
+_WRAPPER_NAMES = ("module", "model", "base_model", "_orig_mod", "_forward_module")
 _SYSTEM_ERRORS = {os.strerror(number) for number in errno.errorcode} | {"the disk is full"}
 _FLIGHT_FIELDS = ("retired", "state", "profiling_name", "collective_seq_id", "op_id", "input_sizes", "output_sizes")
 _DUMP_HEADING = re.compile(r"Fatal Python error: [A-Za-z -]+$|(Current thread|Thread) 0x[0-9a-f]+|Stack \(")
@@ -43,7 +44,7 @@ _PROBLEM_START = re.compile(rf"{notes.NO_HOOK_POINT}|{notes.PROBE_RAISED}\w+: ")
 # Only these are rewritten: elsewhere a word that matches a user or a host ("model", "train") is the name of code.
 WITH_FREE_TEXT = (
     *(tables.Site, notes.Partitioned, notes.Error, notes.PrintedError, notes.Stall),
-    *(notes.Probe, notes.Impaired, notes.EmptySave, notes.Checkpoint, Heartbeat),
+    *(notes.Probe, notes.Impaired, notes.EmptySave, notes.Checkpoint, notes.NotFinite, notes.WeightsLoaded, Heartbeat),
 )
 
 
@@ -132,6 +133,12 @@ class Anonymiser:
             return self.text(name)
         return name if _CHECKPOINT_PART.fullmatch(name) else self._keys.setdefault(name, f"tag{len(self._keys) + 1}")
 
+    def _prefix(self, prefix: str) -> str:
+        """It comes from a file's keys."""
+        words = prefix.rstrip(".").split(".")
+        is_safe = all(word in self._model_words or word in _WRAPPER_NAMES for word in words)
+        return prefix if is_safe or self._filter is None else "prefix."
+
     def _rewrite_frames(self, frames: list[Frame]) -> None:
         for frame in frames:
             frame.file = self._frame_file(frame)
@@ -169,6 +176,12 @@ class Anonymiser:
             line.tag = line.tag and self._checkpoint_part(line.tag)
             line.missing = list(map(self._checkpoint_part, line.missing))
             line.other_tags = list(map(self._checkpoint_part, line.other_tags))
+        elif isinstance(line, notes.NotFinite):
+            line.input = line.input and self._value_name(f"input.{line.input}").removeprefix("input.")
+            if line.checkpoint:
+                line.checkpoint.tag = self._checkpoint_part(line.checkpoint.tag)
+        elif isinstance(line, notes.WeightsLoaded) and line.prefix_to_strip:
+            line.prefix_to_strip = self._prefix(line.prefix_to_strip)
 
     def header(self, process: Process) -> Header:
         header = process.header

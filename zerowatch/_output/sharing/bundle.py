@@ -45,6 +45,8 @@ def _rewrite(anonymiser: Anonymiser, header: Header, file: str, data: bytes) -> 
         return json.dumps(to_json(header), indent=1).encode()
     if file == layout.EVENTS_FILE:
         return data[: -(-len(data.rstrip(b"\0")) // layout.EVENT.size) * layout.EVENT.size]
+    if file in layout.SERIES_FILES:
+        return data
     if file == layout.NOTES_FILE:
         return _lines(anonymiser, header, data).ljust(len(data), b"\0")
     if file in (layout.JOURNAL_FILE, layout.STATUS_FILE, layout.COPY_FILE):

@@ -100,7 +100,7 @@ class Probe(Generic[S]):
         except Exception:
             self.stop()
 
-    def run(self, action: Callable[Concatenate[S, P], T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+    def run(self, action: Callable[Concatenate[S, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T | None:
         """Call `action(state, ...)` if the probe is on, and contain its faults."""
         if (state := self.state) is not None:
             try:
@@ -109,16 +109,20 @@ class Probe(Generic[S]):
                 self.fail(error)
         return None
 
-    def replace(self, owner: Any, name: str, build: Callable[[Any], Callable[..., Any]]) -> None:
-        """Put `build(original)` in the place of a function or plain method, once."""
-        original = getattr(owner, name)
+    def replace(
+        self, owner: Any, name: str, build: Callable[[Any], Callable[..., Any]], is_any_method: bool = False
+    ) -> None:
+        """Put `build(original)` in the place of a function or method, once."""
+        original, stored = getattr(owner, name), inspect.getattr_static(owner, name)
         if self.name in getattr(original, _WRAPPED, ()):
             return
-        if isinstance(inspect.getattr_static(owner, name), staticmethod | classmethod | property):
+        if isinstance(stored, property) or (isinstance(stored, staticmethod | classmethod) and not is_any_method):
             raise AttributeError(f"{name} is no longer a plain method")
+        if isinstance(stored, classmethod):
+            original = stored.__func__
         wrapper = disguise(build(original), original)
         setattr(wrapper, _WRAPPED, (*getattr(original, _WRAPPED, ()), self.name))
-        setattr(owner, name, wrapper)
+        setattr(owner, name, type(stored)(wrapper) if isinstance(stored, staticmethod | classmethod) else wrapper)
 
     def wrap(self, owner: Any, name: str, observer: Callable[..., Finish | None], wakes: str | None = None) -> None:
         """Call `observer(state, *arguments)` before every call.
@@ -146,6 +150,15 @@ class Probe(Generic[S]):
                     self.fail(fault)
 
         self.replace(owner, name, lambda original: observed(original, before, after))
+
+    def watch_result(self, owner: Any, name: str, observer: Callable[..., None], is_any_method: bool = False) -> None:
+        """Call `observer(state, result, *arguments)` after every call that returns."""
+
+        def after(kwargs: dict[str, Any], args: Any, result: Any, error: BaseException | None) -> None:
+            if error is None:
+                self.run(observer, result, *args, **kwargs)
+
+        self.replace(owner, name, lambda original: observed(original, lambda _, kwargs: kwargs, after), is_any_method)
 
 
 def stateless_probe(name: str) -> Probe[Context]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any, Literal
 
 from zerowatch._format import notes
-from zerowatch._format.parts import NamedTensor
+from zerowatch._format.parts import FirstBadOutput, NamedTensor
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.traced import observed
+from zerowatch._record.integrations import deepspeed_curves
 from zerowatch._record.tracking.attached import Attached
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.phases import Finish
+from zerowatch._record.tracking.readback import is_readable
 from zerowatch._record.tracking.tensors import describe_tensor, is_tensor, own_state, without_overrides
 
 
@@ -33,6 +36,20 @@ def _what_differs(tensors: list[Any], result: Any) -> Literal["devices", "dtypes
     if is_dtype_changed and not sys.modules["torch"]._C._is_any_autocast_enabled():
         return "dtypes"
     return None
+
+
+def _floats(value: Any, depth: int = 0) -> list[Any]:
+    if is_readable(value):
+        return [value] if value.is_floating_point() and value.element_size() > 1 and value.numel() else []
+    if depth < 2 and issubclass(type(value), list | tuple | dict):
+        items = dict.values(value) if issubclass(type(value), dict) else value
+        return [tensor for item in list(items)[:8] for tensor in _floats(item, depth + 1)]
+    return []
+
+
+def _is_bad(value: Any) -> bool:
+    """NaN or +inf. A mask, and scores under one, rightly hold -inf."""
+    return any(not tensor.detach().max().item() < math.inf for tensor in _floats(value))
 
 
 class DeepChecks:
@@ -65,6 +82,19 @@ class DeepChecks:
             note = notes.Write(site=site, parameters=changed[:16], count=len(changed), modifier_rank=gather.src_rank)
             self._context.recorder.note(note, pin=(site, gather.src_rank))
 
+    def check_output(self, module: Any, inputs: Any, output: Any) -> None:
+        curves, index = deepspeed_curves.probe.state, self._context.models.index_of(module)
+        if curves is not None and curves.bad_output is None and index and _is_bad(output):
+            curves.bad_output = FirstBadOutput(module=index, had_bad_input=_is_bad(inputs))
+
+    def check_gradient(self, _: Any, parameter: Any, /, *__: Any, **___: Any) -> None:
+        """Before it is reduced, so that it is this rank's own."""
+        curves = deepspeed_curves.probe.state
+        if curves is None or curves.bad_parameter is not None or not is_readable(parameter.grad):
+            return
+        if not parameter.grad.isfinite().all():
+            curves.bad_parameter = parameter.ds_id
+
     def compare(self, module: Any, inputs: Any, output: Any) -> None:
         tensors = {f"input {place}": value for place, value in enumerate(inputs) if is_tensor(value) and value.dim()}
         if not tensors:
@@ -91,12 +121,19 @@ def _after_call(_: None, args: tuple[Any, ...], output: Any, error: BaseExceptio
     if error is None and probe.state is not None:
         with without_overrides():
             probe.run(DeepChecks.compare, args[0], args[1:], output)
+            probe.run(DeepChecks.check_output, args[0], args[1:], output)
 
 
 @probe.on_import("deepspeed.runtime.zero.partition_parameters")
 def _attach_gathers(module: Any) -> None:
     probe.wrap(module.GatheredParameters, "__enter__", DeepChecks.enter_gather)
     probe.wrap(module.GatheredParameters, "__exit__", DeepChecks.exit_gather)
+
+
+@probe.on_import("deepspeed.runtime.zero.stage3")
+def _attach_gradients(module: Any) -> None:
+    optimizer = module.DeepSpeedZeroOptimizer_Stage3
+    probe.wrap(optimizer, "reduce_independent_p_g_buckets_and_remove_grads", DeepChecks.check_gradient)
 
 
 @probe.on_import("torch.nn.modules.module")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import os
 import re
 import zipfile
@@ -11,15 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from zerowatch._format import layout, notes
-from zerowatch._format.parts import CheckpointFile
-from zerowatch._record.hooks.probe import stateless_probe
+from zerowatch._format.parts import CheckpointFile, SavedState
+from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.phases import Finish
+from zerowatch._record.tracking.readback import is_readable
 
 _SHARD = re.compile(r"(?:bf16_)?zero_pp_rank_(\d+)_mp_rank_\d+_(model|optim)_states\.pt")
-_MOST_FILES, _MOST_TAGS = 8, 4
-
-probe = stateless_probe("checkpoints")
+_MOST_FILES, _MOST_TAGS, _MOST_ENTRIES = 8, 4, 64
 
 
 def _latest_tag(file: Path) -> str | None:
@@ -82,42 +82,92 @@ def _is_storage_answering(error: BaseException) -> bool:
     return isinstance(error, Exception)
 
 
-def _observe(context: Context, engine: Any, action: notes.CheckpointAction, folder: Any, tag: Any) -> Finish | None:
-    if not isinstance(folder, str | os.PathLike):
-        return None
-    site, root = context.sites.here(), Path(os.fsdecode(folder))
-
-    def finish(error: BaseException | None) -> None:
-        if error is not None and not _is_storage_answering(error):
-            return
-        is_universal = action == "load" and bool(engine.load_universal_checkpoint())
-        latest = "latest_universal" if is_universal else "latest"
-        name = None if tag is None else str(tag)
-        if name is None:
-            name = f"global_step{engine.global_steps}" if action == "save" else _latest_tag(root / latest)
-        note = notes.Checkpoint(site=site, action=action, tag=name, world=engine.world_size, failed=error is not None)
-        note.folder = layout.stable_key(context.recorder.header.run, os.path.abspath(root))
-        if name is None:
-            note.missing = [latest]
-        elif error is not None and action == "load" and not is_universal:  # that fits any number of ranks
-            with contextlib.suppress(OSError):
-                _survey(note, root / name, context.rank)
-        else:
-            note.files = _own_files(root / name, context.rank)
-        context.recorder.note(note, pin=(site, note.failed))
-
-    return finish
+def _survey_folder(note: notes.Checkpoint, root: Path) -> None:
+    """After a load that found nothing to load."""
+    note.is_nothing_loaded = True
+    with os.scandir(root) as listing:
+        entries = list(itertools.islice(listing, _MOST_ENTRIES))
+    note.holds_shards = any(entry.name.endswith("_states.pt") for entry in entries)
+    for entry in sorted(entries, key=lambda entry: (len(entry.name), entry.name), reverse=True):
+        marks = ("latest", "zero_pp_rank_0_mp_rank_00_model_states.pt", "mp_rank_00_model_states.pt")
+        if len(note.other_tags) < _MOST_TAGS and entry.is_dir() and any(Path(entry, mark).exists() for mark in marks):
+            note.other_tags.append(entry.name)
 
 
-def _save(context: Context, engine: Any, /, save_dir: Any = None, tag: Any = None, *_: Any, **__: Any) -> Finish | None:
-    return _observe(context, engine, "save", save_dir, tag)
+def _optimizer_steps(shard: Any) -> int | None:
+    """torch's optimizers count in each parameter's state, and some of DeepSpeed's in each group."""
+    saved = shard.get("optimizer_state_dict") or {}
+    counts = [entry.get("step") for entry in (*saved.get("state", {}).values(), *saved.get("param_groups", ()))]
+    on_host = [count for count in counts if type(count) is int or (is_readable(count) and count.is_cpu)]
+    return max(map(int, on_host), default=None)
 
 
-def _load(context: Context, engine: Any, /, load_dir: Any = None, tag: Any = None, *_: Any, **__: Any) -> Finish | None:
-    return _observe(context, engine, "load", load_dir, tag)
+class Checkpoints:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._has_loaded = False  # in the latest call
+        self._loads = itertools.count()
+
+    def _observe(self, engine: Any, action: notes.CheckpointAction, folder: Any, tag: Any) -> Finish | None:
+        if not isinstance(folder, str | os.PathLike):
+            return None
+        context = self._context
+        site, root = context.sites.here(), Path(os.fsdecode(folder))
+        self._has_loaded = False
+
+        def finish(error: BaseException | None) -> None:
+            if error is not None and not _is_storage_answering(error):
+                return
+            is_universal = action == "load" and bool(engine.load_universal_checkpoint())
+            latest = "latest_universal" if is_universal else "latest"
+            name = None if tag is None else str(tag)
+            if name is None:
+                name = f"global_step{engine.global_steps}" if action == "save" else _latest_tag(root / latest)
+            failed = error is not None
+            note = notes.Checkpoint(site=site, action=action, tag=name, world=engine.world_size, failed=failed)
+            note.folder = layout.stable_key(context.recorder.header.run, os.path.abspath(root))
+            if name is None:
+                note.missing = [latest]
+            elif failed and action == "load" and not is_universal:  # that fits any number of ranks
+                with contextlib.suppress(OSError):
+                    _survey(note, root / name, context.rank)
+            else:
+                note.files = _own_files(root / name, context.rank)
+            if action == "load" and not failed and not self._has_loaded:
+                with contextlib.suppress(OSError):
+                    _survey_folder(note, root)
+            elif name is not None and not failed:
+                context.loop.checkpoint = SavedState(tag=name, step=engine.global_steps)
+            context.recorder.note(note, pin=(site, failed, note.is_nothing_loaded))
+
+        return finish
+
+    def save(self, engine: Any, /, save_dir: Any = None, tag: Any = None, *_: Any, **__: Any) -> Finish | None:
+        return self._observe(engine, "save", save_dir, tag)
+
+    def load(self, engine: Any, /, load_dir: Any = None, tag: Any = None, *_: Any, **__: Any) -> Finish | None:
+        return self._observe(engine, "load", load_dir, tag)
+
+    def after_load(self, result: Any, /, *_: Any, **__: Any) -> None:
+        self._has_loaded = not (type(result) is tuple and result[0] is None)
+
+    def load_shard(self, _: Any, /, state_dict: Any, *__: Any, **___: Any) -> None:
+        index, steps = next(self._loads), _optimizer_steps(state_dict)
+        if steps is not None:
+            note = notes.OptimizerLoaded(site=self._context.sites.here(), index=index, optimizer_steps=steps)
+            self._context.recorder.note(note, pin=index)
+
+
+probe = Probe("checkpoints", Checkpoints)
 
 
 @probe.on_import("deepspeed.runtime.engine")
 def _attach(module: Any) -> None:
-    probe.wrap(module.DeepSpeedEngine, "save_checkpoint", _save)
-    probe.wrap(module.DeepSpeedEngine, "load_checkpoint", _load)
+    probe.wrap(module.DeepSpeedEngine, "save_checkpoint", Checkpoints.save)
+    probe.wrap(module.DeepSpeedEngine, "load_checkpoint", Checkpoints.load)
+    probe.watch_result(module.DeepSpeedEngine, "_load_checkpoint", Checkpoints.after_load)
+
+
+@probe.on_import("deepspeed.runtime.zero.stage3")
+def _attach_optimizer(module: Any) -> None:
+    probe.wrap(module.DeepSpeedZeroOptimizer_Stage3, "_rigid_load_state_dict", Checkpoints.load_shard)

@@ -10,8 +10,10 @@ from zerowatch._console import say
 from zerowatch._format import notes
 from zerowatch._format.parts import NamedTensor
 from zerowatch._record.hooks.probe import Probe
-from zerowatch._record.integrations import deepspeed_changes
+from zerowatch._record.integrations import deepspeed_changes, deepspeed_curves, deepspeed_gradients
 from zerowatch._record.integrations.deepspeed_changes import Changes
+from zerowatch._record.integrations.deepspeed_curves import Curves
+from zerowatch._record.integrations.deepspeed_gradients import Gradients
 from zerowatch._record.privacy import scrub_config
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.engines import EngineState
@@ -63,7 +65,11 @@ class EngineCalls:
             device_name=_device_name(str(engine.device)),
             config=scrub_config(getattr(engine._config, "_param_dict", {})),
             leaves=[context.models.index_of(module) for module in _leaves(engine.module)],
+            optimizer=None if engine.basic_optimizer is None else type(engine.basic_optimizer).__name__,
         )
+        if engine.dp_world_size < engine.world_size:
+            context.loop.is_model_parallel = True
+        deepspeed_gradients.probe.run(Gradients.on_engine_built, state.number, site, engine)
         context.note_versions()
         context.recorder.note(note, pin=state.number)
         if stage != 3 and note.trains and context.rank == 0:
@@ -101,20 +107,32 @@ class EngineCalls:
         deepspeed_changes.probe.run(Changes.on_forward, state.number, engine.module)
         site = context.sites.here()
         given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
-        self._note_inputs(state.number, site, [(name, value) for name, value in given if is_tensor(value)])
+        tensors = [(name, value) for name, value in given if is_tensor(value)]
+        self._note_inputs(state.number, site, tensors)
+        end_watch = None
+        if sys.modules["torch"].is_grad_enabled():
+            if not tensors and args and type(args[0]) is dict:
+                tensors = list(args[0].items())
+            deepspeed_curves.probe.run(Curves.on_forward, state.number, site, tensors)
+            end_watch = deepspeed_gradients.probe.run(Gradients.on_forward, state.number, engine.module)
         leave = context.phases.enter("forward", state.number, site)
         context.passes.next_site = site
 
         def finish(error: BaseException | None) -> None:
             context.passes.next_site = 0
+            if end_watch:
+                end_watch()
             leave(error)
 
         return finish
 
-    def backward(self, engine: Any, /, *_: Any, **__: Any) -> Finish:
-        state = self._adopt(engine)
+    def backward(self, engine: Any, /, loss: Any = None, *_: Any, scale_wrt_gas: bool = True, **__: Any) -> Finish:
+        state, site = self._adopt(engine), self._context.sites.here()
         state.backwards += 1
-        return self._context.phases.enter("backward", state.number)
+        weight = 1 / engine.gradient_accumulation_steps() if scale_wrt_gas else 1
+        deepspeed_curves.probe.run(Curves.on_backward, state.number, site, loss, weight)
+        deepspeed_gradients.probe.run(Gradients.on_backward)
+        return self._context.phases.enter("backward", state.number, site)
 
     def step(self, engine: Any, /, *_: Any, **__: Any) -> Finish:
         context, state = self._context, self._adopt(engine)
@@ -129,10 +147,19 @@ class EngineCalls:
 
         return finish
 
-    def take_model_step(self, engine: Any, /, *_: Any, **__: Any) -> None:
-        state = self._adopt(engine)
-        self._context.recorder.summary.backwards = state.backwards
+    def take_model_step(self, engine: Any, /, *_: Any, **__: Any) -> Finish:
+        context, state, skipped = self._context, self._adopt(engine), engine.skipped_steps
+        context.recorder.summary.backwards = state.backwards
         state.backwards = 0
+        context.loop.before_step()
+        deepspeed_gradients.probe.run(Gradients.before_step, state.number, engine.module)
+        deepspeed_curves.probe.run(Curves.before_step, state.number, engine)
+
+        def finish(error: BaseException | None) -> None:
+            if error is None:
+                deepspeed_curves.probe.run(Curves.after_step, engine, engine.skipped_steps > skipped)
+
+        return finish
 
     def enter_phase(self, name: str, engine: Any) -> Finish:
         self._context.engines.count_hooks()

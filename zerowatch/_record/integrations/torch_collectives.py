@@ -95,6 +95,8 @@ class Collectives:
 
     def _define(self, key: _CallKey) -> int:
         lane, operation, dtype, carried, site, grad = key
+        if operation in ("all_to_all", *layout.UNALIGNED_OPERATIONS):
+            self._context.loop.is_model_parallel = True
         dtype = dtype and str(dtype).removeprefix("torch.")
         call = tables.Call(
             id=len(self._codes) + 1,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import inspect
 import sys
 import weakref
@@ -51,6 +52,19 @@ def _is_pickled_by_value(owner: type) -> bool:
 def _configured_stage(args: Any) -> int | None:
     config = getattr(getattr(args, "hf_deepspeed_config", None), "config", None)
     return accelerate.configured_stage(getattr(args, "deepspeed_plugin", None), config)
+
+
+def _settings(args: Any) -> dict[str, Any]:
+    """Free text stays out: it can name a path, an account or a prompt."""
+    settings: dict[str, Any] = {}
+    for name, value in vars(args).items():
+        if name.startswith("_") or name == "local_rank":
+            continue
+        if isinstance(value, enum.Enum) and type(value.value) is str:
+            settings[name] = value.value
+        elif type(value) in (bool, int, float):
+            settings[name] = value
+    return settings
 
 
 class TrainerCalls:
@@ -127,6 +141,7 @@ class TrainerCalls:
             steps_at_epoch_end=hasattr(sys.modules["transformers.trainer"].Trainer, "get_batch_samples"),
             has_engine=bool(context.engines.by_engine.items()),
             accelerate_sets_boundary=accelerate.sets_window_boundary(),
+            settings=_settings(args),
         )
         self._accumulation, self._micro_batches = note.accumulation, 0
         context.loop.has_trainer = True

@@ -11,6 +11,7 @@ from pathlib import Path
 from zerowatch._format import notes
 from zerowatch._format.layout import DELEGATED_FILE, HEADER_FILE
 from zerowatch._record import explainer
+from zerowatch._record.integrations import deepspeed_curves
 from zerowatch._record.integrations.ipython import Cells
 from zerowatch._record.integrations.wandb import WandbRelay
 from zerowatch._record.monitors import crash_dumps
@@ -48,6 +49,7 @@ class RankSession:
         )
         self._warnings = EarlyWarnings(self._context, storage.claims, self._began, settings.strict, self._wandb.warn)
         self._recorder.on_note = self._warnings.on_note
+        self._context.loop.before_step = self._warnings.say_delayed
         self._is_open = True
         for probe in PROBES:
             probe.start(self._context)
@@ -123,6 +125,8 @@ class RankSession:
 
     def _finish(self) -> None:
         self.ending.settle()
+        self._warnings.end()
+        deepspeed_curves.probe.run(deepspeed_curves.Curves.write_finished)
         if self._warnings.has_stopped_job:
             self.ending.code = 1
         self._context.note_versions()

@@ -7,14 +7,17 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from pathlib import Path
+from typing import Any
 
 from zerowatch._console import say
 from zerowatch._format import layout, notes
 from zerowatch._format.header import Header, Heartbeat
 from zerowatch._format.parts import StepSummary
+from zerowatch._format.series import Series, Values
 from zerowatch._format.tables import Row
 from zerowatch._record.storage.files import LineRing, begin_folder, map_new_file
 from zerowatch._record.storage.history import LONGEST_PIECE, ClosedChapter, History
+from zerowatch._record.storage.series import SeriesFile
 
 _MOST_PINS = 20_000
 
@@ -37,6 +40,7 @@ class Recorder:
         self._numbers = itertools.count(1)
         self._pinned: set[Hashable] = set()
         self._phases_before: list[int] = []
+        self._series: dict[str, SeriesFile[Any]] = {}
 
     @property
     def events(self) -> int:
@@ -67,6 +71,18 @@ class Recorder:
     def define(self, share: notes.Share, row: Row) -> bool:
         """Add a row to one of the journal's tables. False if there is no room."""
         return self._keep(share, layout.encode_line(row))
+
+    def append(self, series: Series[Values], values: Values) -> None:
+        file = self._series.get(series.file)
+        if file is None:
+            if self.impaired:
+                return
+            try:
+                file = self._series[series.file] = SeriesFile(self.folder, series)
+            except OSError as error:
+                self._impair(error)
+                return
+        file.append(values)
 
     def room(self, share: notes.Share) -> int:
         return self._journal.room[share]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from zerowatch._format import layout, notes
+from zerowatch._format.parts import SavedState
 from zerowatch._record.storage.recorder import Recorder
 from zerowatch._record.tracking.engines import Engines
 from zerowatch._record.tracking.inputs import InputShapes
@@ -21,6 +22,9 @@ from zerowatch._record.tracking.sites import Sites
 class TrainingLoop:
     has_trainer: bool = False  # while a Trainer trains, its count of steps rules
     on_event: Callable[[str], None] = lambda _: None  # a trainer's events, and on_engine_step
+    before_step: Callable[[], None] = lambda: None  # an optimizer's
+    checkpoint: SavedState | None = None  # the latest that was saved or loaded
+    is_model_parallel: bool = False  # ranks exchange activations, or share a batch by design
 
 
 class Context:

@@ -26,6 +26,9 @@ class Phases:
     def open_names(self) -> list[str]:
         return [self._names[phase] for phase in self._recorder.open_phases]
 
+    def has_begun(self, *names: str) -> bool:
+        return any(name in names for name in self._names.values())
+
     def innermost(self) -> str | None:
         phases = self._recorder.open_phases
         return self._names[phases[-1]] if phases else None

@@ -1,0 +1,1 @@
+"""Says whether a checkpoint can be resumed or loaded, from its files' indexes. Nothing is unpickled."""

@@ -1,0 +1,107 @@
+"""Whole weights, as `from_pretrained` and PEFT load them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from zerowatch._check.checkpoints.torch_files import problem_of_start, read_torch_file
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.findings.wording import counted, some
+from zerowatch._known.causes import checkpoint_incomplete, saved_partitioned
+
+_WEIGHTS = re.compile(r".*\.safetensors|(pytorch_model|adapter_model).*\.bin")
+_LARGEST_HEADER = 100_000_000  # safetensors' own limit
+
+
+@dataclass
+class _File:
+    problem: str | None = None
+    tensors: int = 0
+    empty: int = 0
+    empty_names: list[str] = field(default_factory=list)
+    names: set[str] | None = None  # None where the format does not show them
+
+
+def _read_safetensors(path: Path) -> _File:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(32)
+        length = int.from_bytes(start[:8], "little")
+        if problem := problem_of_start(start):
+            return _File(problem)
+        if length > _LARGEST_HEADER:
+            return _File("is not a safetensors file")
+        if 8 + length > size:
+            return _File("is cut short")
+        file.seek(8)
+        entries = json.loads(file.read(length))
+    entries.pop("__metadata__", None)
+    if 8 + length + max((entry["data_offsets"][1] for entry in entries.values()), default=0) > size:
+        return _File("is cut short")
+    empty = [name for name, entry in entries.items() if entry["shape"] == [0]]
+    return _File(None, len(entries), len(empty), empty, set(entries))
+
+
+def _read(path: Path) -> _File:
+    if path.suffix != ".safetensors":
+        file = read_torch_file(path)
+        return _File(file.problem, file.tensors if file.is_read else 1, file.empty_tensors)
+    try:
+        return _read_safetensors(path)
+    except OSError as error:
+        return _File(f"cannot be read ({error.strerror})")
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return _File("is damaged")
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if _WEIGHTS.fullmatch(path.name) and not path.name.startswith("."))
+
+
+def index_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.index.json") if not path.name.startswith("."))
+
+
+def _against_index(index: Path, files: dict[str, _File]) -> Iterator[str]:
+    try:
+        places = {str(key): str(name) for key, name in json.loads(index.read_bytes())["weight_map"].items()}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        yield f"{index.name} is damaged"
+        return
+    if absent := sorted(set(places.values()) - files.keys()):
+        yield f"{index.name} names {some(absent)}, which the folder lacks"
+    for key, name in places.items():
+        names = files[name].names if name in files else None
+        if names is not None and key not in names:
+            yield f"{name} lacks {key}, which {index.name} places there"
+            return
+
+
+def weight_findings(paths: list[Path], indexes: list[Path]) -> Iterator[Finding]:
+    files = {path.name: _read(path) for path in paths}
+    problems = [f"{name} {file.problem}" for name, file in files.items() if file.problem]
+    problems += [problem for index in indexes for problem in _against_index(index, files)]
+    if problems:
+        yield Finding(
+            problems[0],
+            cause=checkpoint_incomplete.CAUSE.code,
+            evidence=[f"Also: {some(problems[1:])}."] if problems[1:] else [],
+            fix=checkpoint_incomplete.COPY_AGAIN,
+        )
+    for name, file in files.items():
+        if not file.problem and (file.empty or not file.tensors):
+            held = f"{file.empty} of its {counted(file.tensors, 'tensor')} have no elements"
+            examples = f", such as {some(file.empty_names[:2])}" if file.empty_names else ""
+            yield Finding(
+                f"{name} holds empty weights",
+                symptom="empty-checkpoint",
+                cause=saved_partitioned.CAUSE.code,
+                parameters=file.empty_names[:8],
+                evidence=[f"{held}{examples}." if file.tensors else "It has no tensor at all."],
+                fix=saved_partitioned.RECOVER_AND_GATHER,
+            )
+            return

@@ -1,0 +1,53 @@
+"""`zerowatch compare`"""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from zerowatch._cli.common import runs_in
+from zerowatch._console import printable
+from zerowatch._diagnose.comparison.configuration import changes
+from zerowatch._diagnose.comparison.curves import CurveComparison, Parting, compare_curves
+from zerowatch._diagnose.findings.wording import counted
+from zerowatch._errors import UnreadableInput
+from zerowatch._output.terminal import aligned
+from zerowatch._read.run import Run, select_run
+
+
+def _two_runs(arguments: Namespace) -> tuple[Run, Run]:
+    if len(arguments.paths) > 2:
+        raise UnreadableInput("compare takes one folder of runs, or two recordings")
+    runs = runs_in(arguments.paths[:1])
+    run = select_run(runs, arguments.run)[0]
+    if arguments.paths[1:]:
+        return run, select_run(runs_in(arguments.paths[1:]), arguments.other_run)[0]
+    number = runs.index(run) if arguments.other_run is None else arguments.other_run
+    if number == 0 and arguments.other_run is None:
+        raise UnreadableInput("there is no earlier run here: name a second recording, or choose with --other-run")
+    return run, select_run(runs, number)[0]
+
+
+def _parting_line(parting: Parting) -> str:
+    if parting.curve == "batch_hash":
+        return f"from step {parting.step}, rank {parting.rank} has other batches"
+    values = f"{parting.there:.4g} -> {parting.here:.4g}"
+    return f"at step {parting.step}, {parting.curve} parts: {values} on rank {parting.rank}"
+
+
+def _curve_lines(curves: CurveComparison) -> list[str]:
+    if not curves.shared_steps:
+        return ["the curves have no recorded step in common"]
+    if not curves.partings:
+        return [f"the curves agree in the {counted(curves.shared_steps, 'step')} that both have recorded"]
+    return [_parting_line(parting) for parting in curves.partings]
+
+
+def main(arguments: Namespace) -> int:
+    run, other = _two_runs(arguments)
+    found, curves = changes(run.first, other.first), compare_curves(run, other)
+    lines = [f"--- {other.name}, to step {other.first.stream.tail.step}"]
+    lines += [f"+++ {run.name}, to step {run.first.stream.tail.step}", ""]
+    rows = [[change.section, str(change)] for change in found]
+    lines += aligned(rows) if rows else ["no recorded version, setting, variable or model differs"]
+    print("\n".join(map(printable, [*lines, "", *_curve_lines(curves)])))
+    return int(bool(found or curves.partings))

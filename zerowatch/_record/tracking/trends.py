@@ -1,0 +1,141 @@
+"""Notes the streaks and spikes in an engine's curves as they come, since thinning may drop their rows."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import deque
+
+from zerowatch._format import layout, notes
+from zerowatch._format.series import CurvePoint
+from zerowatch._record.tracking.context import Context
+
+_STREAK_STEPS = 5
+_UNREWARDED_STEPS = 100  # in online RL, a group whose rewards are all equal has no loss and no gradient
+_LOWEST_SOUND_SCALE, _STEPS_AT_ONE_SCALE = 8, 12
+_BATCHES_COMPARED = 8
+_WINDOW, _SHORTEST_WINDOW, _MOST_SPIKES = 50, 8, 32
+_LOSS_FACTOR, _NORM_FACTOR = 3, 10
+_LOWEST_STEADY_LOSS = 0.01  # below it, or at 0 or less, ratios mean nothing: the losses of RL cross zero
+
+
+def _is_nan(value: float | None) -> bool:
+    return value is not None and not math.isfinite(value)
+
+
+class Trends:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._first_step: int | None = None
+        self._streak: notes.StreakKind | None = None
+        self._streak_points: deque[CurvePoint] = deque(maxlen=_STEPS_AT_ONE_SCALE)
+        self._streak_start = self._streak_length = 0
+        self._noted: set[notes.StreakKind] = set()
+        self._hashes: list[int] = []
+        self._losses: deque[float] = deque(maxlen=_WINDOW)
+        self._norms: deque[float] = deque(maxlen=_WINDOW)
+        self._highest_loss = self._highest_norm = 0.0
+        self._spikes = 0
+
+    def add(self, point: CurvePoint, site: int, forward_site: int) -> None:
+        if self._first_step is None:
+            self._first_step = point.step
+        self._follow_streak(point, site)
+        if len(self._hashes) < _BATCHES_COMPARED and point.batch_hash is not None:
+            self._add_hash(point, point.batch_hash, forward_site)
+        if point.loss is not None and point.grad_norm is not None and math.isfinite(point.loss + point.grad_norm):
+            self._look_for_spike(point, point.loss, point.grad_norm, site)
+
+    def _kind_of(self, point: CurvePoint) -> notes.StreakKind | None:
+        # A rank that holds a part of each sequence may hold only prompts.
+        if point.tokens == 0 and not self._context.loop.is_model_parallel:
+            return "masked"
+        if point.skipped:
+            return "skipped"
+        if point.grad_norm == 0:
+            return "zero-loss" if point.loss == 0 else "zero-norm"
+        return "zero-rate" if point.learning_rate == 0 else None
+
+    def _is_scale_hopeless(self) -> bool:
+        """fp16 begins by skipping steps until its scale is low enough."""
+        points = list(self._streak_points)
+        scale = points[-1].loss_scale
+        if scale is None or scale <= _LOWEST_SOUND_SCALE or all(_is_nan(p.loss) for p in points[-_STREAK_STEPS:]):
+            return True
+        return len(points) == _STEPS_AT_ONE_SCALE and points[0].loss_scale == scale
+
+    def _follow_streak(self, point: CurvePoint, site: int) -> None:
+        kind = self._kind_of(point)
+        if kind != self._streak:
+            self._streak, self._streak_start, self._streak_length = kind, point.step, 0
+            self._streak_points.clear()
+        if kind is None or kind in self._noted:
+            return
+        self._streak_length += 1
+        self._streak_points.append(point)
+        if self._streak_length < _STREAK_STEPS or (kind == "skipped" and not self._is_scale_hopeless()):
+            return
+        has_generated = self._context.phases.has_begun("generate", "reward")
+        if has_generated and kind in ("zero-loss", "zero-norm") and self._streak_length < _UNREWARDED_STEPS:
+            return
+        self._noted.add(kind)
+        note = notes.Streak(
+            site=site,
+            engine=point.engine,
+            at_step=self._streak_start,
+            what=kind,
+            length=self._streak_length,
+            is_from_start=self._streak_start == self._first_step,
+            has_generated=has_generated,
+            is_loss_finite=not _is_nan(point.loss),
+            loss_scale=point.loss_scale,
+        )
+        self._context.recorder.note(note, pin=(point.engine, kind))
+
+    def _add_hash(self, point: CurvePoint, batch_hash: int, site: int) -> None:
+        self._hashes.append(batch_hash)
+        if len(self._hashes) == _BATCHES_COMPARED:
+            note = notes.Batches(
+                site=site,
+                engine=point.engine,
+                steps=_BATCHES_COMPARED,
+                digest=layout.stable_key(self._hashes),
+                distinct=len(set(self._hashes)),
+                is_model_parallel=self._context.loop.is_model_parallel,
+            )
+            self._context.recorder.note(note, pin=point.engine)
+
+    def _look_for_spike(self, point: CurvePoint, loss: float, norm: float, site: int) -> None:
+        losses, norms = self._losses, self._norms
+        may_be_one = len(losses) >= _SHORTEST_WINDOW and (
+            loss > _LOSS_FACTOR * losses[-1] or norm > _NORM_FACTOR * norms[-1]
+        )
+        if may_be_one and min(losses) > 0 and statistics.median(losses) > _LOWEST_STEADY_LOSS:
+            self._note_spike(point, loss, norm, site)
+        losses.append(loss)
+        norms.append(norm)
+        self._highest_loss, self._highest_norm = max(self._highest_loss, loss), max(self._highest_norm, norm)
+
+    def _note_spike(self, point: CurvePoint, loss: float, norm: float, site: int) -> None:
+        recent_loss, recent_norm = max(self._losses), max(self._norms)
+        is_in_loss = loss > max(_LOSS_FACTOR * recent_loss, recent_loss + 1)
+        is_in_norm = norm > max(_NORM_FACTOR * recent_norm, 1) and recent_norm > 0
+        if not (is_in_loss or is_in_norm):
+            return
+        is_record_loss = is_in_loss and loss > 2 * self._highest_loss
+        is_record_norm = is_in_norm and norm > _NORM_FACTOR * self._highest_norm
+        note = notes.Spike(
+            site=site,
+            engine=point.engine,
+            at_step=point.step,
+            loss=loss,
+            usual_loss=statistics.median(self._losses),
+            grad_norm=norm,
+            usual_norm=statistics.median(self._norms),
+            is_in_loss=is_in_loss,
+            is_in_norm=is_in_norm,
+            is_severe=(is_in_loss and is_in_norm) or is_record_loss or is_record_norm,
+            batch_hash=point.batch_hash,
+        )
+        self._spikes += 1
+        self._context.recorder.note(note, pin=(point.engine, min(self._spikes, _MOST_SPIKES), note.is_severe))
