@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 STACKS = ("2024-10", "2025-02", "2025-11", "current")
 ANY_SYMPTOM = "any"
+ANY_RANKS = (-1,)  # whichever meet the fault first
 
 
 @dataclass(frozen=True)
@@ -349,6 +350,8 @@ HEALTH = [
              parameter="blocks.1.scale", env={"ZEROWATCH": "deep"}, fixable=False),
     Scenario("nan_in_module", "not-finite", "spoilt: True", **SILENT, ranks=(0,), step=2, module="pool",
              env={"ZEROWATCH": "deep"}),
+    Scenario("two_passes", "not-finite", "spoilt: True", **SILENT, stacks=("2025-11", "current"), ranks=(1,), step=9,
+             says=("`features`",)),
     does_not_learn("bad-input", "not-finite", "went wild", ranks=(1,), step=6, says=("`features`", "skipped")),
     Scenario("every_step_skipped", "steps-skipped", "skipped 18 of 18", **SILENT, step=0, says=("bf16",)),
     Scenario("labels_all_masked", "labels-masked", "learnt nothing: True", **SILENT, step=0,
@@ -377,6 +380,32 @@ HEALTH = [
       for kind in ("fp16", "experts", "lora")),
     Scenario("healthy_equal_rewards", script="healthy_grpo", args=("--equal-rewards",)),
 ]
+FULL = {"prints": "can't allocate memory", "simulated": "an address-space limit for a full GPU"}
+SLOW = {"prints": "trained", "outcome": "completed"}
+RESOURCES = [
+    Scenario("long_batch", "out-of-memory", **FULL, ranks=(1,), step=5, module="blocks.1", stacks=OLD_AND_NEW,
+             says=("[2, 32000]", "[2, 64]", "optimizer state")),
+    Scenario("outputs_kept", "memory-growth", **FULL, warns=True, ranks=ANY_RANKS, says=("11.", "script's own code")),
+    Scenario("never_fitted", "out-of-memory", **FULL, script="does_not_fit", args=("states",), ranks=ANY_RANKS,
+             fixable=False, says=("fitted", "offload_param to nvme frees 160.2 MiB")),
+    Scenario("evaluation_keeps_logits", "out-of-memory", **FULL, script="does_not_fit", args=("evaluation",),
+             ranks=ANY_RANKS, says=("in evaluation", "eval_accumulation_steps")),
+    Scenario("loaded_whole", "loaded-whole", "whole on every rank: True", outcome="completed", severity="info",
+             says=("before from_pretrained",)),
+    Scenario("slow_loader", "straggler", **SLOW, severity="warning", ranks=(1,), stacks=OLD_AND_NEW,
+             says=("loading data",)),
+    Scenario("slow_module", "straggler", **SLOW, severity="warning", script="takes_long", args=("module",), world=3,
+             ranks=(2,), module="blocks.1.down"),
+    Scenario("slower_later", "slowdown", **SLOW, severity="warning", script="takes_long", args=("from-step-12",),
+             step=12, says=("mostly in forward",)),
+    Scenario("tiny_gathers", "zero3-overhead", **SLOW, severity="info", script="takes_long", args=("tiny-gathers",),
+             says=("stage3_param_persistence_threshold",)),
+    Scenario("partitioned_generation", "zero3-overhead", **SLOW, severity="info", script="takes_long", fixable=False,
+             args=("generation",), says=("for each token",)),
+]
 # fmt: on
 
-SCENARIOS = {scenario.name: scenario for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS, *LAWS, *REPORTED, *HEALTH)}
+SCENARIOS = {
+    scenario.name: scenario
+    for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS, *LAWS, *REPORTED, *HEALTH, *RESOURCES)
+}

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.catalogue import ANY_SYMPTOM
+from tests.catalogue import ANY_RANKS, ANY_SYMPTOM
 from tests.jobs import BLAME, TESTS
 
 RECORDINGS = TESTS / "recordings"
@@ -25,7 +25,8 @@ def check_finding(scenario, report):
     assert report["outcome"] in scenario.outcome.split(" or ")
     assert top["severity"] == scenario.severity
     assert top["confidence"] == scenario.confidence
-    assert top["ranks"] == list(scenario.ranks or range(scenario.world))
+    assert top["ranks"]
+    assert scenario.ranks == ANY_RANKS or top["ranks"] == list(scenario.ranks or range(scenario.world))
     assert top["fix"]
     assert top["hosts"]
     assert scenario.step in (None, top["step"])

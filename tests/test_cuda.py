@@ -43,6 +43,22 @@ def test_curves_are_read_from_the_device(tmp_path):
     assert (set(curves["tokens"]), curves["batch_hash"].nunique(), (curves["grad_norm"] > 0).all()) == ({14}, 5, True)
 
 
+def test_time_is_taken_from_the_device(tmp_path):
+    job = run(tmp_path, "--busy")
+    steps = zerowatch.load(job.recording).usage.query("rank == 1 and step > 2")
+    assert set(steps["clock"]) == {"device"} and steps["weights"].notna().any()
+    assert (steps["forward"] / steps["seconds"]).median() > 0.5  # the host would see it in the optimizer's step
+    assert (root_cause(job)["cause"], root_cause(job)["ranks"]) == ("straggler", [1])
+
+
+def test_the_ledger_when_the_device_is_full(tmp_path):
+    job = run(tmp_path, "--huge", world=1)
+    recorded, top = zerowatch.load(job.recording), root_cause(job)
+    assert (top["cause"], "[1048576, 4096]" in top["evidence"][0]) == ("out-of-memory", True)
+    assert {"partitioned", "gradients", "optimizer"} <= set(recorded.ledger.query("pool == 'device'")["account"])
+    assert recorded.peaks.query("pool == 'device'")["exact"].any()
+
+
 def test_a_batch_left_on_the_cpu(tmp_path):
     top = root_cause(run(tmp_path, "--mismatch", world=1))
     assert (top["cause"], top["modules"]) == ("misplaced-input", ["embed"])

@@ -69,7 +69,12 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
 
     if fixed or scenario.is_healthy:
         assert code == 0, console[-3000:]
-        assert scenario.is_healthy or scenario.severity != "warning" or not scenario.is_shown_in(console)
+        assert (
+            scenario.is_healthy
+            or scenario.severity != "warning"
+            or scenario.prints == "trained"
+            or not scenario.is_shown_in(console)
+        )
         assert not re.search(r"zerowatch: (warning|error)|Xid|nccl-tests", console)
     else:
         assert scenario.is_shown_in(console) or "or stalled" in scenario.outcome

@@ -185,7 +185,7 @@ def test_overwritten_notes_are_reported_even_if_every_step_is_in_the_journal(tmp
 @pytest.mark.parametrize("name", ["short_window", "fell_back_to_ddp"])
 def test_every_column_is_documented(name):
     run, manual = zerowatch.load(stored(name)), (ROOT / "docs/notebooks.md").read_text()
-    for table in (*TABLES, "coverage", "curves"):
+    for table in (*TABLES, "coverage", "curves", "usage", "ledger", "peaks"):
         line = next(line for line in manual.splitlines() if line.startswith(f"| `{table}` "))
         assert [column for column in getattr(run, table).columns if f"`{column}`" not in line] == []
 

@@ -27,6 +27,7 @@ def out(saved, tmp_path):
 @pytest.fixture
 def check(capsys):
     def run(*arguments):
+        capsys.readouterr()  # importing DeepSpeed prints
         code = main(["check", "--json", *map(str, arguments)])
         report = json.loads(capsys.readouterr().out)
         assert code == any(finding["severity"] == "error" for finding in report["findings"])
@@ -90,6 +91,23 @@ def test_latest(content, causes, out, check):
     latest.unlink() if content is None else latest.write_bytes(content)
     found, text = check(latest.parent)
     assert found == causes and (not causes or "write global_step6 into" in text)
+
+
+def test_all_optimizer_files_from_another_step(out, check):
+    for rank in range(2):
+        shutil.copy(out / "checkpoint-4/global_step4" / OPTIMIZER.format(rank), out / "checkpoint-6/global_step6")
+    assert check(out)[0] == ["checkpoint-mixed"]
+
+
+def test_trainers_own_files(out, check):
+    shutil.copy(out / "checkpoint-2/trainer_state.json", out / "checkpoint-4")
+    cut(out / "checkpoint-2/rng_state_1.pth", 100)
+    (out / "checkpoint-8").mkdir()
+    shutil.copy(out / "checkpoint-6/model.safetensors", out / "checkpoint-8/model-00001-of-00002.safetensors")
+    for place, said in (("checkpoint-4", "from step 2"), ("checkpoint-2", "rng_state_1"), ("", "00002-of-00002")):
+        causes, text = check(out / place)
+        assert set(causes) == {"checkpoint-incomplete"} and said in text and "can be resumed" not in text
+    assert main(["check", str(out / "checkpoint-6/training_args.bin")]) == 2
 
 
 def test_empty_weights_and_a_missing_part(tmp_path, check):

@@ -73,7 +73,7 @@ def test_in_a_browser_the_pictures_draw_nothing_is_fetched_and_markup_stays_text
     assert seen["title"].startswith("zerowatch: ")
     assert MARKUP in seen["verdict"] and SCRIPT in seen["verdict"]
     pictures = seen["pictures"]
-    assert sorted(pictures) == sorted(set(NAMES) - {"curves"})  # this recording has none
+    assert sorted(pictures) == sorted(set(NAMES) - {"curves", "time", "ledger"})  # this recording has none
     assert all(picture["bars"] >= 3 for picture in pictures.values())
     assert f" forward {MARKUP}" in pictures["divergence"]["texts"]
     assert {f"{MARKUP} (named in the finding)", "blocks"} <= set(pictures["timeline"]["texts"])

@@ -1,7 +1,8 @@
 """Real GPUs and NCCL. Without a flag it is healthy, and prints its losses and its device synchronisations.
 
 At step 3, the last rank: --mismatch leaves its batch on the CPU; --bad-id has a token past the embedding; --stuck waits
-for data that never come; --short has run out of batches.
+for data that never come; --short has run out of batches; --huge has a batch that no GPU holds. With --busy, its
+forward keeps the device busy for a while in every step, and the host does not wait for that.
 """
 
 import sys
@@ -10,6 +11,8 @@ import warnings
 
 import torch
 from toy import DEVICE, RANK, TinyLM, V, batch, done, lm_loss, make_engine, setup, update
+
+STEPS = 14 if "--busy" in sys.argv else 5
 
 
 def read(step):
@@ -20,6 +23,8 @@ def read(step):
         threading.Event().wait()  # blame
     if "--short" in sys.argv:
         return None
+    if "--huge" in sys.argv:
+        return ids[:1, :1].expand(1 << 20, 1 << 12)
     if "--bad-id" in sys.argv:
         return ids + V
     return ids.cpu() if "--mismatch" in sys.argv else ids
@@ -27,13 +32,15 @@ def read(step):
 
 setup()
 engine = make_engine(TinyLM())
-batches = [batch(step).to(DEVICE) for step in range(5)]
+if "--busy" in sys.argv and RANK == 1:
+    engine.module.head.register_forward_pre_hook(lambda *_: torch.cuda._sleep(10**9))
+batches = [batch(step).to(DEVICE) for step in range(STEPS)]
 losses = []
 if DEVICE == "cuda":
     torch.cuda.set_sync_debug_mode("warn")
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
-    for step in range(5):
+    for step in range(STEPS):
         if (ids := read(step)) is None:
             break
         losses.append(lm_loss(engine(ids), ids))

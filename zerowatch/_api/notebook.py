@@ -72,6 +72,8 @@ _SECTIONS = (
     ),
     ("The module tree, opened along the way to any tensor that is away from the rest.", 'run.plot("placements")'),
     ("Loss, gradient norm and learning rate. `run.curves` has the numbers, by rank.", 'run.plot("curves")'),
+    ("Where the time of a step goes. `run.usage` has the numbers.", 'run.plot("time")'),
+    ("What memory holds. `run.ledger` and `run.peaks` have the numbers.", 'run.plot("ledger")'),
     ("How much was gathered in each step, and the memory in use.", 'run.plot("memory")'),
 )
 

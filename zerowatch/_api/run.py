@@ -15,6 +15,7 @@ from zerowatch._diagnose.analysis import Analysis
 from zerowatch._diagnose.comparison.configuration import Change, changes, configuration
 from zerowatch._diagnose.comparison.curves import compare_curves
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding
+from zerowatch._diagnose.resources.times import step_seconds
 from zerowatch._errors import UnreadableInput
 from zerowatch._output.html.markup import fill, verdict_values
 from zerowatch._output.pictures import drawing
@@ -37,6 +38,8 @@ _COUNTS = (
     "until_step",
     "tokens",
     "batch_hash",
+    "reserved_bytes",
+    "allocator_retries",
 )
 _REPEATED_NAMES = ("kind", "phase", "model", "module", "operation", "line", "group", "dtype")
 
@@ -61,7 +64,8 @@ def _joined(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
 def _series_frame(rank: int, rows: Rows) -> pd.DataFrame:
     frame = pd.DataFrame({"rank": rank, **{field: rows[field] for field in rows.fields}})
     frame["time"] = pd.to_datetime(frame["time"], unit="s", utc=True)
-    return frame.astype(dict.fromkeys(frame.columns.intersection(_COUNTS), "Int64"))
+    counts = frame.columns.intersection(_COUNTS).difference(["collectives"])  # here that column is seconds
+    return frame.astype(dict.fromkeys(counts, "Int64"))
 
 
 class Findings(list[Finding]):
@@ -125,6 +129,27 @@ class Run:
         """Loss, gradient norm, learning rate and more, for each rank and step. A long run's early steps are thinned."""
         frames = [_series_frame(process.rank, process.curves()) for process in self._recording.processes]
         return pd.concat(frames, ignore_index=True).astype({"engine": int, "skipped": bool})
+
+    @functools.cached_property
+    def usage(self) -> pd.DataFrame:
+        """Each step's seconds by part, and the memory after it, for each rank. It is thinned as `curves` is."""
+        frames = []
+        for process in self._recording.processes:
+            rows = process.usage()
+            frames.append(_series_frame(process.rank, rows).assign(seconds=step_seconds(rows)))
+        frame = pd.concat(frames, ignore_index=True).rename(columns={"is_whole": "finished"})
+        frame["clock"] = frame.pop("is_device_clock").map({0: "host", 1: "device"})
+        return frame.astype({"finished": bool})
+
+    @functools.cached_property
+    def ledger(self) -> pd.DataFrame:
+        """What each rank's memory held: after its second step or, if memory ran out, then."""
+        return self._per_rank(tables.ledger, tables.LEDGER)
+
+    @functools.cached_property
+    def peaks(self) -> pd.DataFrame:
+        """The most memory that each part of a step has taken."""
+        return self._per_rank(tables.peaks, tables.PEAKS)
 
     @functools.cached_property
     def events(self) -> pd.DataFrame:
@@ -219,7 +244,7 @@ class Run:
         return _frame(rows, (*Change._fields, "step"))
 
     def plot(self, name: str, *, rank: int | None = None, step: int | None = None) -> Any:
-        """A plotly Figure: "timeline", "divergence", "traces", "placements", "memory" or "curves".
+        """A plotly Figure: "timeline", "divergence", "traces", "placements", "memory", "curves", "time" or "ledger".
 
         It needs plotly. `rank` keeps to one rank. `step` moves the timeline from around the first finding.
         """

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from zerowatch._diagnose.findings.wording import line_of
 from zerowatch._diagnose.replay.memory import MemoryPoint, memory_points
+from zerowatch._diagnose.resources import ledger as ledgers
 from zerowatch._format import layout, notes, tables
-from zerowatch._format.parts import StepSummary
+from zerowatch._format.parts import Pool, StepSummary
 from zerowatch._read.names import expand, tensors_of
 from zerowatch._read.process import Process
 
@@ -148,6 +149,27 @@ MEMORY = MemoryPoint._fields
 
 def memory(process: Process) -> Rows:
     return iter(memory_points(process))
+
+
+LEDGER = ("rank", "step", "pool", "account", "bytes")
+
+
+def ledger(process: Process) -> Rows:
+    note = ledgers.latest_ledger(process)
+    if note and note.ledger:
+        for pool in ledgers.pools_of(note.ledger):
+            held = ledgers.PoolLedger.of(note.ledger, pool)
+            for account, size in (*held.accounts.items(), ("rest", held.rest)):
+                yield process.rank, note.step, pool, account, size
+
+
+PEAKS = ("rank", "pool", "part", "bytes", "exact", "step")
+
+
+def peaks(process: Process) -> Rows:
+    for pool in get_args(Pool):
+        for part, peak in ledgers.peaks(process, pool).items():
+            yield process.rank, pool, part, peak.size, peak.is_exact, peak.step
 
 
 TRACES = ("rank", "event", "time", "step", "engine", "coordinator", "change", "by", "length", "line")

@@ -4,17 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from zerowatch._check import arithmetic, environment, keys, options, versions
+from zerowatch._check import arithmetic, environment, keys, memory_floor, options, versions
 from zerowatch._check.configs import read_configs
 from zerowatch._check.job import Job
+from zerowatch._check.model_sizes import is_model_config, read_model_sizes
 from zerowatch._diagnose.findings.finding import Diagnosis, by_severity
+from zerowatch._errors import UnreadableInput
 
 
-def check(paths: Sequence[str], ranks: int | None, rows: int | None, assumed: Mapping[str, str]) -> Diagnosis:
-    """`assumed` are versions to use instead of the installed ones."""
+def check(
+    paths: Sequence[str],
+    ranks: int | None,
+    rows: int | None,
+    assumed: Mapping[str, str],
+    model: str | None = None,
+    device_memory: float | None = None,
+) -> Diagnosis:
+    """`assumed` are versions to use instead of the installed ones. `device_memory` is in GiB."""
+    model = model or next(filter(is_model_config, paths), None)
+    paths = [path for path in paths if path != model]
+    if device_memory is not None and model is None:
+        raise UnreadableInput("--device-memory needs a model's config.json, as --model")
     installed = environment.installed_versions()
     job = Job(read_configs(paths), {**installed, **assumed}, ranks, rows, is_deepspeed_local="deepspeed" not in assumed)
     findings = [finding for part in (keys, arithmetic, options, versions) for finding in part.findings(job)]
+    if model:
+        findings += memory_floor.findings(job, read_model_sizes(model), device_memory)
     if problem := environment.auto_enable_problem():
         findings.append(problem)
     notes = [*job.notes, *environment.describe(job.versions, works=problem is None)]

@@ -67,6 +67,10 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("--other-step", type=int, metavar="STEP", help="the step to compare with")
     diff.add_argument("--other-rank", type=int, metavar="RANK", help="the rank to compare with")
 
+    profile = command("profile", "show where a job's time and memory go, while it runs or afterwards")
+    _add_recording(profile)
+    profile.add_argument("--rank", type=int, help="only this rank")
+
     runs = command("runs", "list the runs in a folder")
     runs.add_argument("paths", nargs="*", metavar="PATH", help="default: $ZEROWATCH_DIR, or ./zerowatch-runs")
 
@@ -89,6 +93,9 @@ def _parser() -> argparse.ArgumentParser:
         writer.add_argument("-o", "--output", default=default, metavar="FILE", help=f"default: {default}")
         if name in ("report", "bundle"):
             _add_keep_all(writer)
+        if name == "export":
+            writer.add_argument("--steps", metavar="A-B", help="only these steps, such as 100-110 (default: all)")
+            writer.add_argument("--ranks", metavar="LIST", help="only these ranks, such as 0-3,17 (default: all)")
 
     upload = command("upload", "send a run's report and bundle to Weights & Biases, as an Artifact")
     _add_recording(upload)
@@ -110,6 +117,8 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--ranks", type=int, metavar="N", help="the number of ranks (default: accelerate's num_processes)"
     )
+    check.add_argument("--model", metavar="PATH", help="a model's config.json, or its folder: gives the memory floor")
+    check.add_argument("--device-memory", type=float, metavar="GIB", help="of one GPU, to set the floor against")
     check.add_argument("--dataset-size", type=int, metavar="ROWS", help="the number of training examples")
     check.add_argument(
         "--assume",

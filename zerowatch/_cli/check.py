@@ -40,7 +40,16 @@ def main(arguments: Namespace) -> int:
             raise UnreadableInput(f"{flag} must be 1 or more")
     if any(Path(path).is_dir() or path.endswith((".safetensors", ".bin")) for path in arguments.configs):
         return _check_checkpoint(arguments)
-    diagnosis = check(arguments.configs, arguments.ranks, arguments.dataset_size, _assumed(arguments.assume))
+    if arguments.device_memory is not None and not 0 < arguments.device_memory < 1e6:
+        raise UnreadableInput("--device-memory is in GiB, such as 80")
+    diagnosis = check(
+        arguments.configs,
+        arguments.ranks,
+        arguments.dataset_size,
+        _assumed(arguments.assume),
+        arguments.model,
+        arguments.device_memory,
+    )
     all_clear = (
         f"no problem found in {', '.join(arguments.configs)}"
         if arguments.configs

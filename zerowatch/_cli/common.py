@@ -10,6 +10,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from zerowatch._cli.progress import with_progress
 from zerowatch._console import printable, say
 from zerowatch._diagnose.comparison.earlier import note_changes
 from zerowatch._diagnose.diagnose import diagnose_run
@@ -27,8 +28,15 @@ def runs_in(paths: Sequence[str]) -> list[Run]:
     return find_runs(paths or [recordings_folder()])
 
 
+def read_ranks(run: Run) -> None:
+    """Each would be read when it is first asked for, out of sight."""
+    for process in with_progress(run.processes, "reading ranks"):
+        process.load()
+
+
 def diagnose_recording(paths: Sequence[str], number: int | None) -> Diagnosis:
     run, notes = select_run(runs_in(paths), number)
+    read_ranks(run)
     diagnosis = diagnose_run(run)
     diagnosis.notes += notes
     note_changes(run, diagnosis)
@@ -42,10 +50,12 @@ def show(diagnosis: Diagnosis, as_json: bool, all_clear: str | None = None) -> i
     return int(diagnosis.has_error)
 
 
-def chosen_run(arguments: Namespace) -> Run:
+def chosen_run(arguments: Namespace, reads_all: bool = True) -> Run:
     run, notes = select_run(runs_in(arguments.paths), arguments.run)
     for note in notes:
         say(printable(note))
+    if reads_all:
+        read_ranks(run)
     return run
 
 

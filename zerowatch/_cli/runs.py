@@ -6,6 +6,7 @@ import time
 from argparse import Namespace
 
 from zerowatch._cli.common import runs_in
+from zerowatch._cli.progress import with_progress
 from zerowatch._console import printable
 from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._output.terminal import aligned, label
@@ -31,6 +32,9 @@ def _row(number: int, run: Run) -> list[str]:
 
 def main(arguments: Namespace) -> int:
     heading = ["run", "started", "name", "program", "ranks", "step", "last loss", "outcome", "finding"]
-    rows = [list(map(printable, _row(number, run))) for number, run in enumerate(runs_in(arguments.paths), 1)]
+    rows = [
+        list(map(printable, _row(number, run)))
+        for number, run in enumerate(with_progress(runs_in(arguments.paths), "reading runs"), 1)
+    ]
     print("\n".join(aligned([heading, *rows])))
     return 0

@@ -104,6 +104,8 @@ class Build(SitedNote):
     is_model_parallel: bool  # then ranks may rightly hold different parameters
     group_sizes: list[int]  # of the optimizer that it was given
     outside_model: list[list[int] | None]  # the shapes of the first few of the optimizer's parameters that it lacks
+    whole_bytes: int = 0  # of the weights that zero.Init had not partitioned
+    is_stage_3: bool = False
 
 
 @dataclass(kw_only=True)
@@ -378,7 +380,7 @@ class WeightsLoaded(SitedNote):
     class_: str
     missing: list[str]  # the first few
     count: int
-    share: float  # of the model's elements; with from_pretrained, of those beneath its head
+    share: float  # of the model's elements; with from_pretrained, without a task's head
     unexpected: int  # keys in the file that the model lacks
     mismatched: int  # of the missing, those that the file has in another shape
     buffers: int
@@ -393,6 +395,59 @@ class EmptyMerge(SitedNote):
     KIND = "empty-merge"
     modules: list[str]  # the first few
     count: int
+
+
+# Memory and time
+
+
+@dataclass(kw_only=True)
+class States(Note):
+    KIND = "states"
+    ledger: parts.Ledger
+
+
+@dataclass(kw_only=True)
+class Peak(Note):
+    KIND = "peak"
+    part: str  # of a step
+    pool: parts.Pool
+    size: int
+    is_exact: bool  # it raised the process's own peak; otherwise it is the most that was seen at the part's end
+
+
+@dataclass(kw_only=True)
+class Growth(SitedNote):
+    """Memory grows steadily, and will run out. Its site is the last call before the part in which it does."""
+
+    KIND = "growth"
+    pool: parts.Pool
+    since_step: int
+    per_step: int
+    room: int
+    part: str | None  # of a step; `passes` for forward, backward and optimizer together
+    next_site: int
+
+
+@dataclass(kw_only=True)
+class LargestBatch(SitedNote):
+    KIND = "largest-batch"
+    shape: list[int]
+    before: list[int]  # the largest until then
+
+
+@dataclass(kw_only=True)
+class Pretrained(SitedNote):
+    """`from_pretrained` has returned a model."""
+
+    KIND = "pretrained"
+    class_: str
+    whole_bytes: int  # of the weights that are not partitioned
+
+
+@dataclass(kw_only=True)
+class DataStart(SitedNote):
+    KIND = "data-start"
+    workers: int | None
 
 
 # Weights outside an engine
@@ -577,6 +632,7 @@ class Error(Note, parts.ErrorSummary):
     memory: parts.MemoryUse
     inputs: list[parts.InputHistory] = field(default_factory=list)  # of the latest forward of an engine
     config: dict[str, Any] | None = None  # that DeepSpeed was reading
+    ledger: parts.Ledger | None = None  # if memory ran out
 
 
 @dataclass(kw_only=True)

@@ -176,6 +176,34 @@ class CheckpointFile:
     is_cut_short: bool = False
 
 
+Pool = Literal["host", "device"]
+# persistent, in-use, held and prefetched are whole weights: kept for good, by a module, by a gather, and for later.
+Account = Literal[
+    "partitioned",
+    "persistent",
+    "in-use",
+    "held",
+    "prefetched",
+    "whole",
+    "gradients",
+    "optimizer",
+    "buckets",
+    "other-models",
+]
+
+
+@dataclass(kw_only=True)
+class Ledger:
+    """One rank's bytes."""
+
+    host: dict[Account, int]
+    device: dict[Account, int]
+    host_total: int
+    device_total: int | None = None  # allocated
+    device_reserved: int | None = None
+    device_capacity: int | None = None
+
+
 @dataclass(kw_only=True)
 class SavedState:
     tag: str

@@ -43,5 +43,36 @@ class CurvePoint(NamedTuple):
     batch_hash: int | None  # of the step's first micro-batch
 
 
+class StepUsage(NamedTuple):
+    """Where one step's time went, in seconds, and the memory in use after it."""
+
+    step: int
+    time: float
+    is_device_clock: bool
+    is_whole: bool  # False for what followed the last step
+    data: float
+    forward: float
+    backward: float
+    optimizer: float
+    generation: float
+    evaluation: float
+    saving: float
+    other: float  # the script's own code
+    # Waits. Where one was not measured, it is inside the part in which it happened.
+    weights: float | None
+    reducing: float | None
+    collectives: float | None  # the script's and the trainer's own
+    # Waits that are counted inside generation; and inside evaluation and saving:
+    generation_waiting: float | None
+    pause_waiting: float | None
+    host_bytes: int | None  # resident, less what files and other processes share
+    device_bytes: int | None
+    reserved_bytes: int | None
+    allocator_retries: int | None  # so far
+
+
+WORK = ("data", "forward", "backward", "optimizer", "generation", "evaluation", "saving", "other")
+WAITS = ("weights", "reducing", "collectives")
+USAGE = Series("usage.ring", StepUsage)
 CURVES = Series("curves.ring", CurvePoint)
-ALL_SERIES: tuple[Series[Any], ...] = (CURVES,)
+ALL_SERIES: tuple[Series[Any], ...] = (CURVES, USAGE)

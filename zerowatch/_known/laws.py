@@ -12,3 +12,4 @@ class Law(enum.Enum):
     OPERANDS_AGREE = "operands agree in device, dtype and autograd state"
     WHOLE_CHECKPOINT = "what is loaded is what was saved"
     LEARNS = "loss and gradients are finite, every trainable weight is trained, and steps are taken"
+    STEADY = "memory is flat from step to step, and ranks take about the same time"

@@ -16,10 +16,25 @@ from zerowatch._diagnose.replay.spans import Span, spans_of
 from zerowatch._format import layout, notes
 from zerowatch._read.files import kinds
 from zerowatch._read.process import Process
-from zerowatch._read.run import Run
+from zerowatch._read.stream import Chapter
 
 _TRACKS = ("phase", "forward", "backward", "recompute", "collectives", "notes")
 _Event = dict[str, object]
+Steps = range | None  # None for all
+LARGEST_TRACE = 1 << 30  # the page has 2 GB in most browsers, and needs more for a trace than the file takes
+_BYTES_PER_EVENT = 85  # of the ring: a span is made of two
+
+
+def _chapters(process: Process, steps: Steps) -> list[Chapter]:
+    """Those that the ring still has times for."""
+    stream = process.stream
+    timed = (chapter for chapter in stream.chapters(stream.ring_first) if chapter.end > stream.ring_first)
+    return [chapter for chapter in timed if steps is None or chapter.step in steps]
+
+
+def estimated_bytes(process: Process, steps: Steps) -> int:
+    first = process.stream.ring_first
+    return _BYTES_PER_EVENT * sum(chapter.end - max(first, chapter.first) for chapter in _chapters(process, steps))
 
 
 def _labelled_notes(process: Process) -> Iterator[tuple[notes.Note, str]]:
@@ -54,14 +69,19 @@ def _nested(spans: Iterable[Span]) -> Iterator[Span]:
 
 
 class _Rank:
-    def __init__(self, process: Process, origin_ns: int) -> None:
-        self._process, self._origin = process, origin_ns
+    def __init__(self, process: Process, origin_ns: int, steps: Steps) -> None:
+        self._process, self._origin, self._steps = process, origin_ns, steps
+        self._chapters = _chapters(process, steps)
+        self._pid = process.rank + 1  # Perfetto takes id 0 for the idle task, and thread ids for unique in the trace
         self._ring = process.ring_events()
         # A damaged event has no time of its own, and the clock can be set back.
         self._times: list[int] = np.maximum.accumulate(self._ring.times).tolist()
 
+    def _tid(self, track: str) -> int:
+        return 1_000_000 + 10 * self._pid + _TRACKS.index(track)
+
     def _event(self, track: str, name: str, time: int, **fields: object) -> _Event:
-        place = {"pid": self._process.rank, "tid": _TRACKS.index(track), "ts": (time - self._origin) / 1000}
+        place = {"pid": self._pid, "tid": self._tid(track), "ts": (time - self._origin) / 1000}
         return {"name": name, **place, **fields}
 
     def _time(self, position: int) -> int:
@@ -69,12 +89,13 @@ class _Rank:
 
     def _spans(self) -> Iterator[_Event]:
         process, ring = self._process, self._ring
-        spans = spans_of(process, process.stream.chapters(ring.first)) if self._times else []
+        spans = spans_of(process, self._chapters) if self._times and self._chapters else []
         for span in _nested(span for span in spans if span.start >= ring.first and self._time(span.start)):
             began, ended = self._time(span.start), self._time(_last_event(span))
             if not span.has_exit and span.end >= ring.end:
                 ended = max(ended, int(process.last_seen * 1e9))
-            state = "finished" if span.has_exit else "unfinished"
+            is_cut_by_range = not span.has_exit and self._chapters[-1].end <= span.end < process.stream.end
+            state = "finished" if span.has_exit or (is_cut_by_range and span.kind == "phase") else "unfinished"
             if span.has_raised:
                 state = "raised"
             names = process.names
@@ -85,27 +106,29 @@ class _Rank:
 
     def _instants(self) -> Iterator[_Event]:
         process, ring = self._process, self._ring
-        for offset in np.flatnonzero(kinds(ring.codes) == layout.COLLECTIVE).tolist():
+        offsets = np.flatnonzero(kinds(ring.codes) == layout.COLLECTIVE)
+        low, high = (self._chapters[0].first, self._chapters[-1].end) if self._chapters else (0, 0)
+        for offset in offsets[(offsets >= low - ring.first) & (offsets < high - ring.first)].tolist():
             name, details = describe_collective(process, int(ring.codes[offset])), {"event": ring.first + offset}
             yield self._event("collectives", name, self._times[offset], ph="i", s="t", args=details)
         first = next(filter(None, self._times), 0) if ring.first else 0
         for note, label in _labelled_notes(process):
-            if note.time * 1e9 >= first:
+            if note.time * 1e9 >= first and (self._steps is None or note.step in self._steps):
                 yield self._event("notes", label, int(note.time * 1e9), ph="i", s="t")
 
     def events(self) -> Iterator[_Event]:
-        rank, title = self._process.rank, f"rank {self._process.rank} on {self._process.host}"
-        yield {"ph": "M", "name": "process_name", "pid": rank, "args": {"name": title}}
-        for number, track in enumerate(_TRACKS):
-            yield {"ph": "M", "name": "thread_name", "pid": rank, "tid": number, "args": {"name": track}}
+        title = f"rank {self._process.rank} on {self._process.host}"
+        yield {"ph": "M", "name": "process_name", "pid": self._pid, "args": {"name": title}}
+        for track in _TRACKS:
+            yield {"ph": "M", "name": "thread_name", "pid": self._pid, "tid": self._tid(track), "args": {"name": track}}
         yield from self._spans()
         yield from self._instants()
 
 
-def write_trace(run: Run, file: TextIO) -> None:
+def write_trace(processes: Iterable[Process], started: float, steps: Steps, file: TextIO) -> None:
     """Written as it is made: a large run's would not fit in memory."""
     file.write('{"displayTimeUnit":"ms","traceEvents":[')
-    events = (event for process in run.processes for event in _Rank(process, int(run.started * 1e9)).events())
+    events = (event for process in processes for event in _Rank(process, int(started * 1e9), steps).events())
     separator = "\n"
     for event in events:
         file.write(separator + json.dumps(event, separators=(",", ":")))

@@ -19,7 +19,7 @@ def aligned(rows: list[list[str]]) -> list[str]:
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
 
 
-def _wrap(text: str, start: str = "  ", hang: str = "  ") -> list[str]:
+def wrap(text: str, start: str = "  ", hang: str = "  ") -> list[str]:
     return textwrap.wrap(
         printable(text),
         _WIDTH,
@@ -77,24 +77,24 @@ def render_finding(finding: Finding, directory: str | None, colour: bool = False
         if finding.cause and not finding.candidates and finding.confidence != "established"
         else ""
     )
-    lines = [f"zerowatch: {tag}: {printable(finding.summary)}{hedge}", *_wrap(whereabouts(finding))]
+    lines = [f"zerowatch: {tag}: {printable(finding.summary)}{hedge}", *wrap(whereabouts(finding))]
     for site in finding.sites[:3]:
         for place, text in enumerate(site_lines(site, directory)):
-            lines += _wrap(text, "      " if place else "  --> ", "      ")
+            lines += wrap(text, "      " if place else "  --> ", "      ")
     if finding.error:
-        lines += _wrap(finding.error, "  raised: ", "      ")
+        lines += wrap(finding.error, "  raised: ", "      ")
     if finding.evidence:
         lines.append("")
     for fact in finding.evidence:
-        lines += _wrap(fact)
+        lines += wrap(fact)
     if finding.candidates:
         lines.append("")
     for candidate in finding.candidates:
-        lines += _wrap(candidate_line(candidate, is_first=candidate is finding.candidates[0]), "  ", "      ")
+        lines += wrap(candidate_line(candidate, is_first=candidate is finding.candidates[0]), "  ", "      ")
     if finding.fix:
-        lines += ["", *_wrap(finding.fix, "  fix: ", "       ")]
+        lines += ["", *wrap(finding.fix, "  fix: ", "       ")]
     for remedy in finding.wont_help:
-        lines += _wrap(remedy, "  won't help: ", "       ")
+        lines += wrap(remedy, "  won't help: ", "       ")
     return "\n".join(lines)
 
 
@@ -122,10 +122,10 @@ def scope_lines(diagnosis: Diagnosis) -> list[str]:
 def render(diagnosis: Diagnosis, colour: bool = False, all_clear: str | None = None) -> str:
     blocks = [render_finding(finding, diagnosis.directory, colour) for finding in diagnosis.findings]
     if diagnosis.is_clear:
-        scope = [line for text in scope_lines(diagnosis) for line in _wrap(text, "  ", "      ")]
+        scope = [line for text in scope_lines(diagnosis) for line in wrap(text, "  ", "      ")]
         blocks.append("\n".join([f"zerowatch: {printable(all_clear or verdict(diagnosis))}", *scope]))
     if diagnosis.notes:
-        blocks.append("\n".join(line for note in diagnosis.notes for line in _wrap(note, "zerowatch: ", "  ")))
+        blocks.append("\n".join(line for note in diagnosis.notes for line in wrap(note, "zerowatch: ", "  ")))
     return "\n\n".join(blocks)
 
 

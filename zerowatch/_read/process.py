@@ -6,7 +6,7 @@ import functools
 
 from zerowatch._format import layout, notes
 from zerowatch._format.notes import Probe, Table
-from zerowatch._format.series import CURVES
+from zerowatch._format.series import CURVES, USAGE
 from zerowatch._read.damage import find_damage
 from zerowatch._read.files import Events, Lines, read_bytes
 from zerowatch._read.names import Names
@@ -22,12 +22,12 @@ class Process(Records):
 
     @property
     def damage(self) -> list[str]:
-        self._load()
+        self.load()
         return self._damage
 
     @property
     def stream(self) -> Stream:
-        self._load()
+        self.load()
         return self._stream
 
     @functools.cached_property
@@ -38,6 +38,9 @@ class Process(Records):
         """Read anew at each call, so that a thousand ranks' do not stay in memory."""
         rows = read_series(self.folder, CURVES)
         return rows if engine is None else rows.where(rows["engine"] == engine)
+
+    def usage(self) -> Rows:
+        return read_series(self.folder, USAGE)
 
     @property
     def exit_code(self) -> int | None:

@@ -65,7 +65,7 @@ class Records:
         self._tables: dict[str, dict[int, Any]] = {}
         self._newest_note = 0
 
-    def _load(self) -> dict[str, _Texts]:
+    def load(self) -> dict[str, _Texts]:
         if self._journal is not None:
             return self._journal
         # In this order, a running job's journal names everything that the rings mention.
@@ -90,14 +90,14 @@ class Records:
 
     def pinned(self, kind: type[_Note]) -> list[_Note]:
         """The first note of a kind from each call site. These are never overwritten."""
-        return _parse(kind, self._load().get(kind.KIND, []))
+        return _parse(kind, self.load().get(kind.KIND, []))
 
     def recent(self, kind: type[_Note]) -> list[_Note]:
-        pinned = self._load().get(kind.KIND, [])
+        pinned = self.load().get(kind.KIND, [])
         return _parse(kind, pinned[-_RECENT:] + self._recent.get(kind.KIND, []))[-_RECENT:]
 
     def last(self, kind: type[_Note]) -> _Note | None:
-        texts = self._load().get(kind.KIND, [])[-1:] + self._recent.get(kind.KIND, [])[-1:]
+        texts = self.load().get(kind.KIND, [])[-1:] + self._recent.get(kind.KIND, [])[-1:]
         return _parse(kind, [max(texts)])[0] if texts else None
 
     def oldest_note(self) -> notes.Note | None:
@@ -110,7 +110,7 @@ class Records:
 
     def notes(self, kind: type[_Note]) -> list[_Note]:
         """Every surviving note of a kind, oldest first: the pinned ones, and those still in the ring."""
-        pinned = self._load().get(kind.KIND, [])
+        pinned = self.load().get(kind.KIND, [])
         if self._counts.get(kind.KIND, 0) <= _RECENT:
             return _parse(kind, pinned + self._recent.get(kind.KIND, []))
         in_ring = _ring_lines(self).by_kind.get(kind.KIND, [])
@@ -118,7 +118,7 @@ class Records:
 
     def rows(self, kind: type[_Row]) -> list[_Row]:
         row_type: type = kind
-        return [_shared_row(row_type, text) for _, text in self._load().get(kind.KIND, [])]
+        return [_shared_row(row_type, text) for _, text in self.load().get(kind.KIND, [])]
 
     def table(self, kind: type[_NumberedRow]) -> dict[int, _NumberedRow]:
         if kind.KIND not in self._tables:

@@ -1,6 +1,7 @@
 """diff, export, bundle and status, on real recordings."""
 
 import json
+import re
 import zipfile
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests import jobs
 from tests.editing import diagnose, rewrite, unpack
 from tests.expectations import stored
+from zerowatch._cli import main
 from zerowatch._errors import UnreadableInput
 from zerowatch._read.run import find_runs
 
@@ -30,15 +32,37 @@ def test_export_has_a_process_for_each_rank_and_marks_what_never_finished(tmp_pa
     assert jobs.zerowatch("export", stored("sigkill"), cwd=tmp_path).returncode == 0
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [e["args"]["name"] for e in events if e["name"] == "process_name"] == ["rank 0 on host0", "rank 1 on host0"]
-    spans = [event for event in events if event["ph"] == "X" and (event["pid"], event["tid"]) == (1, 1)]
+    assert 0 not in {event.get(key) for event in events for key in ("pid", "tid")}
+    forward = [e["tid"] for e in events if e["name"] == "thread_name" and e["args"]["name"] == "forward"][1]
+    spans = [event for event in events if event["ph"] == "X" and event["tid"] == forward]
     unfinished = [span["name"] for span in spans if span["args"]["unfinished"]]
     assert unfinished == [f"{name} (unfinished)" for name in ("(root)", "blocks", "blocks.1", "blocks.1.up")]
+
+
+def test_export_of_some_steps_and_ranks(tmp_path, monkeypatch, capsys):
+    target = tmp_path / "trace.json"
+    command = ["export", str(stored("slow_module")), "-o", str(target)]
+    assert main([*command, "--steps", "3-4", "--ranks", "0,2"]) == 0
+    events = json.loads(target.read_text())["traceEvents"]
+    assert {event["pid"] for event in events} == {1, 3}
+    assert [e["name"] for e in events if e["name"].startswith("end of") and e["pid"] == 1] == [
+        "end of step 3",
+        "end of step 4",
+    ]
+    assert sum(event["name"] == "forward" and event["ph"] == "X" for event in events) == 4
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("zerowatch._cli.export.LARGEST_TRACE", 1000)
+    assert main(command) == 0
+    estimate = re.search(r"will take about ([\d.]+) KiB", capsys.readouterr().err)
+    assert float(estimate[1]) * 1024 == pytest.approx(target.stat().st_size, rel=0.3)
+    for wrong in (["--steps", "900"], ["--steps", "4-3"], ["--ranks", "7"], ["--ranks", "all"]):
+        assert main([*command, *wrong]) == 2
 
 
 def test_the_module_that_a_rank_waited_in_lasts_as_long_as_the_wait(tmp_path):
     assert jobs.zerowatch("export", stored("stuck_until_timeout"), cwd=tmp_path).returncode == 0
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    waits = [event["dur"] for event in events if (event["name"], event["pid"]) == ("embed (unfinished)", 0)]
+    waits = [event["dur"] for event in events if (event["name"], event["pid"]) == ("embed (unfinished)", 1)]
     assert 12e6 < max(waits) < 13e6  # the scenario's timeout, in microseconds
 
 

@@ -39,6 +39,9 @@ HEALTHY = {
         "grad_norm": NOISE.lognormvariate(0, 0.7),
     },
     "a hard example late": lambda step: {"loss": 2.0 if step == 900 else 0.02 + 3 * 0.98**step},
+    "one wrong label late": lambda step: (
+        {"loss": 4.9, "grad_norm": 9} if step == 900 else {"loss": 0.05, "grad_norm": 1 / (1 + step)}
+    ),
     "some masked batches": lambda step: step % 3 == 0 and {"tokens": 0},
 }
 FAULTY = [

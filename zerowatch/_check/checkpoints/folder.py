@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from zerowatch._check.checkpoints.shards import Shards, shard_names
-from zerowatch._check.checkpoints.weights import index_files, weight_files, weight_findings
+from zerowatch._check.checkpoints.torch_files import read_torch_file
+from zerowatch._check.checkpoints.weights import WEIGHTS, index_files, weight_files, weight_findings
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding, by_severity
 from zerowatch._diagnose.findings.wording import counted, some
 from zerowatch._errors import UnreadableInput
@@ -22,6 +24,7 @@ _SPOILS_ON_CONVERSION = "0.16.0"  # the DeepSpeed whose zero_to_fp32.py writes z
 class _Report:
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    resumable: str | None = None  # the note that says so
 
     @property
     def is_sound(self) -> bool:
@@ -58,7 +61,11 @@ def _check_tag(report: _Report, tagged: Path, others: list[Path], ranks: int | N
     if shards.deepspeed:
         facts.append(f"DeepSpeed {shards.deepspeed}")
     where = f"exactly {counted(world, 'rank')}" if shards.is_partitioned else "any number of ranks"
-    report.notes.append(f"{shards.tag}{f' ({some(facts)})' if facts else ''} can be resumed on {where}")
+    report.resumable = f"{shards.tag}{f' ({some(facts)})' if facts else ''} can be resumed on {where}"
+    report.notes.append(report.resumable)
+    if mismatch := shards.optimizer_lag():
+        cause, fix = checkpoint_mixed.CAUSE.code, f"unless the optimizer was reset on purpose, {checkpoint_mixed.FIX}"
+        report.findings.append(Finding(mismatch, cause=cause, severity="warning", confidence="possible", fix=fix))
     if not shards.is_read:
         report.notes.append("its files are in torch's old format, so only their presence was checked")
     if shards.is_partitioned and ranks not in (None, world):
@@ -87,12 +94,22 @@ def _check_latest(report: _Report, folder: Path, tags: list[Path], ranks: int | 
         _check_tag(report, tags[0], tags[1:], ranks)
 
 
-def _check_trainer_state(report: _Report, file: Path) -> None:
-    try:
-        json.loads(file.read_bytes())
-    except (ValueError, RecursionError):
-        cause, fix = checkpoint_incomplete.CAUSE.code, checkpoint_incomplete.RESTORE
-        report.findings.append(Finding(f"{file.name} is cut short or damaged", cause=cause, fix=fix))
+def _trainer_problems(folder: Path) -> Iterator[str]:
+    """Of the files that Trainer itself reads when it resumes."""
+    state, number = folder / "trainer_state.json", re.fullmatch(r"checkpoint-(\d+)", folder.absolute().name)
+    if number and not state.is_file():
+        yield "trainer_state.json is missing, so the save never finished"
+    elif state.is_file():
+        try:
+            step = json.loads(state.read_bytes())["global_step"]
+        except (ValueError, LookupError, TypeError, RecursionError):
+            yield "trainer_state.json is cut short or damaged"
+        else:
+            if number and step != int(number[1]):
+                yield f"trainer_state.json is from step {step}"
+    for path in sorted([*folder.glob("scheduler.pt"), *folder.glob("rng_state*.pth")]):
+        if problem := read_torch_file(path).problem:
+            yield f"{path.name} {problem}"
 
 
 def _check_state(report: _Report, folder: Path, ranks: int | None) -> None:
@@ -119,12 +136,11 @@ def _check_folder(folder: Path, ranks: int | None) -> _Report:
         return report
     _check_state(report, folder, ranks)
     has_state = bool(report.findings or report.notes)
-    if (folder / "trainer_state.json").is_file():
-        _check_trainer_state(report, folder / "trainer_state.json")
-    elif has_state and re.fullmatch(r"checkpoint-\d+", folder.absolute().name):
-        summary = "trainer_state.json is missing, so the save never finished, and Trainer would count from step 0"
+    if problems := list(_trainer_problems(folder)):
         cause, fix = checkpoint_incomplete.CAUSE.code, checkpoint_incomplete.RESTORE
-        report.findings.append(Finding(summary, cause=cause, fix=fix))
+        evidence = [f"Also: {some(problems[1:])}."] if problems[1:] else []
+        report.findings.append(Finding(problems[0], cause=cause, evidence=evidence, fix=fix))
+        report.notes = [note for note in report.notes if note != report.resumable]
     files, indexes = weight_files(folder), index_files(folder)
     if files or indexes:
         findings = list(weight_findings(files, indexes))
@@ -145,9 +161,6 @@ def _check_output(folder: Path, ranks: int | None) -> _Report:
     if not saves:
         return report
     newest = _check_folder(saves[0], ranks)
-    if not (newest.findings or newest.notes):
-        cause, fix = checkpoint_incomplete.CAUSE.code, checkpoint_incomplete.RESTORE
-        newest.findings.append(Finding("it holds no checkpoint", cause=cause, fix=fix))
     for finding in newest.findings:
         finding.summary = f"{saves[0].name}: {finding.summary}"
     report.findings += newest.findings
@@ -160,7 +173,9 @@ def _check_output(folder: Path, ranks: int | None) -> _Report:
 
 
 def check_checkpoint(path: Path, ranks: int | None) -> Diagnosis:
-    report = _check_output(path, ranks) if path.is_dir() else _Report(list(weight_findings([path], [])))
+    if not path.is_dir() and not WEIGHTS.fullmatch(path.name):
+        raise UnreadableInput(f"{path} is not named as a file of weights is: give its checkpoint's folder")
+    report = _check_output(path, ranks) if path.is_dir() else _Report(list(weight_findings([path], None)))
     if path.is_dir() and not (report.findings or report.notes):
         raise UnreadableInput(
             f"{path} holds no checkpoint: no `latest`, DeepSpeed shards, checkpoint-N folders or files of weights"

@@ -67,6 +67,14 @@ class Shards:
         if len(counts) > 1:  # a smaller job that reuses a tag leaves the higher ranks' old files
             yield f"Its files were written by jobs of {some(counts)} ranks."
 
+    def optimizer_lag(self) -> str | None:
+        files = self._files.values()
+        counted_steps = next((file.optimizer_steps for file in files if file.optimizer_steps is not None), None)
+        skipped = next((file.skipped_steps for file in files if file.skipped_steps is not None), 0)
+        if self.step is None or counted_steps in (None, self.step - skipped):
+            return None
+        return f"the optimizer's files have taken {counted_steps} steps, and the engine's {self.step - skipped}"
+
     def findings(self) -> Iterator[Finding]:
         """Without their fixes, which depend on what other checkpoints there are."""
         incomplete = checkpoint_incomplete.CAUSE.code

@@ -21,6 +21,7 @@ class TorchFile:
     problem: str | None = None
     is_read: bool = False  # False for torch's old format, which has no index
     global_steps: int | None = None
+    skipped_steps: int | None = None
     optimizer_steps: int | None = None
     ranks: int | None = None
     stage: int | None = None
@@ -70,6 +71,7 @@ def _read_archive(archive: zipfile.ZipFile) -> TorchFile:
     return TorchFile(
         is_read=True,
         global_steps=_integer(pickle, "global_steps"),
+        skipped_steps=_integer(pickle, "skipped_steps"),
         optimizer_steps=_optimizer_steps(archive, root, pickle) if b"optimizer_state_dict" in pickle else None,
         ranks=_integer(pickle, "dp_world_size") or _integer(pickle, "partition_count", within=3),
         stage=_integer(pickle, "zero_stage", within=2),

@@ -13,7 +13,8 @@ from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import counted, some
 from zerowatch._known.causes import checkpoint_incomplete, saved_partitioned
 
-_WEIGHTS = re.compile(r".*\.safetensors|(pytorch_model|adapter_model).*\.bin")
+_PART = re.compile(r"(.*-)\d{5}(-of-(\d{5})\.\w+)")
+WEIGHTS = re.compile(r".*\.safetensors|(pytorch_model|adapter_model).*\.bin")
 _LARGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
@@ -59,7 +60,7 @@ def _read(path: Path) -> _File:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if _WEIGHTS.fullmatch(path.name) and not path.name.startswith("."))
+    return sorted(path for path in folder.iterdir() if WEIGHTS.fullmatch(path.name) and not path.name.startswith("."))
 
 
 def index_files(folder: Path) -> list[Path]:
@@ -81,10 +82,22 @@ def _against_index(index: Path, files: dict[str, _File]) -> Iterator[str]:
             return
 
 
-def weight_findings(paths: list[Path], indexes: list[Path]) -> Iterator[Finding]:
+def _without_index(names: list[str]) -> Iterator[str]:
+    """The index is written last, so a save that was cut off has none."""
+    found = next(filter(None, map(_PART.fullmatch, names)), None)
+    if found:
+        parts = [f"{found[1]}{number:05}{found[2]}" for number in range(1, int(found[3]) + 1)]
+        absent = sorted(set(parts).difference(names))
+        yield f"the folder lacks {some([*absent, 'the index of the parts'])}"
+
+
+def weight_findings(paths: list[Path], indexes: list[Path] | None) -> Iterator[Finding]:
+    """`indexes` is None for a file that is checked alone."""
     files = {path.name: _read(path) for path in paths}
     problems = [f"{name} {file.problem}" for name, file in files.items() if file.problem]
-    problems += [problem for index in indexes for problem in _against_index(index, files)]
+    if indexes == []:
+        problems += _without_index(list(files))
+    problems += [problem for index in indexes or () for problem in _against_index(index, files)]
     if problems:
         yield Finding(
             problems[0],

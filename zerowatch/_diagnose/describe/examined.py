@@ -20,6 +20,7 @@ def _checks(case: Case) -> list[tuple[str, str | None]]:
         return no_steps or (None if is_seen else reason)
 
     is_stage_3 = any(engine.trains and engine.stage == 3 for engine in process.pinned(notes.Engine))
+    too_short = None if len(process.usage()) >= 14 else "it takes 14 recorded steps"
     checks = [
         ("the loss", unless(rows.has("loss").any(), "it did not pass through engine.backward")),
         ("the gradient norm", unless(rows.has("grad_norm").any(), "this optimizer does not show it")),
@@ -31,6 +32,8 @@ def _checks(case: Case) -> list[tuple[str, str | None]]:
             unless(is_stage_3 and len(rows) >= _FEWEST_STEPS, f"it takes {_FEWEST_STEPS} steps of ZeRO-3"),
         ),
         ("loads and merges", None if process.has_probe("loading") else "they were not recorded"),
+        ("growth of memory", too_short),
+        ("the time of steps", too_short),
     ]
     if run.world > 1:
         batches = process.last(notes.Batches)

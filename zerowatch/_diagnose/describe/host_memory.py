@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from zerowatch._diagnose.findings.wording import amount
 from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.replay.moment import moment_at
+from zerowatch._diagnose.resources.growth import growth_sentence, recorded_growth
+from zerowatch._diagnose.resources.ledger import PoolLedger, steady_ledger
 from zerowatch._format import notes
 from zerowatch._format.parts import MemorySample
+from zerowatch._known.causes import loaded_whole, memory_growth, out_of_memory
+from zerowatch._known.causes.rank_killed import USE_LESS_HOST_MEMORY
 from zerowatch._read.process import Process
 
 _NEARLY_FULL = 0.9
@@ -17,6 +22,7 @@ _NEARLY_FULL = 0.9
 class HostMemory:
     evidence: list[str]
     ran_out: bool
+    fix: str = USE_LESS_HOST_MEMORY  # if it did
 
 
 def _later_samples(case: Case, process: Process) -> list[MemorySample]:
@@ -27,6 +33,31 @@ def _later_samples(case: Case, process: Process) -> list[MemorySample]:
         if other.host == process.host and has_survived:
             samples.append(other.heartbeat.memory)
     return [sample for sample in samples if sample]
+
+
+def _with_story(lines: list[str], process: Process, resident: int) -> HostMemory:
+    """Memory ran out."""
+    memory = HostMemory(lines, True)
+    step, batch = process.stream.tail.step, process.last(notes.LargestBatch)
+    growth, ledger = recorded_growth(process, "host", fewest=4), steady_ledger(process)
+    accounts = PoolLedger.of(replace(ledger, host_total=resident), "host") if ledger else None
+    if growth and growth.total > resident / 10:
+        lines.append(growth_sentence(growth, "host"))
+        memory.fix = memory_growth.fix(None)
+    elif moment_at(process).phase("save"):
+        lines.append("It was saving, and a save of whole weights gathers them all in the first rank's host memory.")
+        memory.fix = out_of_memory.FOR_PART["saving"]
+    elif batch and batch.step == step and accounts and accounts.is_for_compute:
+        lines.append(f"Its batch had shape {batch.shape}, and at most {batch.before} before.")
+        memory.fix = out_of_memory.CAP_THE_LENGTH
+    elif process.has_probe("loading") and not process.pinned(notes.Engine) and not process.pinned(notes.Partitioned):
+        lines.append("No engine was built yet, and no weight had been partitioned by zero.Init.")
+        memory.fix = f"if it was loading the model, {loaded_whole.FROM_PRETRAINED}; otherwise {memory.fix}"
+    elif accounts and accounts.savings():
+        memory.fix = f"{'; '.join(accounts.savings())}; or {memory.fix}"
+    if accounts:
+        lines.append(accounts.sentence(process.rank, " at its last heartbeat"))
+    return memory
 
 
 def host_memory(case: Case, process: Process) -> HostMemory:
@@ -47,5 +78,7 @@ def host_memory(case: Case, process: Process) -> HostMemory:
         is_counted = max(counts) > last.oom_kills
         lines.append(f"The kernel counted {'an' if is_counted else 'no'} out-of-memory kill on that host at the time.")
         if is_counted:
-            return HostMemory(lines, True)
-    return HostMemory(lines, any(used > _NEARLY_FULL * limit for used, limit in last.pools.values()))
+            return _with_story(lines, process, last.resident)
+    if any(used > _NEARLY_FULL * limit for used, limit in last.pools.values()):
+        return _with_story(lines, process, last.resident)
+    return HostMemory(lines, False)

@@ -51,6 +51,11 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def seconds_text(seconds: float) -> str:
+    """Of a step, or a part of one."""
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
 def line_of(site: CallSite) -> str | None:
     """Such as "train.py:12". None if no line of the user's is known."""
     if not site.frames:

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from zerowatch._diagnose.model.signals import killed_ranks, was_cancelled
 from zerowatch._diagnose.model.states import RankStates
+from zerowatch._diagnose.resources.times import Times
 from zerowatch._format import notes
 from zerowatch._read.process import Process
 
@@ -50,6 +51,10 @@ class Case(RankStates):
                 if side.action and note.event == side.action.moment.position:
                     return Shared(side.process, note, side.ranks)
         return None
+
+    @functools.cached_property
+    def times(self) -> Times:
+        return Times.of(self.run)
 
     @functools.cached_property
     def killed(self) -> list[int]:

@@ -9,6 +9,7 @@ from zerowatch._diagnose.endings.failure import Failure
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import amount, counted, some
 from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.resources.exhaustion import Exhaustion
 from zerowatch._diagnose.rules import Rule
 from zerowatch._format import notes
 from zerowatch._known.causes import gather_out_of_memory as known
@@ -26,6 +27,15 @@ def _wanted(failure: Failure) -> tuple[list[Tensor], bool]:
         weights = [aliases[0] for aliases in map(names.parameter, expand(gather.parameters)) if aliases]
         return sorted(weights, key=_bytes, reverse=True), True
     return [], False
+
+
+def _is_the_last_straw(fetch: Exhaustion) -> bool:
+    """A larger batch filled the memory, or the states did, and what is gathered is a small part of it."""
+    if fetch.larger_input(1.5):
+        return True
+    if fetch.steps_taken >= 2 or fetch.accounts is None or fetch.request is None:
+        return False
+    return fetch.request + sum(fetch.failure.origin.gathered.values()) < fetch.accounts.total / 10
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:
@@ -53,6 +63,14 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     resident, device = failure.origin.memory
     users = f"; the users are {some(list(dict.fromkeys(holders)))}" if holders else ""
     on_device = f" and {amount(device)} on its device" if device else ""
+    exhaustion = Exhaustion.of(failure)
+    ledger = exhaustion.facts() if exhaustion and exhaustion.ledger else []
+    if exhaustion and ledger and not is_explicit and _is_the_last_straw(exhaustion):
+        return None
+    if exhaustion and exhaustion.accounts and not is_explicit:
+        fix = "; ".join([*exhaustion.accounts.savings(), fix])
+        if exhaustion.steps_taken < 2:
+            ledger.append("The job had not yet got through two steps, so it never fitted.")
     return failure.finding(
         "memory ran out while weights were being gathered",
         symptom="oom-on-gather",
@@ -62,7 +80,7 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         evidence=[
             asked,
             f"Already whole on this rank: {some(held) or 'nothing'}{users}.",
-            f"The process held {amount(resident)} of host memory{on_device}.",
+            *(ledger or [f"The process held {amount(resident)} of host memory{on_device}."]),
         ],
         fix=fix,
         wont_help=["more GPUs: each needs the whole weight"] if is_explicit else [],

@@ -10,7 +10,7 @@ from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.replay.moment import moment_at
 from zerowatch._diagnose.rules import Rule
 from zerowatch._known.causes import job_killed as known
-from zerowatch._known.causes.rank_killed import GPU_MEMORY_WONT_HELP, USE_LESS_HOST_MEMORY
+from zerowatch._known.causes.rank_killed import GPU_MEMORY_WONT_HELP
 
 
 def survey(case: Case) -> Iterator[Finding]:
@@ -44,7 +44,7 @@ def survey(case: Case) -> Iterator[Finding]:
         model=process.names.model(module.model),
         sites=[Site.of("where it was", process.names.site(moment.site))],
         evidence=evidence,
-        fix=USE_LESS_HOST_MEMORY if memory.ran_out else known.ASK_THE_SCHEDULER,
+        fix=memory.fix if memory.ran_out else known.ASK_THE_SCHEDULER,
         wont_help=[GPU_MEMORY_WONT_HELP],
     )
 

@@ -67,8 +67,10 @@ def _place_in_backward(finding: Finding, origins: list[_Sighting]) -> None:
 def _place_in_forward(finding: Finding, process: Process, note: notes.NotFinite) -> None:
     if note.tokens == 0:
         finding.evidence.append("Every label of that micro-batch was masked (-100), so its mean loss is 0/0.")
+    name = f"Input {note.input}" if str(note.input).isdecimal() else f"`{note.input}`"
+    if note.input and note.where != "input":
+        finding.evidence.append(f"{name} held -inf, which is sound only in a mask.")
     if note.where == "input":
-        name = f"Input {note.input}" if str(note.input).isdecimal() else f"`{note.input}`"
         finding.evidence.append(f"{name} held NaN or infinity when the model got it.")
     elif note.output is not None:
         module = process.names.module(note.output.module)
@@ -82,7 +84,8 @@ def _place_in_forward(finding: Finding, process: Process, note: notes.NotFinite)
     elif process.header.deep:
         finding.evidence.append("No module returned NaN or +inf, so it arose in the loss.")
     elif note.tokens != 0:
-        finding.evidence.append("It arose in the forward pass or in the loss. ZEROWATCH=deep names the module.")
+        subject = "Otherwise it" if note.input else "It"
+        finding.evidence.append(f"{subject} arose in the forward pass or in the loss. ZEROWATCH=deep names the module.")
 
 
 def _fate(case: Case, note: notes.NotFinite, applied: notes.NotFinite | None) -> list[str]:

@@ -38,7 +38,7 @@ def survey(case: Case) -> Iterator[Finding]:
     elif ending.code in (signal.SIGKILL, None):
         memory = host_memory(case, process)
         evidence += memory.evidence
-        fix = known.USE_LESS_HOST_MEMORY if memory.ran_out else known.find_the_killer(process.host)
+        fix = memory.fix if memory.ran_out else known.find_the_killer(process.host)
     elif is_from_watchdog:
         evidence = [
             f"Its recording ends at step {moment.step}, before any collective had timed out.",

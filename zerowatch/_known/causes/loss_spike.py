@@ -2,7 +2,8 @@
 
 A spike is a loss three times the highest of the last 50 steps, and higher by at least 1; or a norm ten times that
 highest, and above 1. It is a warning if both leapt, or if it is far above every earlier step of the run, and `info`
-otherwise. Losses that touch or cross zero, as in RL, are not examined.
+otherwise. Below a loss of 0.25 one hard example can do it, so there only the norm makes it a warning.
+Losses that touch or cross zero, as in RL, are not examined.
 
 Each rank has its own loss, so a spike on some ranks comes from their batches. The norm is that of all ranks together.
 

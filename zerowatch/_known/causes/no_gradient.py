@@ -7,7 +7,7 @@ and 512, to see why.
 |---|---|
 | They run inside a reentrant checkpoint, none of whose inputs needs a gradient, as after frozen embeddings | warning |
 | They run under `no_grad` | warning |
-| They run, and their output is detached or unused | warning from 1% of the trainable elements, else `info` |
+| Their output is detached or unused | warning from 1% of the elements; `info` below, and for `lm_head` or `pooler` |
 | They do not run, as with an unused expert | `info`, from step 64 |
 
 **Fix.** Use `use_reentrant=False` or `enable_input_require_grads()`; remove the `no_grad` or `detach`; or freeze what
@@ -16,12 +16,15 @@ is not meant to learn.
 
 from __future__ import annotations
 
+import re
+
 from zerowatch._format import notes
 from zerowatch._format.parts import UntrainedWeights
 from zerowatch._known.cause import Cause, EarlyWarning, LiveJob
 from zerowatch._known.laws import Law
 
 _LEAST_SHARE = 0.01
+_SPARE_HEAD = re.compile(r"\b(lm_head|pooler)\b")  # transformers runs these whether or not they are wanted
 WHY = {
     "checkpoint": "They run inside a reentrant checkpoint, and none of its inputs has requires_grad, so backward "
     "never enters it.",
@@ -40,7 +43,9 @@ FIX = {
 
 
 def is_serious(group: UntrainedWeights) -> bool:
-    return group.reason != "not-run" and (group.reason != "unreached" or group.share >= _LEAST_SHARE)
+    if group.reason == "unreached":
+        return group.share >= _LEAST_SHARE and not all(map(_SPARE_HEAD.search, group.names))
+    return group.reason != "not-run"
 
 
 def what(group: UntrainedWeights) -> str:

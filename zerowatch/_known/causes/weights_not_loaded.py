@@ -1,7 +1,8 @@
 """A load left weights as they were initialised.
 
 `from_pretrained` only logs the weights that it did not find, and `load_state_dict(strict=False)` says nothing. A new
-head is not counted. It is reported when a tenth of what lies beneath the head is missing, or when most of a state
+head is not counted. It is reported when a tenth of what lies beneath the head is missing, or an untied `lm_head`;
+or when most of a state
 dict's keys fit nowhere.
 
 Under `zero.Init`, transformers 5.0 does this to experts that are fused on load, and 5.4 to 5.5 to Qwen3.5's
@@ -25,7 +26,7 @@ _LOSES_KEYS_UNDER_INIT = Releases(
 
 
 def is_fault(note: notes.WeightsLoaded) -> bool:
-    return note.how == "load_state_dict" or note.share >= _LEAST_SHARE
+    return note.how == "load_state_dict" or note.share >= _LEAST_SHARE or "lm_head.weight" in note.missing
 
 
 def what(note: notes.WeightsLoaded) -> str:

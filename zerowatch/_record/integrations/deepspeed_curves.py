@@ -6,7 +6,8 @@ import math
 import re
 import sys
 import time
-from collections import deque
+from collections import UserDict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -21,6 +22,8 @@ from zerowatch._record.tracking.tensors import as_ranges, without_overrides
 from zerowatch._record.tracking.trends import Trends
 
 _MOST_INPUTS, _MOST_MICRO_BATCHES, _MOST_WAITING = 4, 4096, 64
+_MOST_SUMS = 64
+_SETTINGS = (type(None), bool, int, float, str)
 _NOT_DATA = re.compile("mask|position|num_items")
 
 
@@ -68,6 +71,27 @@ class _Step:
         return _combine(self.norms.value) / (self.loss_scale if self.is_scaled and self.loss_scale else 1)
 
 
+def _tensors_in(inputs: list[tuple[int | str, Any]]) -> tuple[list[tuple[str, Any]], bool]:
+    """A pass's data, one level deep; and whether that is all, so that a hash of it can stand for the batch."""
+    tensors, is_all_seen = [], True
+    for key, given in inputs:
+        entries: Iterable[tuple[Any, Any]] = ((key, given),)
+        if issubclass(type(given), UserDict):  # as a tokenizer's batch is
+            entries = vars(given)["data"].items()
+        elif issubclass(type(given), dict):
+            entries = dict.items(given)
+        elif type(given) in (list, tuple):
+            entries = ((key, item) for item in given[:_MOST_INPUTS])
+        for name, value in entries:
+            if type(value) in _SETTINGS or _NOT_DATA.search(str(name)):
+                continue
+            if is_readable(value):
+                tensors.append((str(name), value))
+            else:
+                is_all_seen = False
+    return tensors, is_all_seen
+
+
 def _combine(norms: list[float]) -> float:
     return math.nan if min(norms) < 0 else math.hypot(*norms)
 
@@ -102,22 +126,26 @@ class Curves:
 
     def on_forward(self, engine: int, site: int, inputs: list[tuple[int | str, Any]]) -> None:
         """Of a pass with gradients."""
-        if self._waiting:
-            self.write_finished()
-        step, micro_batch = self._step_of(engine), _MicroBatch()
-        step.awaiting_backward, self.bad_output = micro_batch, None
+        step = self._step_of(engine)
+        micro_batch = step.awaiting_backward  # several passes can share one backward
+        if micro_batch is None or len(micro_batch.input_sums) > _MOST_SUMS:
+            if not any(other.awaiting_backward for other in self._open.values()):
+                self.bad_output = None
+            micro_batch = step.awaiting_backward = _MicroBatch()
+        tensors, is_all_seen = _tensors_in(inputs)
         data = []
         with without_overrides():
-            for name, value in inputs:
+            for name, value in tensors:
+                if value.is_floating_point() and value.element_size() > 1:
+                    wider = sys.modules["torch"].float32 if value.dtype is sys.modules["torch"].half else None
+                    micro_batch.input_sums.append((name, read_number(value.detach().sum(dtype=wider))))
                 if name == "labels":
                     micro_batch.labels = value
-                elif not _NOT_DATA.search(str(name)) and is_readable(value):
+                elif value.numel() > 1:
                     data.append(value)
-                    if value.is_floating_point() and value.element_size() > 1:
-                        wider = sys.modules["torch"].float32 if value.dtype is sys.modules["torch"].half else None
-                        micro_batch.input_sums.append((str(name), read_number(value.detach().sum(dtype=wider))))
             if step.hashes is None:
-                step.hashes, step.forward_site = [read_hash(value) for value in data[:_MOST_INPUTS]], site
+                step.hashes = [read_hash(value) for value in data[:_MOST_INPUTS]] if is_all_seen else []
+                step.forward_site = site
 
     def on_backward(self, engine: int, site: int, loss: Any, weight: float) -> None:
         step = self._step_of(engine)
@@ -222,7 +250,7 @@ class Curves:
             engine=step.engine,
             at_step=step.number,
             where=where,
-            input=bad_input,
+            input=bad_input or next((name for name, total in micro_batch.input_sums if total.value == -math.inf), None),
             tokens=None if micro_batch.tokens is None else int(micro_batch.tokens.value),
             is_fp16=step.loss_scale is not None,
             is_skipped=step.is_skipped,

@@ -10,7 +10,7 @@ from zerowatch._console import say
 from zerowatch._format import notes
 from zerowatch._format.parts import NamedTensor
 from zerowatch._record.hooks.probe import Probe
-from zerowatch._record.integrations import deepspeed_changes, deepspeed_curves, deepspeed_gradients
+from zerowatch._record.integrations import deepspeed_changes, deepspeed_curves, deepspeed_gradients, usage
 from zerowatch._record.integrations.deepspeed_changes import Changes
 from zerowatch._record.integrations.deepspeed_curves import Curves
 from zerowatch._record.integrations.deepspeed_gradients import Gradients
@@ -72,6 +72,9 @@ class EngineCalls:
         deepspeed_gradients.probe.run(Gradients.on_engine_built, state.number, site, engine)
         context.note_versions()
         context.recorder.note(note, pin=state.number)
+        state.trains = note.trains
+        if note.trains:
+            usage.probe.run(usage.Usage.on_engine_built, engine)
         if stage != 3 and note.trains and context.rank == 0:
             say(
                 f"this engine runs ZeRO stage {stage}: recording trainer facts, collectives and exceptions, but no "
@@ -94,7 +97,8 @@ class EngineCalls:
         with without_overrides():
             placement = [(name, value.device, value.dtype) for name, value in inputs]
             shapes = tuple([(name, value.shape) for name, value in inputs if not value.is_nested])
-        self._context.inputs.add(engine, shapes)
+        if before := self._context.inputs.add(engine, shapes):
+            self._context.recorder.note(notes.LargestBatch(site=site, shape=list(shapes[0][1]), before=before))
         if placement != self._inputs.get(engine):
             self._inputs[engine] = placement
             tensors = [NamedTensor(name=str(name), **vars(describe_tensor(value))) for name, value in inputs]
@@ -109,13 +113,14 @@ class EngineCalls:
         given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
         tensors = [(name, value) for name, value in given if is_tensor(value)]
         self._note_inputs(state.number, site, tensors)
-        end_watch = None
+        deepspeed_curves.probe.run(Curves.write_finished)
+        end_watch, part = None, None
         if sys.modules["torch"].is_grad_enabled():
-            if not tensors and args and type(args[0]) is dict:
-                tensors = list(args[0].items())
-            deepspeed_curves.probe.run(Curves.on_forward, state.number, site, tensors)
+            deepspeed_curves.probe.run(Curves.on_forward, state.number, site, given)
             end_watch = deepspeed_gradients.probe.run(Gradients.on_forward, state.number, engine.module)
-        leave = context.phases.enter("forward", state.number, site)
+        elif state.trains and not engine.module.training:
+            part = "evaluation"  # a plain loop has no phase for it
+        leave = context.phases.enter("forward", state.number, site, part)
         context.passes.next_site = site
 
         def finish(error: BaseException | None) -> None:
@@ -131,7 +136,7 @@ class EngineCalls:
         state.backwards += 1
         weight = 1 / engine.gradient_accumulation_steps() if scale_wrt_gas else 1
         deepspeed_curves.probe.run(Curves.on_backward, state.number, site, loss, weight)
-        deepspeed_gradients.probe.run(Gradients.on_backward)
+        deepspeed_gradients.probe.run(Gradients.on_backward, state.number)
         return self._context.phases.enter("backward", state.number, site)
 
     def step(self, engine: Any, /, *_: Any, **__: Any) -> Finish:
@@ -152,6 +157,7 @@ class EngineCalls:
         context.recorder.summary.backwards = state.backwards
         state.backwards = 0
         context.loop.before_step()
+        context.phases.begin_optimizer_step()
         deepspeed_gradients.probe.run(Gradients.before_step, state.number, engine.module)
         deepspeed_curves.probe.run(Curves.before_step, state.number, engine)
 

@@ -29,12 +29,14 @@ class _Weights:
     """One engine's, by DeepSpeed's id."""
 
     site: int
+    optimised: frozenset[int]
     awaited: set[int]  # no gradient has come for these
     keeps_old_gradients: bool
     is_offloaded: bool
     steps: int = 0
     reasons: dict[int, _Why] = field(default_factory=dict)
     served: set[int] = field(default_factory=set)
+    reduced: set[int] = field(default_factory=set)  # in the step's earlier micro-batches
     is_watched: bool = False  # in a pass
     is_noted: bool = False
 
@@ -81,8 +83,7 @@ class Gradients:
         self._engines: dict[int, _Weights] = {}
         self._optimised: set[int] = set()  # by any engine
         self._frozen: set[int] = set()  # when their engine was built
-        self._reduced: set[int] = set()  # since their engine's last step
-        self.latest: set[int] = set()  # reduced in the latest backward
+        self.latest: set[int] = set()  # reduced in their engine's latest backward
         self.is_counting = False
 
     def on_engine_built(self, number: int, site: int, engine: Any) -> None:
@@ -95,7 +96,9 @@ class Gradients:
             own = (each for _, each in own_parameters(module) if "ds_id" in vars(each))
             self._frozen.update(each.ds_id for each in own if not each.requires_grad)
         keeps_old = not hasattr(optimizer, "_fill_missing_grad_partitions")
-        self._engines[number] = _Weights(site, optimised, keeps_old, bool(optimizer.offload_optimizer))
+        self._engines[number] = _Weights(
+            site, frozenset(optimised), optimised, keeps_old, bool(optimizer.offload_optimizer)
+        )
         self.is_counting = True
 
     def on_forward(self, number: int, root: Any) -> Callable[[], None] | None:
@@ -126,10 +129,14 @@ class Gradients:
         site = next((site for known, site in weights.reasons.values() if known == reason), 0)
         weights.reasons.update(dict.fromkeys(ids, (reason, site or self._context.sites.here())))
 
-    def on_backward(self) -> None:
-        if self.latest:
-            self._reduced |= self.latest
-            self.latest = set()
+    def _take_latest(self, weights: _Weights) -> set[int]:
+        own = self.latest & weights.optimised
+        self.latest -= own
+        return own
+
+    def on_backward(self, number: int) -> None:
+        if self.latest and (weights := self._engines.get(number)):
+            weights.reduced |= self._take_latest(weights)
 
     def before_step(self, number: int, root: Any) -> None:
         weights = self._engines.get(number)
@@ -142,13 +149,13 @@ class Gradients:
             self._count(number, weights, root)
 
     def _count(self, number: int, weights: _Weights, root: Any) -> None:
-        reduced = self._reduced | self.latest
+        latest = self._take_latest(weights)
+        reduced, weights.reduced = weights.reduced | latest, set()
         arrived = weights.awaited & reduced
         weights.awaited -= arrived
         weights.served |= arrived
         if weights.keeps_old_gradients:
-            self._note_stale(number, weights, root, reduced)
-        self._reduced, self.latest = reduced - weights.served, set()
+            self._note_stale(number, weights, root, reduced, latest)
         is_due = weights.is_watched and weights.steps in _CHECKED_STEPS
         if is_due or (weights.is_noted and not arrived.isdisjoint(weights.reasons)):
             self._note_awaited(number, weights, root)
@@ -157,9 +164,9 @@ class Gradients:
             for each in self._engines.values()
         )
 
-    def _note_stale(self, number: int, weights: _Weights, root: Any, reduced: set[int]) -> None:
+    def _note_stale(self, number: int, weights: _Weights, root: Any, reduced: set[int], latest: set[int]) -> None:
         missed = weights.served - reduced
-        late = weights.served - self.latest if weights.is_offloaded else set()
+        late = weights.served - latest if weights.is_offloaded else set()
         if not (missed or late):
             return
         names = [name for name, _, parameter in _trainable(root) if parameter.ds_id in (missed or late)]

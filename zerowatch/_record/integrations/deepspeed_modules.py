@@ -22,6 +22,7 @@ class Modules:
         self.recorder, self.engines = context.recorder, context.engines
         self.passes, self.fetch = context.passes, context.fetch
         self.codes, self.root_codes = context.models.codes, context.models.root_codes
+        self.clock = context.clock
         self.unprefetched_seconds = 0.0
 
     def adopt(self, offload: Any, module: Any) -> int:
@@ -38,6 +39,9 @@ class Modules:
         passes.latest = PassStart(step=self.recorder.step, site=site)
         grad = sys.modules["torch"].is_grad_enabled()
         self.recorder.emit(layout.PASS | site << layout.INDEX_SHIFT | grad << layout.SIZE_SHIFT)
+
+    def end_fetch(self, outer: str) -> None:
+        self.clock.switch(outer)
 
     def count_waiting(self, offload: Any, seconds: float) -> None:
         """Without a complete trace nothing is prefetched, so the whole gather is waited for."""
@@ -60,6 +64,7 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
             state = probe.state
             if state is None:
                 return original(*args, **kwargs)
+            outer = None
             try:
                 offload, sub_module = (*args, *kwargs.values()) if kwargs else args
                 code = state.codes.get(id(sub_module)) or state.adopt(offload, sub_module)
@@ -73,6 +78,8 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
                         state.begin_pass()
                     passes.depth += 1
                     state.recorder.emit(code | forward)
+                if state.clock.times_fetches:
+                    outer = state.clock.begin("weights")
             except Exception as fault:
                 probe.fail(fault)
             fetch = state.fetch
@@ -87,6 +94,8 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
                 if start and fetch.parameters is not None:
                     probe.run(Modules.count_waiting, args[0], clock() - start)
                 fetch.thread, fetch.parameters = 0, None
+                if outer:
+                    probe.run(Modules.end_fetch, outer)
 
         return enter
 

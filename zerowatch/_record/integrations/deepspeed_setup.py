@@ -9,7 +9,14 @@ from zerowatch._format import notes, tables
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.phases import Finish
-from zerowatch._record.tracking.tensors import describe_tensor, is_module, join, own_parameters, walk_modules
+from zerowatch._record.tracking.tensors import (
+    describe_tensor,
+    is_module,
+    join,
+    own_parameters,
+    walk_modules,
+    whole_bytes,
+)
 
 
 def _groups_of(optimizer: Any) -> list[list[Any]]:
@@ -58,6 +65,8 @@ class Builds:
             is_model_parallel=options.get("mpu") is not None or type(engine).__name__ == "PipelineEngine",
             group_sizes=[len(group) for group in groups],
             outside_model=[_full_shape(parameter) for parameter in outside[:8]],
+            whole_bytes=whole_bytes(model),
+            is_stage_3=getattr(options.get("config_class"), "zero_optimization_stage", None) == 3,
         )
         recorder.note(build, pin=number)
 

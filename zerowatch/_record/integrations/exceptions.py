@@ -13,6 +13,7 @@ from typing import Any
 
 from zerowatch._format import notes
 from zerowatch._format.parts import EngineProgress, ErrorSummary, Frame
+from zerowatch._known.causes.out_of_memory import is_out_of_memory
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.wrapping import around
 from zerowatch._record.integrations import deepspeed_changes, transformers_generation, weights
@@ -20,6 +21,7 @@ from zerowatch._record.integrations.deepspeed_changes import Changes
 from zerowatch._record.privacy import scrub_config, without_credentials
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.inspection import FrameInspector
+from zerowatch._record.tracking.ledger import take_ledger
 from zerowatch._record.tracking.sites import describe_frame, describe_site, outward
 
 _MOST_FRAMES, _DETAILED_FRAMES = 120, 48
@@ -82,6 +84,7 @@ class Exceptions:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._latest: SeenException | None = None
+        self._has_ledger = False
 
     @property
     def latest(self) -> SeenException | None:
@@ -115,6 +118,9 @@ class Exceptions:
         in_zero = any(frame.f_globals.get("__name__") in _ZERO_MODULES for frame, _ in ended[-_DEEPSPEED_DEPTH:])
         config = inspector.config_being_read()
         generations = transformers_generation.probe.state
+        # A job that catches these, and skips the batch, pays for one ledger.
+        needs_ledger = is_out_of_memory(type(error).__name__, message) and (is_fatal or not self._has_ledger)
+        self._has_ledger = self._has_ledger or needs_ledger
         return kind(
             type=type(error).__name__,
             message=without_credentials(message),
@@ -133,6 +139,7 @@ class Exceptions:
             memory=context.memory.use(),
             inputs=context.inputs.describe_latest() if is_fatal else [],
             config=scrub_config(config) if isinstance(config, dict) else None,
+            ledger=take_ledger(context) if needs_ledger else None,
         )
 
     def record(self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool) -> int | None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from zerowatch._format import notes
 from zerowatch._record.hooks.probe import stateless_probe
 from zerowatch._record.tracking.context import Context
-from zerowatch._record.tracking.tensors import is_module, join, own_state, walk_modules
+from zerowatch._record.tracking.tensors import is_module, join, own_state, walk_modules, whole_bytes
 
 probe = stateless_probe("loading")
 
@@ -40,11 +40,15 @@ def _note_load(
     if how == "load_state_dict" or body not in vars(model)["_modules"]:
         body = ""
     names: list[str] = []
+    seen: set[int] = set()
     total = lost = buffers = 0
     for prefix, module in walk_modules(model):
-        if body and prefix.partition(".")[0] != body:  # a head is meant to be new
+        if body and prefix.partition(".")[0] not in (body, "lm_head"):  # any other head is meant to be new
             continue
         for name, kind, tensor in own_state(module):
+            if id(tensor) in seen:  # it is tied to one that came before
+                continue
+            seen.add(id(tensor))
             size = _elements(tensor) if kind == "parameter" else 0
             total += size
             if join(prefix, name) in missing:
@@ -84,6 +88,8 @@ def _from_pretrained(context: Context, result: Any, /, *args: Any, **kwargs: Any
         model, missing, unexpected, mismatched = result[:4]
     else:
         return
+    note = notes.Pretrained(site=context.sites.here(), class_=type(model).__name__, whole_bytes=whole_bytes(model))
+    context.recorder.note(note, pin=(note.site, note.class_))
     other_shapes = {entry if type(entry) is str else entry[0] for entry in mismatched}
     if missing or other_shapes:
         _note_load(context, "from_pretrained", model, {*missing, *other_shapes}, unexpected, len(other_shapes))

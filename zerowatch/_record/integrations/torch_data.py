@@ -1,7 +1,8 @@
-"""The end of a DataLoader: the proof that a rank ran out of batches."""
+"""The wait for a DataLoader's batches, and its end: the proof that a rank ran out of them."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -17,10 +18,29 @@ def _note_end(context: Context, iterator: Any) -> None:
     context.recorder.note(notes.DataEnd(batches=getattr(iterator, "_num_yielded", None)))
 
 
+def _begin(context: Context, iterator: Any) -> str | None:
+    """Returns the part of the step to go back to."""
+    context.recorder.progress += 1
+    if threading.current_thread() is not threading.main_thread():  # the training does not wait for a thread's loader
+        return None
+    if not getattr(iterator, "_num_yielded", 1) and context.clock.part == "other":
+        note = notes.DataStart(site=context.sites.here(), workers=getattr(iterator, "_num_workers", None))
+        context.recorder.note(note, pin=note.site)
+    outer = context.clock.begin("data")
+    if outer and context.footprint.traced_steps:
+        context.footprint.read(outer, context.sites.here())
+    return outer
+
+
+def _end(context: Context, outer: str) -> None:
+    if context.footprint.traced_steps:
+        context.footprint.read("data", context.sites.here())
+    context.clock.switch(outer)
+
+
 def _observe(original: Any) -> Callable[..., Any]:
     def next_batch(iterator: Any) -> Any:
-        if probe.state is not None:
-            probe.state.recorder.progress += 1
+        outer = probe.run(_begin, iterator)
         try:
             return original(iterator)
         except BaseException as error:
@@ -28,6 +48,9 @@ def _observe(original: Any) -> Callable[..., Any]:
             if isinstance(error, StopIteration):
                 probe.run(_note_end, iterator)
             raise
+        finally:
+            if outer:
+                probe.run(_end, outer)
 
     return next_batch
 

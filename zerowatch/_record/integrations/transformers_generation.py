@@ -7,6 +7,7 @@ from typing import Any
 from zerowatch._format import notes
 from zerowatch._format.parts import Generation
 from zerowatch._record.hooks.probe import Probe
+from zerowatch._record.integrations import deepspeed_curves
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.phases import Finish
 from zerowatch._record.tracking.tensors import is_tensor
@@ -32,6 +33,7 @@ class Generations:
     def generate(self, model: Any, /, *args: Any, **kwargs: Any) -> Finish:
         context = self._context
         context.engines.count_hooks()
+        deepspeed_curves.probe.run(deepspeed_curves.Curves.write_finished)  # sampling from NaN would end the device
         inputs = (*args[:1], *(kwargs.get(name) for name in ("inputs", "input_ids", "inputs_embeds")))
         prompt = next(filter(is_tensor, inputs), None)
         generation = Generation(

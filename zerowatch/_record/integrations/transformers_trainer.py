@@ -144,7 +144,7 @@ class TrainerCalls:
             settings=_settings(args),
         )
         self._accumulation, self._micro_batches = note.accumulation, 0
-        context.loop.has_trainer = True
+        context.loop.has_trainer, context.footprint.last_step = True, state.max_steps
         context.recorder.set_step(state.global_step)
         context.note_versions()
         if not note.has_engine and context.rank == 0:

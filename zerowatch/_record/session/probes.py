@@ -26,6 +26,7 @@ from zerowatch._record.integrations import (
     transformers_generation,
     transformers_trainer,
     trl,
+    usage,
     weights,
 )
 from zerowatch._settings import is_deep
@@ -36,6 +37,7 @@ PROBES: list[Probe[Any]] = [
     deepspeed_engine.probe,
     deepspeed_curves.probe,
     deepspeed_gradients.probe,
+    usage.probe,
     deepspeed_gathers.probe,
     deepspeed_setup.probe,
     deepspeed_checkpoints.probe,

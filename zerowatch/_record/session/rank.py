@@ -11,7 +11,7 @@ from pathlib import Path
 from zerowatch._format import notes
 from zerowatch._format.layout import DELEGATED_FILE, HEADER_FILE
 from zerowatch._record import explainer
-from zerowatch._record.integrations import deepspeed_curves
+from zerowatch._record.integrations import deepspeed_curves, usage
 from zerowatch._record.integrations.ipython import Cells
 from zerowatch._record.integrations.wandb import WandbRelay
 from zerowatch._record.monitors import crash_dumps
@@ -127,6 +127,7 @@ class RankSession:
         self.ending.settle()
         self._warnings.end()
         deepspeed_curves.probe.run(deepspeed_curves.Curves.write_finished)
+        usage.probe.run(usage.Usage.close)
         if self._warnings.has_stopped_job:
             self.ending.code = 1
         self._context.note_versions()

@@ -33,6 +33,7 @@ class Recorder:
         self.progress = 0  # notes that show the job moving although it makes no event
         self.impaired: str | None = None
         self.on_note: Callable[[notes.Note], None] | None = None
+        self.on_step: Callable[[int], None] | None = None  # with the step that has ended
         self.history = History(self.define, self._write_chapter)
         self.emit: Callable[[int], None] = self._emit_first
         self._notes = LineRing(folder / layout.NOTES_FILE, layout.NOTES_BYTES)
@@ -99,6 +100,8 @@ class Recorder:
         if step != self.step:
             ended, self.step = self.step, step
             self.history.cut(ended, end_of_step=True)
+            if self.on_step:
+                self.on_step(ended)
 
     def write_heartbeat(self, heartbeat: Heartbeat) -> None:
         heartbeat.impaired = self.impaired

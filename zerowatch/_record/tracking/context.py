@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from zerowatch._format import layout, notes
 from zerowatch._format.parts import SavedState
 from zerowatch._record.storage.recorder import Recorder
+from zerowatch._record.tracking.clock import Clock
 from zerowatch._record.tracking.engines import Engines
+from zerowatch._record.tracking.footprint import Footprint
 from zerowatch._record.tracking.inputs import InputShapes
 from zerowatch._record.tracking.memory import Memory
 from zerowatch._record.tracking.models import Models
@@ -38,7 +40,9 @@ class Context:
         self.passes = Passes()
         self.fetch = Fetch()
         self.inputs = InputShapes()
-        self.phases = Phases(recorder, self.sites, self.memory, self.passes, self.fetch)
+        self.clock = Clock()
+        self.footprint = Footprint(recorder, self.memory)
+        self.phases = Phases(recorder, self.sites, self.clock, self.footprint, self.passes, self.fetch)
         self.loop = TrainingLoop()
 
     def note_versions(self) -> None:

@@ -20,6 +20,7 @@ class EngineState:
     hooks: int = 0  # forward hooks, when they were last counted
     backwards: int = 0  # since the last optimizer step. The engine's own counter changes meaning between versions.
     steps: int = 0
+    trains: bool = False
     trace_modes: dict[str, str] = field(default_factory=dict)  # by coordinator
 
     @property

@@ -17,12 +17,22 @@ class InputShapes:
     def __init__(self) -> None:
         self._passes: dict[tuple[int, Shapes], int] = {}
         self._latest: tuple[int, Shapes] | None = None
+        self._largest: dict[int, Sequence[int]] = {}  # each engine's first input
 
-    def add(self, engine: int, shapes: Shapes) -> None:
+    def add(self, engine: int, shapes: Shapes) -> list[int] | None:
+        """If the first input is the largest so far, it returns the shape that was."""
         if len(self._passes) >= _MOST_DISTINCT:  # "the passes before" are then those since
             self._passes.clear()
         key = self._latest = engine, shapes
-        self._passes[key] = self._passes.get(key, 0) + 1
+        count = self._passes[key] = self._passes.get(key, 0) + 1
+        if count > 1 or not shapes:
+            return None
+        shape = shapes[0][1]
+        before = self._largest.setdefault(engine, shape)
+        if math.prod(shape) <= math.prod(before):
+            return None
+        self._largest[engine] = shape
+        return list(before)
 
     def _history(self, engine: int, name: int | str, shape: Sequence[int]) -> InputHistory:
         earlier, passes = [], 0

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import sys
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from zerowatch._format.parts import MemorySample, MemoryUse
+from zerowatch._format.parts import MemorySample, MemoryUse, Pool
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _CGROUPS = Path("/sys/fs/cgroup")
 _NO_LIMIT = 1 << 60
+# The peak is the process's either way, and for a thread the kernel does not add up all the threads' times.
+_USAGE_OF = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 
 
 def _read(path: Path) -> str:
@@ -51,13 +55,25 @@ def _tightest_cgroup() -> tuple[Path, int] | None:
     return min(limits, key=lambda limit: limit[1], default=None)
 
 
-def _allocated_on_device() -> int | None:
-    """The allocator's own count, which needs no synchronisation and creates no CUDA context."""
+def _started_cuda() -> Any:
+    """None until the job itself has made a CUDA context."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda is None or not cuda.is_initialized():
-        return None
-    current: int | None = cuda.memory_stats_as_nested_dict().get("allocated_bytes", {}).get("all", {}).get("current")
-    return current
+    return cuda if cuda is not None and cuda.is_initialized() else None
+
+
+def device_capacity() -> int | None:
+    cuda = _started_cuda()
+    return None if cuda is None else int(cuda.get_device_properties(cuda.current_device()).total_memory)
+
+
+class Levels(NamedTuple):
+    resident: int
+    host: int  # without the pages of files, such as a mapped dataset's
+    host_peak: int  # resident
+    device: int | None = None
+    device_peak: int | None = None  # torch's, which others may reset
+    reserved: int | None = None
+    retries: int | None = None
 
 
 class Memory:
@@ -67,11 +83,39 @@ class Memory:
         with contextlib.suppress(OSError):
             self._statm = os.open("/proc/self/statm", os.O_RDONLY)
 
+    def _pages(self) -> list[bytes]:
+        """Mapped, resident and shared, and then others."""
+        return [b"0"] * 3 if self._statm is None else os.pread(self._statm, 64, 0).split()
+
     def resident(self) -> int:
-        return 0 if self._statm is None else int(os.pread(self._statm, 64, 0).split()[1]) * _PAGE
+        return int(self._pages()[1]) * _PAGE
+
+    def levels(self) -> Levels:
+        """The allocator's own counts need no synchronisation."""
+        pages, peak = self._pages(), resource.getrusage(_USAGE_OF).ru_maxrss
+        resident = int(pages[1]) * _PAGE
+        host = resident, resident - int(pages[2]) * _PAGE, peak << 10 if resident else 0
+        cuda = _started_cuda()
+        counts = cuda and cuda.memory_stats_as_nested_dict()
+        if not counts or "allocated_bytes" not in counts:
+            return Levels(*host)
+        allocated, reserved = counts["allocated_bytes"]["all"], counts["reserved_bytes"]["all"]["current"]
+        return Levels(*host, allocated["current"], allocated["peak"], reserved, counts.get("num_alloc_retries"))
 
     def use(self) -> MemoryUse:
-        return MemoryUse(self.resident(), _allocated_on_device())
+        levels = self.levels()
+        return MemoryUse(levels.resident, levels.device)
+
+    def room(self, pool: Pool, levels: Levels, ranks_on_host: int) -> int | None:
+        """By how much this rank can still grow between steps, if all ranks of its host grow alike."""
+        if pool == "device":
+            capacity = device_capacity()
+            return None if capacity is None else max(0, capacity - (levels.device_peak or 0))
+        rooms = [(limit - used) // ranks_on_host for used, limit in self.sample().pools.values()]
+        address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+        if address_space != resource.RLIM_INFINITY:
+            rooms.append(address_space - int(self._pages()[0]) * _PAGE)
+        return max(0, min(rooms)) if rooms else None
 
     def sample(self) -> MemorySample:
         """Bytes in use beside each limit, less the file cache, and the kernel's count of out-of-memory kills."""

@@ -6,8 +6,10 @@ import sys
 from collections.abc import Callable
 
 from zerowatch._format import layout, tables
+from zerowatch._format.parts import MemoryUse
 from zerowatch._record.storage.recorder import Recorder
-from zerowatch._record.tracking.memory import Memory
+from zerowatch._record.tracking.clock import PAUSES, Clock
+from zerowatch._record.tracking.footprint import Footprint
 from zerowatch._record.tracking.passes import Fetch, Passes
 from zerowatch._record.tracking.sites import Sites
 
@@ -15,9 +17,23 @@ Finish = Callable[[BaseException | None], None]  # called afterwards, with the e
 _PASS_PHASES = ("forward", "backward", "step")
 
 
+_PART_OF_PHASE = {
+    "forward": "forward",
+    "backward": "backward",
+    "step": "optimizer",
+    "generate": "generation",
+    "evaluate": "evaluation",
+    "save": "saving",
+}
+
+
 class Phases:
-    def __init__(self, recorder: Recorder, sites: Sites, memory: Memory, passes: Passes, fetch: Fetch) -> None:
-        self._recorder, self._sites, self._memory = recorder, sites, memory
+    def __init__(
+        self, recorder: Recorder, sites: Sites, clock: Clock, footprint: Footprint, passes: Passes, fetch: Fetch
+    ) -> None:
+        self._recorder, self._sites, self._clock, self._footprint = recorder, sites, clock, footprint
+        self._is_stepping = False
+        self._is_pass_unread = False  # memory was not read after some micro-batch
         self._passes, self._fetch = passes, fetch
         self._numbers: dict[tuple[str, int, bool, int | None], int] = {}
         self._names: dict[int, str] = {}
@@ -42,10 +58,15 @@ class Phases:
             self._recorder.define("names", tables.Phase(id=number, name=name, site=site, grad=grad, engine=engine))
         return number
 
-    def enter(self, name: str, engine: int | None = None, site: int | None = None) -> Finish:
-        """Record that a phase begins, and return the function that ends it."""
-        recorder = self._recorder
-        phase = self._number(name, self._sites.here() if site is None else site, engine)
+    def enter(self, name: str, engine: int | None = None, site: int | None = None, part: str | None = None) -> Finish:
+        """Record that a phase begins, and return the function that ends it. `part` overrules its part of the step."""
+        recorder, clock, footprint = self._recorder, self._clock, self._footprint
+        site = self._sites.here() if site is None else site
+        phase = self._number(name, site, engine)
+        part = part or _PART_OF_PHASE.get(name)
+        outer = clock.begin(part) if part else None
+        if outer and (part in PAUSES or footprint.traced_steps):
+            footprint.read(outer, site)
         is_brief = name == "gather"  # there can be one for every weight in every step
         if not is_brief:
             recorder.cut()
@@ -64,7 +85,25 @@ class Phases:
                 return
             if error is not None:
                 self._passes.depth = 0
-            if name not in recorder.summary.memory:  # once a step is enough, however many micro-batches it has
-                recorder.summary.memory[name] = self._memory.use()
+            self._read_memory(name, part if outer else None, site)
+            if outer:
+                clock.switch(outer)
 
         return leave
+
+    def _read_memory(self, name: str, part: str | None, site: int) -> None:
+        """Once a step is enough for a pass, however many micro-batches the step has."""
+        footprint, sampled = self._footprint, self._recorder.summary.memory
+        is_due = self._is_stepping if name == "step" else name not in sampled
+        if not (is_due or part in PAUSES or (part and footprint.traced_steps)):
+            self._is_pass_unread = self._is_pass_unread or part is not None
+            return
+        levels = footprint.read(part or self._clock.part, site)
+        self._is_pass_unread = self._is_stepping = False
+        sampled.setdefault(name, MemoryUse(levels.resident, levels.device))
+
+    def begin_optimizer_step(self) -> None:
+        """A `step` phase is opened for each micro-batch, and only some of them take a step."""
+        self._is_stepping = True
+        if self._is_pass_unread:
+            self._footprint.read("backward", 0)

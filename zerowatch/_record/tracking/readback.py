@@ -52,7 +52,10 @@ class Marker:
         self._event.record(cuda.current_stream(device))
 
     def is_passed(self) -> bool:
-        return bool(self._event.query())
+        try:
+            return bool(self._event.query())
+        except RuntimeError:  # the device has failed, which the job is about to learn
+            return False
 
 
 def read_number(tensor: Any) -> Reading[float]:

@@ -111,6 +111,14 @@ def walk_modules(root: Any) -> list[tuple[str, Any]]:
     return list(found.values())
 
 
+def whole_bytes(root: Any) -> int:
+    """Of the weights that hold all their values."""
+    weights = {id(each): each for _, module in walk_modules(root) for _, each in own_parameters(module)}
+    with without_overrides():
+        whole = (each for each in weights.values() if "ds_id" not in vars(each) and _shape(each) is not None)
+        return sum(each.numel() * each.element_size() for each in whole if not each.is_meta)
+
+
 def join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 

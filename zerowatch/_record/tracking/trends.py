@@ -16,6 +16,7 @@ _LOWEST_SOUND_SCALE, _STEPS_AT_ONE_SCALE = 8, 12
 _BATCHES_COMPARED = 8
 _WINDOW, _SHORTEST_WINDOW, _MOST_SPIKES = 50, 8, 32
 _LOSS_FACTOR, _NORM_FACTOR = 3, 10
+_CONVERGED_LOSS = 0.25  # below it, one example that is confidently wrong makes a spike
 _LOWEST_STEADY_LOSS = 0.01  # below it, or at 0 or less, ratios mean nothing: the losses of RL cross zero
 
 
@@ -122,6 +123,7 @@ class Trends:
         is_in_norm = norm > max(_NORM_FACTOR * recent_norm, 1) and recent_norm > 0
         if not (is_in_loss or is_in_norm):
             return
+        usual_loss = statistics.median(self._losses)
         is_record_loss = is_in_loss and loss > 2 * self._highest_loss
         is_record_norm = is_in_norm and norm > _NORM_FACTOR * self._highest_norm
         note = notes.Spike(
@@ -129,12 +131,13 @@ class Trends:
             engine=point.engine,
             at_step=point.step,
             loss=loss,
-            usual_loss=statistics.median(self._losses),
+            usual_loss=usual_loss,
             grad_norm=norm,
             usual_norm=statistics.median(self._norms),
             is_in_loss=is_in_loss,
             is_in_norm=is_in_norm,
-            is_severe=(is_in_loss and is_in_norm) or is_record_loss or is_record_norm,
+            is_severe=is_record_norm
+            or (usual_loss > _CONVERGED_LOSS and ((is_in_loss and is_in_norm) or is_record_loss)),
             batch_hash=point.batch_hash,
         )
         self._spikes += 1

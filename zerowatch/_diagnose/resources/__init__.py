@@ -1,0 +1,1 @@
+"""Where a rank's memory and time went."""

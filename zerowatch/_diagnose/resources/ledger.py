@@ -1,0 +1,100 @@
+"""A rank's ledger in words, with the settings that would free a part of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from zerowatch._diagnose.findings.wording import amount
+from zerowatch._format import notes
+from zerowatch._format.parts import Account, Ledger, Pool
+from zerowatch._read.process import Process
+
+REST = "the rest"
+LABELS: dict[Account, str] = {
+    "partitioned": "partitioned weights",
+    "whole": "weights that are not partitioned",
+    "persistent": "persistent weights",
+    "in-use": "weights in use",
+    "held": "weights held by a gather",
+    "prefetched": "prefetched or kept weights",
+    "gradients": "gradients",
+    "optimizer": "optimizer state",
+    "buckets": "buckets",
+    "other-models": "other models",
+}
+_LEAST_SHARE = 0.02
+
+
+@dataclass
+class PoolLedger:
+    pool: Pool
+    accounts: dict[Account, int]
+    total: int
+    is_for_compute: bool  # activations live here
+
+    @classmethod
+    def of(cls, ledger: Ledger, pool: Pool) -> PoolLedger:
+        if pool == "device":
+            return cls(pool, ledger.device, ledger.device_total or 0, is_for_compute=True)
+        return cls(pool, ledger.host, ledger.host_total, is_for_compute=not ledger.device)
+
+    @property
+    def rest(self) -> int:
+        """On the host, a buffer that was never written is counted and is not resident."""
+        return max(0, self.total - sum(self.accounts.values()))
+
+    @property
+    def rest_label(self) -> str:
+        if self.pool == "device":
+            return f"{REST} (activations)"
+        return f"{REST} ({'activations, ' if self.is_for_compute else ''}data and the libraries)"
+
+    def rows(self) -> list[tuple[str, int]]:
+        rows = [(label, self.accounts[account]) for account, label in LABELS.items() if account in self.accounts]
+        return [*rows, (self.rest_label, self.rest)]
+
+    def sentence(self, rank: int, when: str = "") -> str:
+        parts = ", ".join(f"{label} {amount(size)}" for label, size in self.rows())
+        return f"Rank {rank} held {amount(self.total)} of {self.pool} memory{when}: {parts}."
+
+    def savings(self) -> list[str]:
+        """The three that free the most."""
+        held = {account: self.accounts.get(account, 0) for account in LABELS}
+        away = "cpu" if self.pool == "device" else "nvme"
+        states = held["partitioned"] + held["gradients"] + held["optimizer"]
+        options = [
+            (held["optimizer"], f"offload_optimizer to {away}"),
+            (held["partitioned"], f"offload_param to {away}"),
+            (states // 2, "twice the ranks" if self.pool == "device" else "twice the hosts"),
+            (held["buckets"] * 9 // 10, "a tenth of the reduce_bucket_size"),
+            (held["prefetched"], "stage3_max_reuse_distance and stage3_prefetch_bucket_size of 0"),
+            (held["persistent"], "a stage3_param_persistence_threshold of 0"),
+            (held["other-models"], "doing without the other models, as with LoRA or precomputed log-probabilities,"),
+            (held["whole"] // 2, "ZeRO stage 3"),
+        ]
+        texts = [(size, f"{setting} frees {amount(size)}") for size, setting in options]
+        if self.pool == "device":
+            texts.append((self.rest // 2, f"half the micro-batch frees up to {amount(self.rest // 2)}"))
+        worthwhile = [entry for entry in texts if entry[0] and entry[0] >= _LEAST_SHARE * self.total]
+        return [text for _, text in sorted(worthwhile, reverse=True)[:3]]
+
+
+def steady_ledger(process: Process) -> Ledger | None:
+    """As it stood between two early steps."""
+    note = process.last(notes.States)
+    return note.ledger if note else None
+
+
+def latest_ledger(process: Process) -> notes.Error | notes.States | None:
+    """The note from when memory ran out, if it did."""
+    errors = (note for note in reversed(process.recent(notes.Error)) if note.ledger)
+    return next(errors, None) or process.last(notes.States)
+
+
+def pools_of(ledger: Ledger) -> list[Pool]:
+    return ["host"] if ledger.device_total is None else ["device", "host"]
+
+
+def peaks(process: Process, pool: Pool) -> dict[str, notes.Peak]:
+    """The highest of each part of a step."""
+    return {note.part: note for note in process.notes(notes.Peak) if note.pool == pool}

@@ -1,0 +1,34 @@
+"""The other ranks wait for one that is slower.
+
+Every step waits for the slowest rank, and a profile of any other shows only communication. zerowatch sets each rank's
+own work, without its waits, against the others'. A rank is named if it is behind by a quarter of the step in at least
+five steps and 15% of them, three times as often as any other. In a run of 50 steps or more, a tenth of the step is
+enough if it holds in nine steps of ten. In a shorter one, the lag must also be four times the usual change from step to
+step.
+
+**Fix.** For data, give the loader workers or faster storage. For the passes, balance the batches' lengths, and check
+that rank's device for throttling.
+"""
+
+from __future__ import annotations
+
+from zerowatch._known.cause import Cause
+from zerowatch._known.laws import Law
+
+_IN_PASSES = (
+    "if that rank's batches are longer, balance them (group_by_length, or packing); otherwise check its device for "
+    "throttling and for other users"
+)
+FIX = {
+    "data": "give the loader workers (num_workers, or dataloader_num_workers), prepare the data beforehand, or move it "
+    "to local storage",
+    "forward": _IN_PASSES,
+    "backward": _IN_PASSES,
+    "optimizer": "with offload, check that rank's cores, NUMA node and NVMe; otherwise its device",
+    "generation": "its completions are longer, or its device is slower: cap the length, or balance the prompts",
+    "other": "look at what the script does on that rank between the engine's calls: reading data without a DataLoader, "
+    "logging, or a reward",
+}
+
+
+CAUSE = Cause("straggler", __doc__, law=Law.STEADY)

@@ -1,0 +1,94 @@
+"""Where a run's time and memory went, as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from zerowatch._console import printable
+from zerowatch._diagnose.analysis import Analysis
+from zerowatch._diagnose.findings.wording import amount, counted, seconds_text
+from zerowatch._diagnose.resources.growth import growth_sentence, recorded_growth
+from zerowatch._diagnose.resources.ledger import PoolLedger, latest_ledger, peaks, pools_of
+from zerowatch._diagnose.resources.overheads import overheads
+from zerowatch._diagnose.resources.times import LABELS, PARTS, clock_of, shares, steady, step_seconds
+from zerowatch._known.causes import loaded_whole, memory_growth, out_of_memory, slowdown, straggler, trace_thrash
+from zerowatch._output.terminal import aligned, render_finding, wrap
+from zerowatch._read.process import Process
+
+MOST_RANKS = 6
+_CAUSES = {
+    cause.CAUSE.code for cause in (loaded_whole, memory_growth, out_of_memory, slowdown, straggler, trace_thrash)
+}
+_LEAST_SHARE = 0.02
+
+
+def ranks_to_show(analysis: Analysis, processes: list[Process]) -> list[Process]:
+    """Those that a finding singles out come first in the choice."""
+    singled_out = {rank for finding in analysis.diagnosis.findings for rank in finding.ranks[:2]}
+    chosen = sorted(processes, key=lambda process: process.rank not in singled_out)[:MOST_RANKS]
+    return sorted(chosen, key=lambda process: process.rank)
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    return [f"  {printable(line)}" for line in aligned(rows)]
+
+
+def _time_lines(processes: list[Process]) -> Iterator[str]:
+    steps = {process: rows for process in processes if len(rows := steady(process.usage()))}
+    if not steps:
+        yield "Time: no whole step is recorded."
+        return
+    first, rows = next(iter(steps.items()))
+    span = f"steps {rows['step'][0]:.0f} to {rows['step'][-1]:.0f}"
+    yield f"Time, by {clock_of(rows)}, over {counted(len(rows), 'recorded step')} ({span})"
+    splits = [shares(rows) for rows in steps.values()]
+    table = [["", *(f"rank {process.rank}" for process in steps)]]
+    table.append(["median step", *(seconds_text(float(np.median(step_seconds(rows)))) for rows in steps.values())])
+    for part in PARTS:
+        if any(split[part] >= 0.0005 for split in splits):
+            table.append([LABELS[part], *(f"{split[part]:.1%}" for split in splits)])
+    yield from _table(table)
+    if not rows.has("weights").any():
+        yield "  The waits for weights were not measured, and are inside the passes."
+    for overhead in overheads(first):
+        if overhead.share >= _LEAST_SHARE:
+            what = f"{overhead.what[0].upper()}{overhead.what[1:]}"
+            yield from wrap(f"{what}. {overhead.measured} takes {overhead.share:.0%}: {overhead.fix}.", "  - ", "    ")
+
+
+def _memory_lines(process: Process) -> Iterator[str]:
+    note = latest_ledger(process)
+    if note is None or note.ledger is None:
+        yield "Memory: no ledger is recorded."
+        return
+    for pool in pools_of(note.ledger):
+        ledger = PoolLedger.of(note.ledger, pool)
+        yield f"{pool.capitalize()} memory of rank {process.rank}, at step {note.step}"
+        table = [[label, amount(size)] for label, size in (*ledger.rows(), ("in all", ledger.total))]
+        if pool == "device" and note.ledger.device_reserved:
+            table.append(["reserved and not allocated", amount(note.ledger.device_reserved - ledger.total)])
+        for part, peak in peaks(process, pool).items():
+            if part != "other":
+                size = amount(peak.size) if peak.is_exact else f"at least {amount(peak.size)}"
+                table.append([f"peak in {LABELS.get(part, part)}", size])
+        yield from _table(table)
+        if growth := recorded_growth(process, pool):
+            yield f"  {growth_sentence(growth, pool)}"
+        if savings := ledger.savings():
+            yield from wrap(f"To hold less: {'; '.join(savings)}.", "  ", "    ")
+
+
+def render_profile(analysis: Analysis, rank: int | None, colour: bool) -> str:
+    everyone = analysis.run.processes
+    shown = ranks_to_show(analysis, everyone) if rank is None else [analysis.process(rank)]
+    blocks = [printable(analysis.title), "\n".join(_time_lines(shown))]
+    if rank is None and len(shown) < len(everyone):
+        blocks[-1] += f"\n  Of {len(everyone)} ranks, {len(shown)} are shown; --rank chooses another."
+    blocks.append("\n".join(_memory_lines(analysis.process(rank))))
+    diagnosis = analysis.diagnosis
+    blocks += [
+        render_finding(each, diagnosis.directory, colour) for each in diagnosis.findings if each.cause in _CAUSES
+    ]
+    return "\n\n".join(blocks)

@@ -1,0 +1,151 @@
+"""Each step's time, by part, and its memory."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from zerowatch._format import notes
+from zerowatch._format.series import USAGE, StepUsage
+from zerowatch._record.hooks.probe import Probe
+from zerowatch._record.tracking.clock import DeviceClock, Seconds
+from zerowatch._record.tracking.context import Context
+from zerowatch._record.tracking.ledger import take_ledger
+from zerowatch._record.tracking.memory import Levels
+from zerowatch._record.tracking.phases import Finish
+
+# On a GPU it takes two events for each module to see the waits for weights, so only some steps have them.
+_FIRST_DETAILED_STEPS, _DETAIL_EVERY = range(3, 11), 256
+_STEPS_WITH_LEDGER = 2  # an optimizer makes its state in its first step
+
+
+class _EndedStep(NamedTuple):
+    step: int
+    time: float
+    is_whole: bool
+    has_fetches: bool
+    levels: Levels
+
+
+class Usage:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.clock, self.fetch, self.phases = context.clock, context.fetch, context.phases
+        self.thread = 0  # that trains, once its waits for collectives are timed
+        self._is_started = False
+        self._steps = self._phases_begun = 0
+        context.recorder.on_step = lambda step: probe.run(Usage.end_step, step)
+
+    def on_engine_built(self, engine: Any) -> None:
+        if self._is_started:
+            return
+        self._is_started, self._phases_begun = True, self.phases.begun
+        self.clock.take()
+        if engine.device.type == "cuda":
+            self.clock.device = DeviceClock(engine.device, self.clock.part)
+        elif engine.device.type == "cpu":  # elsewhere a wait only orders streams
+            self.thread = threading.get_ident()
+            probe.replace(sys.modules["torch.distributed"].Work, "wait", _timed_wait)
+        self._note_states()
+
+    def _note_states(self) -> None:
+        self._context.recorder.note(notes.States(ledger=take_ledger(self._context)), pin=self._steps)
+
+    def end_step(self, step: int, is_whole: bool = True) -> None:
+        clock, footprint = self.clock, self._context.footprint
+        has_worked = self.phases.begun > self._phases_begun
+        seconds, self._phases_begun = clock.take(), self.phases.begun
+        if not (self._is_started and has_worked):  # the count has jumped, as after a load
+            return
+        ended = _EndedStep(step, time.time(), is_whole, clock.times_fetches, footprint.levels)
+        if clock.device is None:
+            self._write(ended, seconds, is_device_clock=False)
+        else:
+            clock.device.end_step(ended, clock.part)
+            for earlier, on_device in clock.device.finished_steps():
+                self._write(earlier, on_device, is_device_clock=True)
+            clock.times_fetches = self._steps + 1 in _FIRST_DETAILED_STEPS or (self._steps + 1) % _DETAIL_EVERY == 0
+        self._steps += 1
+        if is_whole:
+            if self._steps == _STEPS_WITH_LEDGER:
+                self._note_states()
+            footprint.end_step(step)
+
+    def close(self) -> None:
+        """No event is recorded at the exit: the device may have failed."""
+        if self.clock.device is None:
+            self.end_step(self._context.recorder.step, is_whole=False)
+            return
+        with contextlib.suppress(RuntimeError):
+            for earlier, on_device in self.clock.device.finished_steps():
+                self._write(earlier, on_device, is_device_clock=True)
+
+    def _write(self, ended: _EndedStep, seconds: Seconds, is_device_clock: bool) -> None:
+        levels, has_waits = ended.levels, bool(self.thread)
+        row = StepUsage(
+            ended.step,
+            ended.time,
+            is_device_clock,
+            ended.is_whole,
+            seconds["data"],
+            seconds["forward"],
+            seconds["backward"],
+            seconds["optimizer"],
+            seconds["generation"],
+            seconds["evaluation"],
+            seconds["saving"],
+            seconds["other"],
+            seconds["weights"] if has_waits or ended.has_fetches else None,
+            seconds["reducing"],
+            seconds["collectives"] if has_waits else None,
+            seconds["generation_waiting"] if has_waits else None,
+            seconds["pause_waiting"] if has_waits else None,
+            levels.host or None,
+            levels.device,
+            levels.reserved,
+            levels.retries,
+        )
+        self._context.recorder.append(USAGE, row)
+
+    def reduce_last_bucket(self, *_: Any, **__: Any) -> Finish | None:
+        """Backward is over, and the rank waits for what is still being reduced."""
+        outer = self.clock.begin("reducing") if self.clock.device else None
+        if outer is None:
+            return None
+
+        def finish(_: BaseException | None) -> None:
+            self.clock.switch(outer)
+
+        return finish
+
+
+probe = Probe("usage", Usage)
+
+
+def _timed_wait(original: Any) -> Callable[..., Any]:
+    now, this_thread = time.perf_counter, threading.get_ident
+
+    def wait(*args: Any, **kwargs: Any) -> Any:  # pybind11 tells an override from the base method by this name
+        start = now()
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        state = probe.state
+        if state is not None and state.thread == this_thread():
+            state.clock.count_wait(now() - start, bool(state.fetch.thread) or state.phases.innermost() == "gather")
+        return result
+
+    return wait
+
+
+@probe.on_import("deepspeed.runtime.zero.stage3")
+def _attach(module: Any) -> None:
+    probe.wrap(
+        module.DeepSpeedZeroOptimizer_Stage3, "independent_gradient_partition_epilogue", Usage.reduce_last_bucket
+    )
