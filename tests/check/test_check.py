@@ -4,9 +4,8 @@ import sys
 
 import pytest
 
-from tests import jobs
+from tests.check.checking import codes, findings
 from tests.expectations import stored
-from zerowatch._check import check
 from zerowatch._check.configs import read_config
 from zerowatch._check.environment import probe_problems
 from zerowatch._errors import UnreadableInput
@@ -36,26 +35,15 @@ use_vllm: true
 """
 
 
-def pins(stack):
-    lines = (jobs.TESTS / "stacks" / f"{stack}.txt").read_text().split()
-    return dict(line.split("==") for line in lines if "==" in line)
-
-
 @pytest.fixture
 def run_check(tmp_path):
-    def run(files, stack=None, ranks=None, rows=None, **versions):
-        for name, content in files.items():
-            text = json.dumps(content, indent=1) if isinstance(content, dict) else content
-            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return check(
-            [str(tmp_path / name) for name in files], ranks, rows, {**(pins(stack) if stack else {}), **versions}
-        ).findings
+    """Without the silent bugs of old releases, which have tests of their own."""
+
+    def run(*args, **kwargs):
+        found = findings(tmp_path, *args, **kwargs)
+        return [finding for finding in found if finding.cause != "silent-upstream-bug"]
 
     return run
-
-
-def codes(findings):
-    return [finding.code or finding.summary for finding in findings]
 
 
 def test_the_configuration_of_trl_2851_draws_the_rotary_warning_on_its_versions(run_check):
@@ -82,7 +70,7 @@ SFT = "per_device_train_batch_size: 2\ngradient_accumulation_steps: 2\nmax_steps
         (
             {"ds.json": OWN_OPTIMIZER, "t.yaml": LORA_GRPO},
             {"stack": "2025-11"},
-            {"stack": "2025-11", "deepspeed": "0.19.2"},
+            {"stack": "2025-11", "deepspeed": "0.19.3"},
             "renumbered-while-recording",
         ),
         (
@@ -165,14 +153,15 @@ def test_a_mistake_gets_its_line(run_check, files, text, line):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_as_people_save_it(run_check, encoding):
     text = '{\r\n  // comment\r\n  zero_optimization: {"stage": 3,},\r\n  "train_batch_size": 7,\r\n}\r\n'
-    (finding,) = run_check({"ds.json": text.encode(encoding)}, ranks=2)
+    finding, remark = run_check({"ds.json": text.encode(encoding)}, ranks=2)
+    assert remark.severity == "info" and "Trainer" in remark.summary
     assert (finding.symptom, finding.sites[0].frames[0].line) == ("batch-config-mismatch", 4)
 
 
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("ds.json", '{\n"a": 1,\n"a": 2\n}', r"ds.json:3: the key 'a' appears twice"),
+        ("ds.json", '{\n"optimizer": 1,\n"optimizer": 2\n}', r"ds.json:3: the key 'optimizer' appears twice"),
         ("ds.json", '{\n"a": {"b": 1\n', r"ds.json:\d: "),
         ("t.yaml", "a: 1\n b: [\n", r"t.yaml:2: "),
         ("t.yaml", "", "found nothing"),

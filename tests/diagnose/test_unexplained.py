@@ -30,7 +30,7 @@ def test_each_rank_keeps_its_own_error_and_hears_what_was_unusual(tmp_path):
     ]
     evidence = " ".join(findings[0]["evidence"])
     assert "had shape [2, 20], and at most [2, 8] in the 3 passes before" in evidence
-    assert all(law.value in evidence for law in Law if law is not Law.WHOLE_CHECKPOINT)
+    assert all(law.value in evidence for law in Law if law not in (Law.WHOLE_CHECKPOINT, Law.LEARNS, Law.STEADY))
 
 
 def test_errors_that_differ_in_a_number_are_both_quoted(tmp_path):

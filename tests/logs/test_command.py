@@ -111,7 +111,7 @@ def test_rules_lists_and_describes_every_symptom(capsys):
     for code, symptom in SYMPTOMS.items():
         assert f"  {code} " in listing
         assert main(["rules", code]) == 0
-        assert capsys.readouterr().out.startswith(symptom.headline)
+        assert capsys.readouterr().out.startswith(symptom.headline), code
 
 
 def test_rules_suggests_a_near_code(capsys):

@@ -12,6 +12,7 @@ from tests.logs.mangling import LOSE_TAGS, MANGLINGS, STAGES
 from tests.logs.reading import RECORDINGS, diagnose
 
 ROUNDS = int(os.environ.get("MANGLING_ROUNDS", "1"))  # more, for a longer hunt
+ONLY_IN_THE_LOG = {"labels_all_masked": "loss-is-zero", "pretrained_stays_random": "weights-missing"}
 
 
 @functools.cache
@@ -57,6 +58,7 @@ def test_the_clean_log_shows_the_scenarios_symptom(name):
     if scenario.symptom != ANY_SYMPTOM and scenario.outcome != "stalled":
         # A job whose ranks diverge silently still prints that its trace was dropped.
         printed = ["trace-cache-invalidated"] * (scenario.outcome == "completed" and "Invalidate trace cache" in bare)
+        printed = [ONLY_IN_THE_LOG[name]] if name in ONLY_IN_THE_LOG else printed
         assert gist(bare)["symptoms"][:1] == ([scenario.symptom] if scenario.symptom else printed)
     if scenario.is_healthy or scenario.outcome == "completed":
         assert not diagnosis.has_error
@@ -90,7 +92,7 @@ def test_manglings_combined(name):
 
 def cut(text, rng):
     start, end = sorted(rng.randrange(len(text) + 1) for _ in range(2))
-    return "pasted:\n" + rng.choice([text[start:], text[:end], text[start:end]])
+    return "pasted from the training:\n" + rng.choice([text[start:], text[:end], text[start:end]])
 
 
 @every_log

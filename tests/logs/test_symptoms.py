@@ -29,6 +29,21 @@ def summary(status):
 
 # fmt: off
 WRITTEN = {  # symptom -> the error, and its innermost frame if it is raised
+    "absurd-allocation": ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate more than 1EB memory.", USER),
+    "argument-rejected": ("train.py: error: unrecognized arguments: --local_rank=1", None),
+    "fatal-signal": ("[launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -11", None),
+    "inference-tensor": ("RuntimeError: Inference tensors cannot be saved for backward.", USER),
+    "meta-tensor": ("NotImplementedError: Cannot copy out of meta tensor; no data!", f"{ZERO}/x.py _post_init_method"),
+    "network-error": ("NCCL WARN NET/IB: Got completion from peer 192.0.2.1<4000> with status=12", None),
+    "not-an-engine": ("AttributeError: 'Net' object has no attribute 'save_16bit_model'", USER),
+    "oom-on-load": (NO_MEMORY, "/env/transformers/modeling_utils.py from_pretrained"),
+    "scheduler-stop": ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T03:04:05 DUE TO TIME LIMIT ***",
+                       None),
+    "shared-memory": ("RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.", USER),
+    "watchdog-stuck": ("[Rank 3] ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress", None),
+    "weights-missing": ("Some weights were not in the checkpoint and are newly initialized: "
+                        "['model.layers.0.mlp.weight']", None),
+    "wrong-gpu": ("RuntimeError: CUDA error: invalid device ordinal", USER),
     "active-sub-modules": (f"AssertionError: {summary('AVAILABLE')}", f"{ZERO}/partition_parameters.py free_param"),
     "already-in-registry": (f"RuntimeError: {summary('INFLIGHT')} already in registry", USER),
     "backward-size-zero": (SIZES.format(0, 64, 1), "/env/torch/autograd/graph.py _engine_run_backward"),
@@ -95,8 +110,11 @@ LOOK_ALIKES = {
     "an accepted CUDA version": f"{CUDA_DIFFERS} but since the APIs are compatible, accepting this combination",
     "a skipped CUDA check": f"DeepSpeed Op Builder: {CUDA_DIFFERS}.Detected `DS_SKIP_CUDA_CHECK=1`: Allowing this",
     "another library's extension": traceback("RuntimeError: Error building extension 'wkv'", f"{ZERO}/x.py forward"),
-    "an early overflow": OVERFLOW.format(65536),
-    "another signal": "[launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -11",
+    "an early overflow": OVERFLOW.format(65536) + "\n{'loss': 2.5, 'epoch': 0.1}",
+    "another signal": "[launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -15",
+    "a new head": "Some weights were not in the checkpoint and are newly initialized: ['score.weight']\nstep 1",
+    "a new adapter": "model.layers.{0...3}.q_proj.lora_A.weight | MISSING |",
+    "a meta tensor without DeepSpeed": traceback("NotImplementedError: Cannot copy out of meta tensor", USER),
     "a quoted raise": '    raise RuntimeError(f"still have inflight params {x}")\nNameError: no x',
     "a neighbouring assertion": "    43     assert len(set(t.dtype for t in tensors)) == 1\n--> 44 f()\nAssertionError",
 }
@@ -108,7 +126,7 @@ def written(code):
 
 
 def test_every_symptom_has_a_log():
-    assert WRITTEN.keys() == SYMPTOMS.keys()
+    assert WRITTEN.keys() == {code for code, symptom in SYMPTOMS.items() if symptom.signatures}
 
 
 @pytest.mark.parametrize(("error", "frame", "release"), UPSTREAM)
@@ -130,7 +148,7 @@ def test_a_recorded_exception_gets_the_same_name(code):
     assert identify(ErrorText.of(error, traceback("", frame or USER))) is SYMPTOMS[code]
 
 
-@pytest.mark.parametrize("code", WRITTEN)
+@pytest.mark.parametrize("code", sorted(WRITTEN.keys() - {"scheduler-stop"}))
 def test_a_symptom_is_found_in_the_middle_of_a_large_log(code):
     filler = ("nothing to see " * 100 + "\n") * 1200
     assert symptoms(filler + written(code).replace("Traceback", "") + filler) == [code]

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
-from zerowatch._check import arithmetic, environment, keys, memory_floor, options, versions
+from zerowatch._check import arithmetic, environment, files, keys, memory_floor, options, refusals, versions
 from zerowatch._check.configs import read_configs
 from zerowatch._check.job import Job
 from zerowatch._check.model_sizes import is_model_config, read_model_sizes
-from zerowatch._diagnose.findings.finding import Diagnosis, by_severity
+from zerowatch._diagnose.findings.finding import Diagnosis, Finding, by_severity
 from zerowatch._errors import UnreadableInput
+
+_MOST_OF_A_PART = 30
+
+
+def configuration_findings(job: Job) -> list[Finding]:
+    parts = (files, keys, arithmetic, options, refusals, versions)
+    return [finding for part in parts for finding in itertools.islice(part.findings(job), _MOST_OF_A_PART)]
 
 
 def check(
@@ -26,8 +34,8 @@ def check(
     if device_memory is not None and model is None:
         raise UnreadableInput("--device-memory needs a model's config.json, as --model")
     installed = environment.installed_versions()
-    job = Job(read_configs(paths), {**installed, **assumed}, ranks, rows, is_deepspeed_local="deepspeed" not in assumed)
-    findings = [finding for part in (keys, arithmetic, options, versions) for finding in part.findings(job)]
+    job = Job(read_configs(paths, ranks), {**installed, **assumed}, ranks, rows)
+    findings = configuration_findings(job)
     if model:
         findings += memory_floor.findings(job, read_model_sizes(model), device_memory)
     if problem := environment.auto_enable_problem():

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from zerowatch._check.job import Job, whole
+from zerowatch._check.config import whole
+from zerowatch._check.job import Job
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._known.causes import short_accumulation_window as short_window
 from zerowatch._known.releases import Release
@@ -13,21 +14,24 @@ from zerowatch._known.releases import Release
 _REPEATS_PROMPTS = Release("trl", "0.15.0")  # its sampler gives each prompt num_generations times
 _GENERATES_A_WINDOW = Release("trl", "0.17.0")
 _TOTAL, _MICRO, _ACCUMULATION = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
-# DeepSpeed's key -> the trainer's. transformers refuses a fixed value that differs from its own.
+# DeepSpeed's key -> the trainer's, and its default. transformers refuses a fixed value that differs from its own.
 _SHARED = {
-    _MICRO: "per_device_train_batch_size",
-    _ACCUMULATION: _ACCUMULATION,
-    "gradient_clipping": "max_grad_norm",
-    "optimizer.params.lr": "learning_rate",
-    "optimizer.params.weight_decay": "weight_decay",
-    "bf16.enabled": "bf16",
-    "fp16.enabled": "fp16",
+    _MICRO: ("per_device_train_batch_size", 8),
+    _ACCUMULATION: (_ACCUMULATION, 1),
+    "gradient_clipping": ("max_grad_norm", 1.0),
+    "optimizer.params.lr": ("learning_rate", None),
+    "optimizer.params.weight_decay": ("weight_decay", 0.0),
+    "optimizer.params.eps": ("adam_epsilon", 1e-8),
+    "scheduler.params.warmup_max_lr": ("learning_rate", None),
+    "bf16.enabled": ("bf16", False),
+    "fp16.enabled": ("fp16", False),
 }
 
 
 def _total(job: Job) -> Iterator[Finding]:
     total = whole(job.deepspeed.get(_TOTAL))
-    if total is None:
+    shares_batches = job.deepspeed.get("sequence_parallel_size") or job.deepspeed.get("tensor_parallel")
+    if not total or shares_batches:
         return
     has_accumulation = job.trainer.values or whole(job.deepspeed.get(_ACCUMULATION))
     factors = {
@@ -62,20 +66,33 @@ def _as_number(value: object) -> object:
 
 
 def _disagreements(job: Job) -> Iterator[Finding]:
-    for ours, theirs in _SHARED.items():
-        fixed, argument = job.deepspeed.get(ours, "auto"), job.trainer.get(theirs)
-        if fixed != "auto" and argument is not None and fixed != _as_number(argument):
+    trainer = job.trainer
+    # The other frameworks, and TRL's trainers, have defaults of their own.
+    has_plain_defaults = job.framework == "LLaMA-Factory" and "dist_config" not in trainer.values
+    for ours, (theirs, default) in _SHARED.items():
+        fixed, argument = job.deepspeed.get(ours, "auto"), trainer.get(theirs)
+        if trainer.get(f"{theirs}_full_eval") is True:
+            argument = True
+        is_default = argument is None
+        if is_default and has_plain_defaults:
+            argument = default
+        is_open = argument is None or (isinstance(argument, str) and isinstance(_as_number(argument), str))
+        if isinstance(fixed, str) and job.deepspeed.within:
+            fixed = _as_number(fixed)
+        if fixed != "auto" and not is_open and fixed != _as_number(argument):
             yield Finding(
-                f"{ours} is {fixed!r} for DeepSpeed, and {theirs} is {argument!r} for the trainer",
+                f"{ours} is {fixed!r:.60} for DeepSpeed, and {trainer.name(theirs)} is {argument!r:.60}"
+                f"{' by default' if is_default else ''} for the trainer",
                 symptom="batch-config-mismatch",
-                sites=[job.deepspeed.site(ours), job.trainer.site(theirs)],
+                confidence="likely" if is_default else "established",
+                sites=[job.deepspeed.site(ours), trainer.site(theirs)],
                 fix=f'set {ours} to "auto"',
             )
 
 
 def _generations(job: Job) -> Iterator[Finding]:
     each = whole(job.trainer.get("num_generations"))
-    is_overridden = job.trainer.get("generation_batch_size") or job.trainer.get("steps_per_generation")
+    is_overridden = job.framework or job.trainer.get("generation_batch_size") or job.trainer.get("steps_per_generation")
     if not (each and job.ranks and job.micro_batch and job.is_from(_REPEATS_PROMPTS)) or is_overridden:
         return
     batch = job.micro_batch * job.ranks * (job.accumulation if job.is_from(_GENERATES_A_WINDOW) else 1)
@@ -110,7 +127,7 @@ def _short_window(job: Job) -> Iterator[Finding]:
         )
         return
     epochs = _as_number(job.trainer.get("num_train_epochs", 3))
-    if not isinstance(epochs, int | float) or not math.isfinite(epochs):
+    if not isinstance(epochs, int | float) or not 0 < epochs < 1e9:
         epochs = 3
     planned = math.ceil(epochs * max(batches // accumulation, 1))
     steps = range(1, (whole(job.trainer.get("max_steps")) or planned) + 1)

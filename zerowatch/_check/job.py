@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from zerowatch._check.configs import Config, Configs, Kind
+from zerowatch._check.config import Config, Kind, whole
+from zerowatch._check.configs import Configs
 from zerowatch._known.releases import Release, Releases
 
 _CHECKPOINTS_BY_DEFAULT = Release("trl", "0.22.0")
@@ -19,23 +20,15 @@ _GENERATION_KEYS = (
 )
 
 
-def whole(value: Any) -> int | None:
-    """None for "auto", and for whatever else is not a count."""
-    if isinstance(value, str) and value.strip().isdecimal():
-        return int(value)
-    return int(value) if type(value) in (int, float) and 0 <= value < 1e15 and value == int(value) else None
-
-
 class Job:
-    def __init__(
-        self, configs: Configs, versions: dict[str, str], ranks: int | None, rows: int | None, is_deepspeed_local: bool
-    ) -> None:
+    def __init__(self, configs: Configs, versions: dict[str, str], ranks: int | None, rows: int | None) -> None:
         def of(kind: Kind) -> Config:
-            return configs.by_kind.get(kind) or Config("", kind, {}, key_line=lambda keys: 1)
+            return configs.by_kind.get(kind) or Config("", kind, {})
 
         self.deepspeed, self.accelerate, self.trainer = of("deepspeed"), of("accelerate"), of("trainer")
-        self.notes = list(configs.notes)
-        self.versions, self.rows, self.is_deepspeed_local = versions, rows, is_deepspeed_local
+        self.framework, self.missing = configs.framework, configs.missing
+        self.notes: list[str] = []
+        self.versions, self.rows = versions, rows
         self.ranks = ranks or whole(self.trainer.get("num_processes", self.accelerate.get("num_processes")))
 
     def is_before(self, release: Release) -> bool:
@@ -70,7 +63,17 @@ class Job:
 
     @property
     def generates(self) -> bool:
-        return any(key in self.trainer.values for key in _GENERATION_KEYS)
+        return any(self.trainer.get(key) is not None for key in _GENERATION_KEYS)
+
+    @property
+    def is_under_trl(self) -> bool:
+        """A framework brings its own trainers and defaults."""
+        return bool(self.trainer.values) and self.framework is None
+
+    def zero(self, key: str) -> Any:
+        """DeepSpeed takes each `stage3_` key without that prefix too."""
+        section = "zero_optimization"
+        return self.deepspeed.get(f"{section}.{key}", self.deepspeed.get(f"{section}.{key.removeprefix('stage3_')}"))
 
     @property
     def uses_peft(self) -> bool:
@@ -79,7 +82,7 @@ class Job:
     @property
     def checkpoints_activations(self) -> bool:
         given = self.trainer.get("gradient_checkpointing", self.trainer.get("activation_checkpointing"))
-        return given is True or (given is None and bool(self.trainer.values) and self.is_from(_CHECKPOINTS_BY_DEFAULT))
+        return given is True or (given is None and self.is_under_trl and self.is_from(_CHECKPOINTS_BY_DEFAULT))
 
     @property
     def offloads(self) -> bool:

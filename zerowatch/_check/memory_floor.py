@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from zerowatch._check.job import Job, whole
+from zerowatch._check.config import whole
+from zerowatch._check.job import Job
 from zerowatch._check.model_sizes import ModelSizes
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import amount, counted
@@ -37,7 +38,7 @@ def _optimizer_bytes(job: Job) -> int:
 
 
 def _setting(job: Job, key: str, automatic: int, default: int) -> int:
-    given = job.deepspeed.get(f"zero_optimization.{key}")
+    given = job.zero(key)
     size = automatic if given == "auto" else whole(given)
     return default if size is None else size
 

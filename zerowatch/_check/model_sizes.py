@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,7 +83,8 @@ def is_model_config(path: str) -> bool:
     if Path(path).suffix != ".json" or not Path(path).is_file():
         return False
     with open(path, "rb") as file:
-        return b'"model_type"' in file.read(_LARGEST_FILE)
+        data = file.read(_LARGEST_FILE)
+    return b'"model_type"' in data and not re.search(rb'"(zero_optimization|train_\w*batch_size\w*|output_dir)"', data)
 
 
 def read_model_sizes(path: str) -> ModelSizes:

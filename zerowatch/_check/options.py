@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from zerowatch._check.job import Job, whole
+from zerowatch._check.config import whole
+from zerowatch._check.job import Job
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._known.causes import zero3_not_active
-from zerowatch._known.symptoms.prefetch_bucket_float import REFUSES_FRACTIONS
 
 _NOT_BESIDE_A_FILE = (
     *("gradient_accumulation_steps", "gradient_clipping", "zero_stage", "zero3_save_16bit_model"),
@@ -39,14 +39,9 @@ def _deepspeed(job: Job) -> Iterator[Finding]:
             sites=[config.site("zero_optimization.offload_param")],
             fix="use stage 3, or remove it",
         )
-    bucket = config.get("zero_optimization.stage3_prefetch_bucket_size")
-    if isinstance(bucket, float) and whole(bucket) is None and not job.is_before(REFUSES_FRACTIONS):
-        yield Finding(
-            f"stage3_prefetch_bucket_size is {bucket}, and must be a whole number",
-            symptom="prefetch-bucket-float",
-            sites=[config.site("zero_optimization.stage3_prefetch_bucket_size")],
-            fix="round it",
-        )
+    has_a_batch = any(config.get(key) is not None for key in ("train_batch_size", "train_micro_batch_size_per_gpu"))
+    if config.values and not has_a_batch and not (job.trainer.values or job.accelerate.values):
+        job.notes.append("it has no batch size, which DeepSpeed needs: the script or its trainer must add one")
 
 
 def _accelerate(job: Job) -> Iterator[Finding]:
@@ -62,7 +57,9 @@ def _accelerate(job: Job) -> Iterator[Finding]:
             sites=[config.site("use_cpu" if is_cpu else "distributed_type")],
             fix=zero3_not_active.CHOOSE_DEEPSPEED,
         )
-    if config.get("deepspeed_config.deepspeed_config_file", "none") != "none":
+    if config.values and "distributed_type" not in config.values:
+        yield Finding("accelerate refuses a file with no distributed_type", fix=zero3_not_active.CHOOSE_DEEPSPEED)
+    if kind == "DEEPSPEED" and config.get("deepspeed_config.deepspeed_config_file", "none") != "none":
         doubled = [f"deepspeed_config.{key}" for key in _NOT_BESIDE_A_FILE] + ["mixed_precision"]
         for key in (key for key in doubled if config.get(key) is not None):
             yield Finding(
@@ -84,12 +81,12 @@ def _trainer(job: Job) -> Iterator[Finding]:
     config = job.trainer
     if config.get("bf16") is True and config.get("fp16") is True:
         yield Finding("fp16 and bf16 are both enabled", sites=[config.site("fp16")], fix="enable only one")
-    if config.get("fsdp") and job.stage is not None:
+    if config.get("fsdp") not in (None, False, "", [], "none") and job.stage is not None:
         yield Finding("FSDP and DeepSpeed are both configured", sites=[config.site("fsdp")], fix="use only one")
     if job.stage != 3:
         return
     for key in ("device_map", "model_init_kwargs.device_map"):
-        if config.get(key):
+        if config.get(key) and job.framework != "axolotl":  # which leaves it out under ZeRO-3
             yield Finding(
                 "from_pretrained refuses a device_map under ZeRO-3",
                 symptom="device-map-rejected",
@@ -97,7 +94,15 @@ def _trainer(job: Job) -> Iterator[Finding]:
                 sites=[config.site(key)],
                 fix="remove it",
             )
-    gathers = job.deepspeed.get("zero_optimization.stage3_gather_16bit_weights_on_model_save")
+    if config.get("quantizes"):
+        yield Finding(
+            "a quantized model skips zero.Init, and is loaded whole on each GPU",
+            severity="info",
+            confidence="likely",
+            sites=[config.site("quantizes")],
+            fix="if that does not fit, load it without quantization",
+        )
+    gathers = any(job.zero(f"stage3_gather_{kind}_weights_on_model_save") for kind in ("16bit", "fp16"))
     if config.values and not gathers and not job.accelerate.get("deepspeed_config.zero3_save_16bit_model"):
         yield Finding(
             "save_model() will write a DeepSpeed checkpoint, and no model file",

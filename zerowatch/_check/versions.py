@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 
+from zerowatch._check.frameworks import REENTRANT
 from zerowatch._check.job import Job
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import some
+from zerowatch._known import silent_bugs
 from zerowatch._known.causes import (
     misplaced_input,
     released_during_recompute,
     renumbered_while_recording,
+    silent_upstream_bug,
     synced_generation_without_cache,
 )
-from zerowatch._known.releases import either
+from zerowatch._known.releases import Release, Releases, either
 from zerowatch._known.symptoms import (
     cross_device,
+    dtype_mismatch,
     empty_param_group,
     hook_version_skew,
     no_sync_incompatible,
     prefetch_bucket_float,
+    upstream_bug,
 )
+
+_OF_PREFERENCES = {"beta", "max_prompt_length", "desirable_weight", "center_rewards_coefficient", "ld_alpha"}
+_OF_SFT = {"packing", "dataset_text_field", "assistant_only_loss", "completion_only_loss", "max_seq_length"}
+_OFFLOAD_OF_ACCELERATE = "deepspeed_config.offload_optimizer_device"
 
 
 def _installed(job: Job, *libraries: str) -> str:
@@ -91,23 +102,89 @@ def _generation(job: Job) -> Iterator[Finding]:
         )
 
 
-def _stage_3(job: Job) -> Iterator[Finding]:
-    is_non_reentrant = job.trainer.get("gradient_checkpointing_kwargs.use_reentrant") is False
-    if (
-        job.uses_peft
-        and job.checkpoints_activations
-        and is_non_reentrant
-        and job.is_before(released_during_recompute.FIXED_IN)
-    ):
+def _is_sft(job: Job) -> bool | None:
+    if job.generates or job.trainer.values.keys() & _OF_PREFERENCES:
+        return False
+    return True if job.trainer.values.keys() & _OF_SFT else None
+
+
+def _frozen_recompute(job: Job) -> Iterator[Finding]:
+    known = released_during_recompute
+    if not (job.uses_peft and job.checkpoints_activations and job.is_before(known.FIXED_IN)):
+        return
+    given = job.trainer.get(REENTRANT)
+    is_reentrant = known.is_reentrant_under_trl(given, _is_sft(job), job.versions) if job.is_under_trl else given
+    if is_reentrant:
+        return
+    evidence = ["With these versions, use_reentrant is false unless it is set."] if given is None else []
+    if is_reentrant is None:
+        evidence.append("SFTTrainer is safe, since it sets use_reentrant itself.")
+    yield Finding(
+        "backward will recompute with frozen weights that have been released",
+        symptom="recompute-empty-param",
+        cause=known.CAUSE.code,
+        severity="info" if is_reentrant is None else "warning",
+        confidence="possible",
+        sites=[job.trainer.site("gradient_checkpointing" if given is None else REENTRANT)],
+        evidence=evidence,
+        fix=known.fix_in_configuration(job.versions, job.trainer.name(REENTRANT)),
+    )
+
+
+def _regression(job: Job, summary: str, symptom: str, releases: Releases, otherwise: str | None = None) -> Finding:
+    libraries = dict.fromkeys(release.library for release in (*releases.since, *releases.fixed_in))
+    return Finding(
+        summary,
+        symptom=symptom,
+        severity="warning",
+        confidence="likely",
+        evidence=[f"Installed: {_installed(job, *libraries)}."],
+        fix=either(releases.upgrades(job.versions), otherwise),
+    )
+
+
+def _regressions(job: Job) -> Iterator[Finding]:
+    is_16_bit = job.trainer.get("bf16") is not False or job.trainer.get("fp16")
+    if job.uses_peft and is_16_bit and job.has(dtype_mismatch.LORA_REGRESSION):
+        summary = "float32 adapters will be gathered with a 16-bit base, and their dtypes will clash"
+        releases, advice = dtype_mismatch.LORA_REGRESSION, dtype_mismatch.CAST_THE_ADAPTERS
+        yield _regression(job, summary, dtype_mismatch.SYMPTOM.code, releases, advice)
+    for releases in (hook_version_skew.NEEDS_NEWER_TORCH, hook_version_skew.COUNTS_WRONGLY):
+        if job.has(releases):
+            summary = "in backward, this DeepSpeed uses parts of torch that this torch lacks"
+            yield _regression(job, summary, hook_version_skew.SYMPTOM.code, releases)
+    for bug in upstream_bug.BUGS:
+        value = bug.setting and job.deepspeed.get(bug.setting, job.trainer.get(bug.setting))
+        is_on = value is True or (value and value not in (1, "auto"))
+        if is_on and job.has(bug.releases):
+            summary = f"this release is known to fail when {bug.condition}"
+            finding = _regression(job, summary, upstream_bug.SYMPTOM.code, bug.releases, bug.fix)
+            yield replace(finding, confidence="possible")
+
+
+def _silent_bugs(job: Job) -> Iterator[Finding]:
+    setup = silent_bugs.Setup(job.deepspeed.values, job.accumulation, has_trainer=bool(job.trainer.values))
+    setup.has_loaded = bool(job.trainer.get("resume_from_checkpoint"))
+    setup.has_uneven_weight = job.ranks != 1
+    if (optimizer := job.trainer.get("optim")) and job.deepspeed.get("zero_force_ds_cpu_optimizer") is not False:
+        is_offloaded = job.zero("offload_optimizer.device") or job.accelerate.get(_OFFLOAD_OF_ACCELERATE)
+        is_kept = re.search("adagrad|lion", str(optimizer)) and job.is_from(Release("accelerate", "1.2.0"))
+        if is_offloaded in ("cpu", "nvme") and not is_kept:
+            setup.trainer_optimizer, setup.optimizer_class = str(optimizer), "DeepSpeedCPUAdam"
+    for bug in silent_bugs.bugs_met(setup, job.versions):
         yield Finding(
-            "backward will recompute with frozen weights that have been released",
-            symptom="recompute-empty-param",
-            cause=released_during_recompute.CAUSE.code,
-            severity="warning",
-            confidence="possible",
-            sites=[job.trainer.site("gradient_checkpointing_kwargs.use_reentrant")],
-            fix=released_during_recompute.fix_in_configuration(job.versions),
+            bug.what,
+            cause=silent_upstream_bug.CAUSE.code,
+            severity=bug.severity,
+            confidence="likely",
+            evidence=[f"No error will show it. It happens when {bug.condition}."],
+            fix=bug.fix(job.versions),
         )
+
+
+def _stage_3(job: Job) -> Iterator[Finding]:
+    for part in (_frozen_recompute, _regressions, _silent_bugs):
+        yield from part(job)
     if job.offloads and job.has(cross_device.OFFLOAD_REGRESSION):
         yield Finding(
             "with offload, this DeepSpeed mixes devices when it clips gradients",
@@ -116,7 +193,7 @@ def _stage_3(job: Job) -> Iterator[Finding]:
             confidence="likely",
             fix=either(cross_device.OFFLOAD_REGRESSION.upgrades(job.versions)),
         )
-    is_auto = job.deepspeed.get("zero_optimization.stage3_prefetch_bucket_size") == "auto"
+    is_auto = job.zero("stage3_prefetch_bucket_size") == "auto"
     if is_auto and job.has(prefetch_bucket_float.AUTO_IS_A_FRACTION):
         yield Finding(
             '"auto" will be filled in with a fraction, which this DeepSpeed refuses',
@@ -130,7 +207,7 @@ def _stage_3(job: Job) -> Iterator[Finding]:
 
 def findings(job: Job) -> Iterator[Finding]:
     if job.stage == 3:
-        if job.generates:
+        if job.generates and job.framework != "ms-swift":  # which generates in its own way
             yield from _generation_without_cache(job)
             yield from _generation(job)
         yield from _stage_3(job)

@@ -49,8 +49,22 @@ def _parser() -> argparse.ArgumentParser:
         "say why a job failed",
         "Exits 0 with no error finding, 1 with one, and 2 if it cannot read its input.",
     )
-    _add_recording(explain, "recordings, or logs: files, .gz, folders, or - for standard input")
+    _add_recording(explain, "recordings, or logs: files, archives, notebooks, folders, or - for standard input")
     explain.add_argument("--json", action="store_true", help="print JSON, for programs")
+
+    attach = command(
+        "attach",
+        "say why a job that was not recorded hangs now, from the stacks of this machine's ranks",
+        "It needs py-spy. Exit codes and JSON are those of explain.",
+    )
+    attach.add_argument(
+        "targets",
+        nargs="*",
+        metavar="PID_OR_DUMP",
+        help="a launcher or its ranks (default: the job that runs here); or saved dumps, from any number of hosts",
+    )
+    attach.add_argument("-o", "--output", metavar="FILE", help="also save the stacks, for a job on several hosts")
+    attach.add_argument("--json", action="store_true", help="print JSON, for programs")
 
     status = command("status", "show what each rank of a job is doing")
     _add_recording(status)

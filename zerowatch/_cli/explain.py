@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import zipfile
 from argparse import Namespace
 from pathlib import Path
 
 from zerowatch._cli.common import diagnose_recording, show
 from zerowatch._diagnose.logs.diagnose import add_log, diagnose_log
 from zerowatch._errors import UnreadableInput
-from zerowatch._format import layout
 from zerowatch._logs.log import read_logs
-from zerowatch._read.run import is_process_folder, process_folders
+from zerowatch._read.run import holds_recording
 
 
 def _is_recording(name: str) -> bool:
     path = Path(name)
     if name != "-" and not path.exists():
         raise UnreadableInput(f"{name} does not exist")
-    if path.is_dir():
-        return next(process_folders(path), None) is not None
-    if not os.path.isfile(name):  # a pipe can be read only once
-        return False
-    return (
-        (path.name in layout.FILES and is_process_folder(path.parent))
-        or path.suffix == ".zip"
-        or zipfile.is_zipfile(path)
-    )
+    return (path.is_dir() or path.is_file()) and holds_recording(path)  # a pipe can be read only once
 
 
 def main(arguments: Namespace) -> int:

@@ -11,7 +11,7 @@ from typing import Literal
 from zerowatch._known.cause import Cause
 from zerowatch._known.releases import Releases, VersionedFix, Versions, either
 
-Setting = Literal["peft", "no-launcher", "called-by-accelerate", "quantized-weights"]
+Setting = Literal["peft", "no-launcher", "called-by-accelerate", "quantized-weights", "stage-3"]
 IN_FSDP = "fsdp/|fsdp_utils|FullyShardedDataParallel"  # it empties weights too, and its errors look the same
 _NOT_LITERAL = re.compile(r"\[(?:\\.|[^\]\\])*\]|\((?:\\.|[^()\\])*\)|\{\d*,\d*\}|\\[dwsSb]|(?<!\\)[.*+]|\\?.\?")
 
@@ -52,6 +52,7 @@ class Signature:
     elsewhere: str | None = None  # will do instead of `near`, anywhere in a log, if the paste has lost the frames
     test: Callable[[re.Match[str]], bool] | None = None
     printed: bool = False  # a line of output, and not the message of an exception
+    at_an_end: bool = False  # it comes as a job starts or dies, so the middle of a large log is not searched for it
 
     @property
     def is_assertion(self) -> bool:

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from zerowatch._logs.collectors import from_json_lines
+
 RANK_TAG = re.compile(
     r"\[(?:rank|default)(\d{1,6})\]: ?"
     r"|\[\d{1,9},(\d{1,6})\]<std(?:err|out)>: ?"  # mpirun
@@ -20,7 +22,7 @@ BAR = re.compile(
 _ESCAPES = re.compile(
     r"(?:\x1b|\\u001b|\\x1b|#033|\^\[|\ufffd|\u241b)\[[0-9;?]{0,40}[A-Za-z]"  # also as JSON, syslog and pagers spell it
     r"|\x1b\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)"
-    r"|[\0\ufeff\ufffd]"
+    r"|[\0\ufeff\ufffd\ud800-\udfff]"
 )
 _TIME = r"\d{2}:\d{2}:\d{2}(?:[.,]\d{1,9})?(?:Z|[+-]\d{2}:?\d{2})?"
 _DATE = r"(?:\d{2,4}[-/]\d{2}[-/]\d{2,4}[T _]|[A-Z][a-z]{2} [ \d]\d )"
@@ -57,7 +59,7 @@ class Line:
 
 
 def _decode(data: bytes) -> str:
-    text = _ESCAPES.sub("", data.decode(errors="replace")).replace("\xa0", " ")
+    text = _ESCAPES.sub("", from_json_lines(data.decode(errors="replace"))).replace("\xa0", " ")
     if '\\n  File \\"' in text or '\\n  File "' in text or '{"log":"' in text:  # a traceback inside JSON or a repr
         text = text.replace('{"log":"', "").replace("\\n", "\n").replace('\\"', '"').replace("\\'", "'")
     return text

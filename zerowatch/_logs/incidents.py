@@ -18,6 +18,11 @@ _HEADER = re.compile(
     r"(?<![\w.'\"<(])(?<!except )(?<!raise )(?<!class )(?:[a-z_]\w{0,40}\.){0,8}"
     r"([A-Z_]\w{0,60}Error|(?:[A-Z_]\w{0,60})?Exception|KeyboardInterrupt|StopIteration)\Z"
 )
+# Any other class is known only by its place, at the margin after a frame.
+_AFTER_A_FRAME = re.compile(
+    r'", line \d{1,7}, in \S{1,200}\n(?: {4}[^\n]{0,400}\n){0,8}'
+    r"((?:[a-z_]\w{0,40}\.){1,8}(\w{1,60})|([A-Z][a-z]{1,30}[A-Z][A-Za-z]{1,60}))(?<!Warning)(?=: \S|\n)"
+)
 _CHAINED = re.compile("Duringhandlingoftheabove|Theaboveexceptionwasthedirect")
 _RANK_BEFORE = re.compile(r"Rank ?(\d{1,6})\][^][]*\Z")
 _RANK_WITHIN = re.compile(r"aborted on rank (\d{1,6})\.")
@@ -39,6 +44,7 @@ class Incident:
     text: str  # for people
     error_text: ErrorText
     frames: list[Frame]  # outermost first
+    lead_in: str = ""  # what its line has before the text
     symptom: Symptom | None = None
     doubtful: list[tuple[Symptom, Signature]] = field(default_factory=list)  # matched, but the frames do not confirm it
     is_ignored: bool = False  # Python reported it from a destructor
@@ -72,7 +78,9 @@ class _Finder:
             word = max(earliest, raw.rfind(" ", earliest, end), raw.rfind("\n", earliest, end))
             if header := _HEADER.search(raw, word, end):
                 kinds[header.start()] = header[1]
-        return kinds
+        for header in _AFTER_A_FRAME.finditer(raw) if self.text.tracebacks else ():
+            kinds.setdefault(header.start(1), header[2] or header[3])
+        return dict(sorted(kinds.items()))
 
     def _thinned(self, positions: list[int]) -> list[int]:
         """The first and last few of each text, so that a flood neither takes long nor hides another error."""
@@ -147,7 +155,7 @@ class _Finder:
         following = min(after(places, position, len(raw)) for places in (self.headers, text.tracebacks))
         # Frames that follow count too: without rank tags, tracebacks come interleaved.
         context = raw[start:position] + raw[end : min(following, end + _NEARBY)]
-        lead_in = squeeze(raw[max(0, previous, traceback - 400) : traceback]) if traceback == start else ""
+        preamble = squeeze(raw[max(0, previous, traceback - 400) : traceback]) if traceback == start else ""
         self.incidents[position] = Incident(
             line=text.piece_at(position).line,
             rank=self._rank_at(position),
@@ -155,7 +163,8 @@ class _Finder:
             text=_first_line(raw[position : min(end, position + 400)]),
             error_text=ErrorText.of(raw[position:end], context),
             frames=text.frames_between(start, position),
-            is_ignored="Exceptionignoredin" in lead_in[-200:]
+            lead_in=raw[max(0, position - 80) : position].rpartition("\n")[2].lstrip(),
+            is_ignored="Exceptionignoredin" in preamble[-200:]
             or "__del__" in raw[max(start, position - 300) : position],
         )
         return self.incidents[position]

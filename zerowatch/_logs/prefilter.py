@@ -1,7 +1,7 @@
 """Picks out the parts of a large log that are worth parsing, in one fast pass and bounded memory.
 
 Kept are the beginning, the end, and the blocks around the first and last few places of each anchor: a text that
-every error_text of some symptom contains.
+every message of some symptom contains.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ _SPARE_BLOCKS = 64  # for a failure that hundreds of ranks all print
 _MOST_LINES = 150_000  # in one stretch, since parsing takes memory by the line
 _IGNORED = b" \t\r\n>\0"  # wrapping and quoting add these
 _GENERAL = ("Traceback(mostrecent", "DeepSpeedversion:", "DeepSpeedinfo:version", "Transformersversion:")
-_ROUTINE = ("Invalidatetracecache@step", "Skippingstep.Attemptedlossscale:", *_GENERAL[1:])
+_BAD_METRICS = ("'grad_norm':nan", "'grad_norm':'nan'", "'loss':0.0,'grad_norm'", "'loss':0.0,'learning_rate'")
+_ROUTINE = ("Invalidatetracecache@step", "Skippingstep.Attemptedlossscale:", *_GENERAL[1:], *_BAD_METRICS)
 _MIX, _TABLE_BITS = np.uint64(0x9E3779B97F4A7C15), 18
 
 
@@ -29,7 +30,8 @@ class _Anchors:
     """Any text of 15 bytes or more covers one aligned 8-byte word, so one table look-up a word finds them all."""
 
     def __init__(self) -> None:
-        texts = {*_GENERAL, *(signature.anchor for symptom in SYMPTOMS.values() for signature in symptom.signatures)}
+        signatures = (signature for symptom in SYMPTOMS.values() for signature in symptom.signatures)
+        texts = {*_GENERAL, *_BAD_METRICS, *(signature.anchor for signature in signatures if not signature.at_an_end)}
         anchors = {text.encode().translate(None, _IGNORED) for text in texts}
         self._short = [anchor for anchor in anchors if len(anchor) < 15]
         self._by_word: dict[int, list[bytes]] = defaultdict(list)

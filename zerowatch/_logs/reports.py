@@ -19,6 +19,7 @@ _TORCHRUN_EXIT = re.compile(r"failed\(exitcode:(-?\d{1,3})\)local_rank:(\d{1,6})
 _DEEPSPEED_EXIT = re.compile(r"exitswithreturncode=(-1[15]|-\d|\d{1,3}(?!\d)|\d)")  # the next line's digits follow
 _ROOT_CAUSE = re.compile(r"RootCause\(firstobservedfailure\).{0,200}?rank:(\d{1,6})\(")
 _SLURM_CANCELLED = re.compile(r"CANCELLEDAT\d{4}-")
+_STAGE = re.compile(r"zero_optimization_stage\.+(\d)|ZeROstage(\d)optimizer")
 
 # For text as printed. A version in a sentence ("will be removed in transformers 5.0.0") is not the installed one.
 _LIBRARIES = "torch|deepspeed|transformers|accelerate|trl|peft|vllm|kernels"
@@ -27,6 +28,7 @@ _VERSIONS = tuple(
     re.compile(pattern, re.IGNORECASE | re.MULTILINE)
     for pattern in (
         rf"\b(?:py)?({_LIBRARIES})`? (?:version(?: \(\w+\?\))? ?[:.]|info ?[:.])[ .]{{0,60}}(?:version=)?{_NUMBER}",
+        rf"[/ ]({_LIBRARIES})-{_NUMBER}[\w.+-]{{0,40}}\.(?:egg|dist-info)/",
         rf"^[ *-]{{0,4}}(?:py)?({_LIBRARIES})(?: ?==? ?|: ?|[ \t]{{1,80}}){_NUMBER}\S{{0,40}}(?:  .*| *)$",
     )
 )
@@ -38,6 +40,12 @@ _COMMAND = re.compile(
 _COMMAND_LANDMARK = re.compile(r" [\w./-]{1,200}\.(?:py|ya?ml)\b")
 _SCRIPT = re.compile(r"^([\w./-]{1,200}\.py) FAILED|'-u', '([\w./-]{1,200}\.py)'")
 _RECORDING = re.compile(r"zerowatch: to read this again: zerowatch explain ([\w./-]{1,200}) *$")
+_COMPLAINT = re.compile(
+    r"what\(\): |\b(?:FATAL|Fatal|fatal|CRITICAL|ERROR)\b[]: ]|\b[Ee]rror: |panicked at|Assertion .{1,200} failed"
+    r"|command not found|No such file or directory|can't open file|Permission denied|No space left"
+)
+_OF_A_LAUNCHER = re.compile(r"elastic|launch\.py|srun: |slurmstepd|exitcode|WARN|[Ww]arning|^ ")
+_LAST_LINES = 100
 
 
 class Work(NamedTuple):
@@ -57,6 +65,9 @@ class Reports:
     command: str | None = None
     script: str | None = None
     recording: str | None = None
+    stage: int | None = None
+    uses_liger: bool = False
+    complaint: str | None = None  # the last line that sounds like an error, and is no exception
     _listed_exits: dict[int | None, int] = field(default_factory=dict)
     _first_exits: dict[int | None, int] = field(default_factory=dict)
 
@@ -81,10 +92,17 @@ class Reports:
         self._first_exits.update((None, int(code)) for code in _DEEPSPEED_EXIT.findall(text))
         if blamed := _ROOT_CAUSE.search(text):
             self.launcher_blames = int(blamed[1])
+        if stage := _STAGE.search(text):
+            self.stage = max(self.stage or 0, int(stage[1] or stage[2]))
+        self.uses_liger |= "ApplyingLigerkernels" in text or "use_liger_kernel=True" in text
         self.was_cancelled |= bool(_SLURM_CANCELLED.search(text))
 
     def read_printed(self, text: str) -> None:
-        for line in text.split("\n"):
+        lines = text.split("\n")
+        for line in lines[-_LAST_LINES:]:
+            if _COMPLAINT.search(line[:500]) and not _OF_A_LAUNCHER.search(line.replace("  what()", "what()")):
+                self.complaint = " ".join(line[:500].split())
+        for line in lines:
             if _MAY_HAVE_VERSION.search(line):
                 for library, version in (found for pattern in _VERSIONS for found in pattern.findall(line)):
                     self.versions.setdefault(library.lower(), version)

@@ -23,7 +23,7 @@ _OWN_START = re.compile(r"zerowatch:(?:error|warning|note|info)[\[:]")
 # A warning from a live job has no last line, so whatever else a job prints must end it too.
 _OWN_END = re.compile(
     r"zerowatch:toreadthisagain|Traceback\(most|ProcessGroupNCCL\.cpp:\d+\]|launch\.py:\d+:|elastic[/.]multiproc"
-    r"|terminatecalled|slurmstepd"
+    r"|terminatecalled|slurmstepd|LOADREPORT|Someweightsof|FatalPythonerror|mostrecentcallfirst"
 )
 _LONGEST_OWN_OUTPUT = 8000
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # none is higher

@@ -20,8 +20,10 @@ WRAPPERS = (
     "RendezvousConnectionError",
     "RendezvousClosedError",
 )
-ROUTINE = ("trace-cache-invalidated", "loss-scale-overflow")  # jobs print these and go on
-AFTEREFFECTS = ("sigkill", "collective-timeout")  # any other failure can end in these
+ROUTINE = ("trace-cache-invalidated", "loss-scale-overflow", "weights-missing")  # jobs print these and go on
+KILLS = ("sigkill", "scheduler-stop", "fatal-signal", "shared-memory")
+ON_PEERS = ("collective-timeout", "network-error", "watchdog-stuck", "absurd-allocation")  # a rank's end causes these
+AFTEREFFECTS = (*KILLS, *ON_PEERS)  # any other failure can end in these
 _STEPS_TO_SURVIVE = 3
 _TWIN_LENGTH = 36
 _NEXT_LOG_LINE = re.compile(r" \[?[EWI]\d{4} \d\d:\d\d:")  # torch's own, in a paste that lost its line breaks
@@ -91,13 +93,15 @@ def _candidates(log: Log) -> list[Incident]:
         for incident in log.incidents
         if not is_noise(incident) and not is_routine(incident) and not _was_survived(log, incident)
     ]
+    of_workers = {incident.kind for incident in errors if any(frame[2] == "_worker_loop" for frame in incident.frames)}
     handled = {id(incident.handled) for incident in errors}
     has_known_root = any(incident.symptom and incident.code not in AFTEREFFECTS for incident in errors)
 
     def stands_alone(incident: Incident) -> bool:
         is_in_a_chain = id(incident) in handled or (incident.handled and incident.handled.symptom)
         is_stray = has_known_root and not incident.frames  # a bare "SomeError:" is often only a warning
-        return not is_in_a_chain and not is_stray
+        is_relayed = incident.kind in of_workers and "Caught" in incident.text  # DataLoader quotes the original
+        return not is_in_a_chain and not is_stray and not is_relayed
 
     return [incident for incident in errors if incident.symptom or stands_alone(incident)]
 
@@ -115,14 +119,16 @@ def real_failures(log: Log) -> list[Incident]:
             distinct[identity(incident)] = incident
     failures = list(distinct.values())
     if len(log.files) > 1:  # lines of different files have no order
-        failures.sort(key=lambda incident: (incident.code in AFTEREFFECTS, incident.code == "collective-timeout"))
+        failures.sort(key=lambda incident: (incident.code in AFTEREFFECTS, incident.code in ON_PEERS))
     is_first_bare = len(failures) > 1 and not failures[0].symptom and failures[0].text.strip() == failures[0].kind
     if is_first_bare and failures[1].code not in (None, *AFTEREFFECTS):  # another rank's error says more
         failures[:2] = failures[1], failures[0]
     if not failures:
         return []
     root, *later = failures
+    if root.code == "network-error":  # a peer that was killed looks like one, and the launcher reports it later
+        root = next((incident for incident in later if incident.code in KILLS), root)
     later = [incident for incident in later if incident.code not in AFTEREFFECTS]
-    if root.code == "collective-timeout":  # an unknown error after it is only the wreckage
+    if root.code in (*ON_PEERS, "scheduler-stop"):  # an unknown error after it is only the wreckage
         later = [incident for incident in later if incident.symptom]
     return [root, *later]

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from zerowatch._archives import open_zip
 from zerowatch._errors import UnreadableInput
 from zerowatch._format import layout
 from zerowatch._read.files import LARGEST_FILE, Folder
@@ -16,7 +17,7 @@ from zerowatch._read.header import read_header
 from zerowatch._read.process import Process
 
 _DEEPEST = 5
-_MOST_MEMBERS, _LARGEST_BUNDLE = 20_000, 16 << 30
+_LARGEST_BUNDLE = 16 << 30
 _CLOCK_SLACK_SECONDS = 60
 _OLD_BUNDLE_KEY = "bundled"
 
@@ -64,7 +65,25 @@ def is_process_folder(folder: Folder) -> bool:
     return (folder / layout.HEADER_FILE).exists() or (folder / layout.NOTES_FILE).exists()
 
 
+def _folders_in(bundle: zipfile.ZipFile) -> list[str]:
+    """From the index, because listing each folder of a zip file goes through all its members."""
+    members = (name.rpartition("/") for name in bundle.namelist())
+    folders = {folder + slash for folder, slash, file in members if file in (layout.HEADER_FILE, layout.NOTES_FILE)}
+    return sorted(folder for folder in folders if "/." not in f"/{folder}")
+
+
+def holds_recording(path: Path) -> bool:
+    if path.is_dir():
+        return next(process_folders(path), None) is not None
+    if path.name in layout.FILES and is_process_folder(path.parent):
+        return True
+    return zipfile.is_zipfile(path) and bool(_folders_in(open_zip(path, str(path))))
+
+
 def process_folders(folder: Folder, depth: int = 0) -> Iterator[Folder]:
+    if isinstance(folder, zipfile.Path):
+        yield from (zipfile.Path(folder.root, name) for name in _folders_in(folder.root))
+        return
     try:
         if is_process_folder(folder):
             yield folder
@@ -91,16 +110,14 @@ def _open(path: Path) -> Folder:
 
 def _open_bundle(path: Path) -> Folder:
     """Members are read in memory, each up to a limit, and never extracted."""
-    try:
-        bundle = zipfile.ZipFile(path)
-    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-        raise UnreadableInput(f"{path} is a damaged zip file: {error}") from error
+    bundle = open_zip(path, str(path))
     sizes = [member.file_size for member in bundle.infolist()]
-    if len(sizes) > _MOST_MEMBERS or max(sizes, default=0) > LARGEST_FILE or sum(sizes) > _LARGEST_BUNDLE:
+    if max(sizes, default=0) > LARGEST_FILE or sum(sizes) > _LARGEST_BUNDLE:
         raise UnreadableInput(
-            f"{path} is too large for a bundle: the limits are {_MOST_MEMBERS:,} files, "
-            f"{LARGEST_FILE >> 20} MB for one and {_LARGEST_BUNDLE >> 30} GB for all, unpacked"
+            f"{path} is too large for a bundle: the limits are {LARGEST_FILE >> 20} MB for one file and "
+            f"{_LARGEST_BUNDLE >> 30} GB for all, unpacked"
         )
+    bundle.filename = str(path)
     return zipfile.Path(bundle)
 
 

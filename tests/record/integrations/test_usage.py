@@ -37,7 +37,7 @@ def test_the_ledger_at_a_failure_and_the_peaks():
     run = zerowatch.load(stored("never_fitted"))
     ledger = run.ledger[run.ledger["rank"] == run.findings[0].ranks[0]].set_index("account")["bytes"]
     half_the_model = run.parameters.drop_duplicates("ds_id")["elements"].sum() * 4 / 2
-    assert ledger["partitioned"] == ledger["gradients"] == half_the_model
+    assert ledger["partitioned"] == half_the_model <= ledger["gradients"]  # which may be on their way, and whole
     peaks = zerowatch.load(stored("evaluation_keeps_logits")).peaks.query("rank == 0")
     assert peaks.loc[peaks["bytes"].idxmax(), "part"] == "evaluation"
 

@@ -39,6 +39,8 @@ def _has_setting(failure: Failure, setting: Setting) -> bool:
     if setting == "no-launcher":
         return process.header.world == 1 and "LOCAL_RANK" not in process.header.environment
     zero = [engine.config.get("zero_optimization", {}) for engine in process.pinned(notes.Engine)]
+    if setting == "stage-3":
+        return not zero or any(section.get("stage") == 3 for section in zero)
     return not zero or any(section.get("zero_quantized_weights") for section in zero)
 
 

@@ -6,22 +6,13 @@ import json
 import re
 from dataclasses import dataclass
 
+from zerowatch._diagnose.endings.call_stack import CallStack, printed_frame, training_thread
 from zerowatch._format import layout, notes
-from zerowatch._format.frames import own_package
-from zerowatch._format.parts import CallSite, Frame, ThreadStack
+from zerowatch._format.parts import Frame
 from zerowatch._known.releases import Release
 from zerowatch._read.process import Process
 
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
-_LIBRARY_PATH = re.compile(
-    r"(?:site|dist)-packages/(.*)\.py|/(?:lib/python3\.\d+|python)/(.*)\.py|^<frozen|/bin/[\w-]+$|/(zerowatch)/_"
-)
-_COMMUNICATION = re.compile(r"torch\.distributed|deepspeed\.comm|accelerate\.utils\.operations|zerowatch")
-_GATHER_WAITS = ("wait", "_allgather_params_coalesced", "_allgather_params_sequential")
-_DEVICE_WAITS = ("synchronize", "wait_stream", "empty_cache")
-_ON_THE_HOST = ("python", "torch.utils.data", "urllib", "requests", "httpx", "httpcore", "datasets", "filelock")
-JOINING_FUNCTIONS = ("init_process_group", "_new_process_group_helper")
-_NO_FRAME = Frame(file="", line=0, function="")
 _READS_THE_NEW_NAME, _RECORDS_BY_DEFAULT = Release("torch", "2.8"), Release("torch", "2.11")
 
 
@@ -32,61 +23,22 @@ class FlightEntry:
 
 
 @dataclass
-class Stack:
+class Stack(CallStack):
+    """Of the thread that does the training."""
+
     process: Process
-    frames: list[Frame]  # of the thread that does the training, innermost first; empty if no stack was taken
     idle: float
 
     @property
-    def site(self) -> CallSite:
-        package = own_package(self.frames)
-        own = [frame for frame in self.frames if frame.package == package]
-        inner = self.frames.index(own[0]) if own else 0
-        return CallSite(frames=own, through=[f"{frame.package} {frame.name}" for frame in self.frames[:inner]])
-
-    def _is_in(self, *functions: str) -> bool:
-        return any(frame.function in functions and frame.library for frame in self.frames)
-
-    @property
-    def is_joining(self) -> bool:
-        return self._is_in(*JOINING_FUNCTIONS)
-
-    @property
-    def is_leaving(self) -> bool:
-        return self._is_in("destroy_process_group")
-
-    @property
-    def _innermost(self) -> Frame:
-        """Beneath DeepSpeed's own decorators."""
-        frames = (frame for frame in self.frames[:3] if not frame.library.startswith("deepspeed.utils"))
-        return next(frames, _NO_FRAME)
-
-    @property
     def is_communicating(self) -> bool:
-        """It waits for a collective."""
-        if self.incomplete_collectives:
-            return True
-        library, function = self._innermost.library, self._innermost.function
-        if self.is_joining or self.is_leaving or function == "<module>":
-            return False
-        return bool(_COMMUNICATION.match(library)) or (library.startswith("deepspeed") and function in _GATHER_WAITS)
-
-    @property
-    def is_synchronising(self) -> bool:
-        """It waits for its GPU, which may be running a collective or any other kernel."""
-        is_library = self._innermost.library.startswith(("deepspeed", "torch"))
-        return is_library and self._innermost.function in _DEVICE_WAITS
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.is_communicating or self.is_synchronising
+        return bool(self.incomplete_collectives) or super().is_communicating
 
     @property
     def is_surely_on_the_host(self) -> bool:
         """Elsewhere it could be inside a device synchronisation, behind a collective that it has itself enqueued."""
         if self.is_synchronising:
             return False
-        return self.incomplete_collectives == [] or self._innermost.library.startswith(_ON_THE_HOST)
+        return self.incomplete_collectives == [] or self.is_in_host_code
 
     @property
     def incomplete_collectives(self) -> list[FlightEntry] | None:
@@ -131,13 +83,8 @@ def open_stall(process: Process) -> notes.Stall | None:
 
 def _dumped_frames(text: str) -> list[Frame]:
     """From faulthandler's dump, which puts the main thread last."""
-    frames = []
-    for file, line, function in _DUMPED_FRAME.findall(re.split(r"(?m)^(?:Current thread|Thread|Stack) ", text)[-1]):
-        frame = Frame(file=file, line=int(line), function=function)
-        if found := _LIBRARY_PATH.search(file):
-            frame.library = (found[1] or found[3] or "python").replace("/", ".")
-            frame.name = function
-        frames.append(frame)
+    main = re.split(r"(?m)^(?:Current thread|Thread|Stack) ", text)[-1]
+    frames = (printed_frame(file, int(line), function) for file, line, function in _DUMPED_FRAME.findall(main))
     return [frame for frame in frames if frame.library != "zerowatch"]
 
 
@@ -146,19 +93,10 @@ def is_main_thread_current(process: Process) -> bool:
     return re.findall(r"(?m)^(Current thread|Thread) ", process.text(layout.FATAL_FILE))[-1:] == ["Current thread"]
 
 
-def _training_thread(threads: list[ThreadStack]) -> list[Frame]:
-    """On a GPU, backward runs on another thread; under Ray, everything may."""
-    main = threads[0].frames if threads else []
-    if main and main[0].function in ("_engine_run_backward", "main_loop"):
-        for thread in threads[1:]:
-            if any(frame.library.startswith("deepspeed.runtime") for frame in thread.frames):
-                return [*thread.frames, *main]
-    return main
-
-
 def stack_of(process: Process) -> Stack:
     idle = float(process.heartbeat.idle)
     if stall := open_stall(process):
-        return Stack(process, _training_thread(stall.threads), max(idle, stall.idle))
+        main, *others = [thread.frames for thread in stall.threads] or [[]]
+        return Stack(training_thread(main, others), process, max(idle, stall.idle))
     dump = process.text(layout.FATAL_FILE) or process.text(layout.SIGTERM_FILE)
-    return Stack(process, _dumped_frames(dump), idle)
+    return Stack(_dumped_frames(dump), process, idle)

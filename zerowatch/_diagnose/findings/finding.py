@@ -10,6 +10,7 @@ from zerowatch._format.parts import CallSite
 SCHEMA = 1
 Severity = Literal["error", "warning", "info"]
 Confidence = Literal["established", "likely", "possible"]
+Kind = Literal["memory", "data", "network", "environment", "user-code"]
 Outcome = Literal["completed", "running", "stalled", "crashed", "killed", "unknown"]
 
 
@@ -83,6 +84,7 @@ class Finding:
     hosts: list[str] = field(default_factory=list)
     devices: list[str] = field(default_factory=list)
     provisional: bool = False  # the job may yet go on
+    kind: Kind | None = None  # of an unknown error in a log
 
     @property
     def code(self) -> str | None:

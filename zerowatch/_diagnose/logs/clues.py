@@ -74,7 +74,12 @@ def _timeouts(clues: Clues, timed_out: dict[int, Work]) -> None:
         size = "" if work.elements_in is None else f" of {counted(work.elements_in, 'element')}"
         clues.add(f"{rank_list(ranks).capitalize()} waited in collective {work.sequence} ({work.operation}{size}).")
     sequences = {work.sequence for work in waiting}
-    if len(sequences) < len(waiting):
+    alone = next((work for work, ranks in waiting.items() if ranks == [0] and "ALLGATHER" in work.operation), None)
+    if alone and len(waiting) == 2 and all(work is alone or work.elements_in == 1 for work in waiting):
+        clues.add(
+            "Rank 0 gathered alone, as it does to save or evaluate, while the others had a barrier.", "rank-0-alone"
+        )
+    elif len(sequences) < len(waiting):
         clues.add("Ranks issued different collectives under one number, so they had diverged.", "different-collectives")
     elif len(sequences) > 1:
         behind = next(iter(waiting.values()))
@@ -130,6 +135,8 @@ def find_clues(log: Log, incident: Incident) -> Clues:
             f"{world}.",
             "world-of-one" if world == "1" else None,
         )
+    if reports.uses_liger:
+        clues.tags.append("liger")
     if reports.versions:
         clues.tags += [f"installed-{library}" for library in reports.versions]
         clues.add(f"Versions in the log: {some([' '.join(pair) for pair in sorted(reports.versions.items())], 8)}.")

@@ -3,93 +3,25 @@
 from __future__ import annotations
 
 import os
-import re
 import signal
 
-from zerowatch._diagnose.findings.candidates import best_fix, rank_candidates
-from zerowatch._diagnose.findings.finding import Diagnosis, Finding, Frame, Outcome, Site
+from zerowatch._diagnose.endings.call_stack import printed_frame
+from zerowatch._diagnose.findings.finding import Diagnosis, Finding, Outcome, by_severity
 from zerowatch._diagnose.findings.shortening import shorten
 from zerowatch._diagnose.findings.wording import rank_list
-from zerowatch._diagnose.logs.clues import collective_clues, find_clues
+from zerowatch._diagnose.logs.clues import collective_clues
+from zerowatch._diagnose.logs.curves import curve_findings
+from zerowatch._diagnose.logs.failure import finding_for
+from zerowatch._diagnose.logs.hang import explain_hang
 from zerowatch._known.causes import job_cancelled
-from zerowatch._known.symptom import ErrorText, Symptom
 from zerowatch._known.symptoms import rank_disagreement
 from zerowatch._logs import triage
 from zerowatch._logs.incidents import Incident
 from zerowatch._logs.log import Log
 
-_LIBRARY = re.compile(
-    r"(site|dist)-packages|/lib/python\d|^<|/bin/[\w-]+$|(^|/)(torch|deepspeed|transformers|accelerate|trl|peft)/"
-)
 _SIGNAL_NAMES = {-member.value: member.name for member in signal.Signals}
 _MOST_FINDINGS = 3
 _LONGEST_COMMAND = 63  # a longer one would be wrapped, and pasting it would run only its first line
-
-
-def _shortened(incident: Incident) -> str:
-    return shorten(incident.text)
-
-
-def _ranks(log: Log, incident: Incident) -> list[int]:
-    if incident.code == "sigkill":
-        return sorted(rank for rank, code in log.reports.exits.items() if rank is not None and code == -signal.SIGKILL)
-    same = triage.identity(incident)
-    return sorted({other.rank for other in log.incidents if other.rank is not None and triage.identity(other) == same})
-
-
-def _sites(incident: Incident) -> list[Site]:
-    if incident.kind is None and incident.code in (*triage.AFTEREFFECTS, *triage.ROUTINE, "rank-disagreement"):
-        return []  # native code printed it, so any frames above it belong to something else
-    own = [Frame(*frame) for frame in dict.fromkeys(reversed(incident.frames)) if not _LIBRARY.search(frame[0])]
-    return [Site("the failing call", own[:12])] if own else []
-
-
-def _describe_unknown(finding: Finding, incident: Incident) -> None:
-    if incident.doubtful and not incident.frames:
-        code = incident.doubtful[0][0].code
-        finding.evidence.append(f"This could be {code}, but other faults print the same text.")
-        finding.fix = "give explain the traceback above this line too: its frames tell them apart"
-    else:
-        finding.evidence.append("This is none of the ZeRO failures that zerowatch knows.")
-
-
-def _describe_known(finding: Finding, symptom: Symptom, error_text: ErrorText, log: Log) -> None:
-    ranked = rank_candidates(symptom, error_text, log.reports.versions)
-    hinted_causes = {candidate["cause"] for candidate in ranked if candidate["confidence"] == "likely"}
-    finding.summary, finding.symptom = symptom.summary, symptom.code
-    finding.confidence = "likely" if hinted_causes else "possible"
-    finding.cause = hinted_causes.pop() if len(hinted_causes) == 1 else None
-    finding.evidence.insert(0, symptom.meaning)
-    finding.candidates = ranked
-    finding.fix, finding.wont_help = best_fix(ranked), list(symptom.wont_help)
-
-
-def _finding(log: Log, incident: Incident) -> Finding:
-    clues = find_clues(log, incident)
-    finding = Finding(
-        f"the job raised {incident.kind}",
-        confidence="possible",
-        ranks=_ranks(log, incident),
-        step=incident.moment.step,
-        parameters=clues.parameters,
-        sites=_sites(incident),
-        error=_shortened(incident) if incident.kind else None,
-        evidence=clues.sentences,
-    )
-    if incident.kind and incident.frames and _LIBRARY.search(incident.frames[-1][0]):
-        file, line, function = incident.frames[-1]
-        finding.evidence.insert(
-            0, f"The last frame shown is {function or 'a library line'} ({os.path.basename(file)}:{line})."
-        )
-    if incident.handled:
-        finding.evidence.append(f"It was raised while handling {_shortened(incident.handled)}")
-    if incident.symptom is None:
-        _describe_unknown(finding, incident)
-    else:
-        tags = "".join(f"clue:{tag};" for tag in clues.tags)
-        error_text = ErrorText(incident.error_text.message, incident.error_text.context + tags)
-        _describe_known(finding, incident.symptom, error_text, log)
-    return finding
 
 
 def _aftermath(log: Log, root: Finding) -> list[str]:
@@ -109,14 +41,14 @@ def _launcher_mistake(log: Log, root: Finding) -> list[str]:
 
 def _routine_messages(log: Log) -> list[Finding]:
     latest = {incident.code: incident for incident in log.incidents if triage.is_routine(incident)}
-    findings = [_finding(log, latest[code]) for code in sorted(latest, key=str)]
+    findings = [finding_for(log, latest[code]) for code in sorted(latest, key=str)]
     for finding in findings:
         finding.severity = "info" if finding.symptom == "trace-cache-invalidated" else "warning"
     return findings
 
 
 def _survived(log: Log, incident: Incident) -> Finding:
-    finding = _finding(log, incident)
+    finding = finding_for(log, incident)
     finding.severity = "warning"
     finding.evidence.append("Training went on after it: it was caught, or the job was started again.")
     return finding
@@ -138,16 +70,20 @@ def _unseen_failure(log: Log) -> tuple[Outcome, list[Finding]] | None:
         f"a process {how}, and its own error is not in this log",
         confidence="possible",
         ranks=[] if rank is None else [rank],
-        error=_shortened(lost) if lost else None,
+        error=shorten(lost.text) if lost else None,
         evidence=["This log has only the launcher's report, or other ranks losing their connection."],
         fix="give explain the whole log, or every rank's and host's: the real error is further up, or elsewhere",
     )
+    if complaint := log.reports.complaint:
+        finding.summary = f"a process {how}, with no Python exception"
+        finding.evidence = [f"The last complaint in the log, which may be unrelated: {shorten(complaint)}"]
+        finding.fix = "start from that line, or give explain every rank's and host's log"
     return "killed" if code < 0 else "crashed", [finding]
 
 
 def _without_a_failure(log: Log) -> tuple[Outcome, list[Finding]]:
     if from_destructor := next((item for item in log.incidents if item.is_ignored and item.symptom), None):
-        return "crashed", [_finding(log, from_destructor)]
+        return "crashed", [finding_for(log, from_destructor)]
     if log.reports.was_cancelled or any(incident.kind in triage.INTERRUPTIONS for incident in log.incidents):
         stop = Finding(
             "the job was interrupted, or told to stop",
@@ -161,7 +97,7 @@ def _without_a_failure(log: Log) -> tuple[Outcome, list[Finding]]:
 
 def _script(log: Log) -> str | None:
     outermost = (incident.frames[0] for incident in log.incidents if incident.frames)
-    scripts = (file for file, _, function in outermost if function == "<module>" and not _LIBRARY.search(file))
+    scripts = (frame[0] for frame in outermost if frame[2] == "<module>" and not printed_frame(*frame).library)
     return log.reports.script or next((os.path.basename(file) for file in scripts), None)
 
 
@@ -175,23 +111,46 @@ def _next_step(log: Log) -> str:
     return f"to record the next run, enter `export ZEROWATCH=1` and start {_script(log) or 'the job'} as before"
 
 
+def _remarks(log: Log) -> list[str]:
+    """On a log in which no failure was found."""
+    if survived := triage.survived_errors(log):
+        return [f"training went on after {shorten(survived[0].text)}"]
+    if log.reports.complaint:
+        return [f"the last complaint in this log, which may be harmless: {shorten(log.reports.complaint)}"]
+    return []
+
+
+def _cut_traceback() -> Finding:
+    return Finding(
+        "a traceback begins in this log, but its last line, the error, is missing",
+        severity="warning",
+        confidence="possible",
+        fix="give explain the rest of the log",
+    )
+
+
 def _diagnose(log: Log) -> Diagnosis:
     triage.settle_doubts(log)
-    notes = list(log.notes)
-    if failures := triage.real_failures(log):
-        findings = [_finding(log, incident) for incident in failures[:_MOST_FINDINGS]]
+    failures = triage.real_failures(log)
+    outcome: Outcome
+    if failures:
+        findings = [finding_for(log, incident) for incident in failures[:_MOST_FINDINGS]]
         findings[0].evidence += _aftermath(log, findings[0])
-        outcome: Outcome = "killed" if findings[0].symptom == "sigkill" else "crashed"
+        outcome = "killed" if failures[0].code in triage.KILLS and not failures[0].kind else "crashed"
     else:
         outcome, findings = _without_a_failure(log)
-        survived = triage.survived_errors(log)
-        if known := next((incident for incident in survived if incident.symptom), None):
+        if known := next((incident for incident in triage.survived_errors(log) if incident.symptom), None):
             findings.insert(0, _survived(log, known))
-        elif survived:
-            notes.append(f"training went on after {_shortened(survived[0])}")
-        elif log.has_traceback and not any(incident.kind for incident in log.incidents):
-            notes.append("a traceback begins in this log, but its last line, the error, is missing")
-    return Diagnosis(outcome, findings, notes)
+    dumps = [dump for dump in log.dumps.values() if dump.crashed is None]
+    is_only_an_ending = not failures or failures[0].code in (*triage.ON_PEERS, "scheduler-stop")
+    if is_only_an_ending and (hang := explain_hang(dumps)):
+        findings.insert(0, hang)
+        outcome = "stalled" if outcome == "unknown" else outcome
+    for curve in curve_findings(log):
+        findings = [*(finding for finding in findings if finding.symptom != curve.symptom or finding.error), curve]
+    if not findings and log.has_traceback and not any(incident.kind for incident in log.incidents):
+        findings = [_cut_traceback()]
+    return Diagnosis(outcome, by_severity(findings), [*log.notes, *([] if findings else _remarks(log))])
 
 
 def diagnose_log(log: Log) -> Diagnosis:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable
 
+from zerowatch._diagnose.endings.call_stack import JOINING_FUNCTIONS
 from zerowatch._diagnose.endings.ending import find_endings
 from zerowatch._diagnose.endings.failure import Failure
-from zerowatch._diagnose.endings.stacks import JOINING_FUNCTIONS, open_stall, stack_of
+from zerowatch._diagnose.endings.stacks import open_stall, stack_of
 from zerowatch._diagnose.endings.timeouts import Wait, follows_timeout, last_wait, was_aborted_waiting
 from zerowatch._diagnose.ranks.alignment import Alignment, align
 from zerowatch._diagnose.ranks.builds import (

@@ -29,8 +29,18 @@ def fix(versions: Versions, is_inside_model: bool) -> str:
     return either(reentrant, FIXED_IN.upgrade(versions) if is_inside_model else None)
 
 
-def fix_in_configuration(versions: Versions) -> str:
-    return either("set use_reentrant: true", FIXED_IN.upgrade(versions))
+def fix_in_configuration(versions: Versions, setting: str) -> str:
+    return either(f"set {setting} to true", FIXED_IN.upgrade(versions))
+
+
+def is_reentrant_under_trl(given: bool | None, is_sft: bool | None, versions: Versions) -> bool | None:
+    """The value in effect with PEFT and ZeRO-3. None if that hangs on which trainer it is, which is not known."""
+    if given or Release("trl", "1.9").is_reached_by(versions):
+        return True
+    if Release("trl", "0.28").is_reached_by(versions):
+        return is_sft
+    defaults_to_false = (Release("trl", "0.27"), Release("transformers", "5"))
+    return given is None and not any(release.is_reached_by(versions) for release in defaults_to_false)
 
 
 CAUSE = Cause(

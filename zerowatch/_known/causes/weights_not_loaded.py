@@ -20,7 +20,7 @@ from zerowatch._known.laws import Law
 from zerowatch._known.releases import Release, Releases, Versions, either
 
 _LEAST_SHARE = 0.1
-_LOSES_KEYS_UNDER_INIT = Releases(
+LOSES_KEYS_UNDER_INIT = Releases(
     since=(Release("transformers", "5.0.0"),), fixed_in=(Release("transformers", "5.6.0"),)
 )
 
@@ -41,8 +41,8 @@ def fix(note: notes.WeightsLoaded, versions: Versions) -> str:
         return f"put {note.prefix_to_add!r} before the keys, or load them into that part of the model"
     if 2 * note.mismatched > note.count:
         return "remove ignore_mismatched_sizes, and run zerowatch check on that folder: its weights may be empty"
-    is_suspect = note.how == "from_pretrained" and _LOSES_KEYS_UNDER_INIT.include(versions)
-    upgrades = _LOSES_KEYS_UNDER_INIT.upgrades(versions) if is_suspect else []
+    is_suspect = note.how == "from_pretrained" and LOSES_KEYS_UNDER_INIT.include(versions)
+    upgrades = LOSES_KEYS_UNDER_INIT.upgrades(versions) if is_suspect else []
     return either("load it with the class and configuration that saved it", upgrades)
 
 

@@ -18,6 +18,11 @@ SYMPTOM = Symptom(
         ),
     ),
     known_causes=(
+        KnownCause(
+            "a Liger kernel kept a weight for backward, and ZeRO-3 released it",
+            "turn the Liger kernels off, or raise stage3_param_persistence_threshold above that weight's size",
+            only_if="[Ll]iger",
+        ),
         KnownCause("backward ran twice over one forward", second_backward.ONE_BACKWARD, second_backward.CAUSE),
         KnownCause(
             "a module returned its tensors inside an object, or a weight was used outside its module",

@@ -46,12 +46,13 @@ SYMPTOM = Symptom(
             unsynced_generation.CAUSE,
             hint="generation/utils",
             against=_BEFORE_ANY_COLLECTIVE,
+            needs="stage-3",
         ),
         KnownCause(
             "only some ranks evaluated, generated or saved",
             subset_of_ranks.CALL_EVERYWHERE,
             subset_of_ranks.CAUSE,
-            hint="save_checkpoint|save_model|save_16bit",
+            hint="save_checkpoint|save_model|save_16bit|clue:rank-0-alone",
         ),
         KnownCause(
             "one rank was slow or stuck, as in preprocessing",
@@ -68,6 +69,7 @@ SYMPTOM = Symptom(
         KnownCause(
             "the network or GPU peer-to-peer is faulty",
             "if it hangs at the very first collective, try NCCL_P2P_DISABLE=1 and turn ACS off",
+            against="clue:different-collectives|clue:rank-0-alone|gloo/",
         ),
     ),
     wont_help=("a longer timeout, unless a rank is rightly slow", "NCCL_P2P_DISABLE=1, for a hang in mid-run"),

@@ -36,6 +36,7 @@ SYMPTOM = Symptom(
             "a regression in DeepSpeed 0.14.1 and 0.14.2 with ZeRO-3 offload",
             "use another DeepSpeed release",
             hint="unscale_and_clip_grads",
+            against="_call_impl",
             releases=OFFLOAD_REGRESSION,
         ),
     ),

@@ -4,6 +4,12 @@ from zerowatch._known.causes import operand_dtypes
 from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
+# Earlier releases cast the adapters when the engine is built, so there it takes an adapter that is added later.
+LORA_REGRESSION = Releases(
+    since=(Release("deepspeed", "0.19.2"),), fixed_in=(Release("deepspeed", "0.19.3"), Release("trl", "1.7.0"))
+)
+CAST_THE_ADAPTERS = "cast the adapters to the base's dtype"
+
 SYMPTOM = Symptom(
     code="dtype-mismatch",
     headline="RuntimeError: output tensor must have the same type as input tensor",
@@ -17,10 +23,10 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "float32 LoRA adapters sit beside a bf16 base",
-            "cast the adapters to the base's dtype",
+            CAST_THE_ADAPTERS,
             hint="peft|lora",
             needs="peft",
-            releases=Releases(fixed_in=(Release("deepspeed", "0.19.3"), Release("trl", "1.7.0"))),
+            releases=Releases(fixed_in=LORA_REGRESSION.fixed_in),
         ),
         KnownCause(
             "an input, or a tensor that the forward makes, is float32 while the weights are 16-bit",

@@ -15,6 +15,7 @@ SYMPTOM = Symptom(
         Signature(r"size mismatch, got .{0,60}vec \(0\)", unless=IN_FSDP),
         Signature(r"size mismatch, got \d+, \d+x\d+, 0", unless=IN_FSDP),
         Signature(r"normalized_shape, but got weight of shape \[0\]", unless=IN_FSDP),
+        Signature(r"and max_position_embeddings: 0(?!\d)", unless=IN_FSDP),
         Signature("mat2 must be a matrix, got 1-D tensor", near="deepspeed|liger", unless=IN_FSDP),
     ),
     known_causes=(

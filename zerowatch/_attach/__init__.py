@@ -1,0 +1,1 @@
+"""Takes the stacks of this machine's running ranks, through py-spy."""

@@ -1,0 +1,47 @@
+"""Settings that a trainer or its framework refuses beside DeepSpeed, as its source has them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from zerowatch._check.job import Job
+from zerowatch._diagnose.findings.finding import Finding
+
+_ANY_STAGE, _STAGE_3 = (0, 1, 2, 3), (3,)
+# Who refuses; the setting; at which stages.
+_SWITCHES = (
+    ("Trainer", "auto_find_batch_size", _STAGE_3),
+    ("LLaMA-Factory", "predict_with_generate", _STAGE_3),
+    ("LLaMA-Factory", "pissa_init", _STAGE_3),
+    ("LLaMA-Factory", "pure_bf16", _STAGE_3),
+    ("LLaMA-Factory", "use_unsloth", _STAGE_3),
+    ("LLaMA-Factory", "use_galore", _ANY_STAGE),
+    ("LLaMA-Factory", "use_apollo", _ANY_STAGE),
+    ("axolotl", "relora", _ANY_STAGE),
+    ("axolotl", "relora_steps", _ANY_STAGE),
+)
+
+
+def _refusal(job: Job, who: str, key: str, what: str, fix: str) -> Finding:
+    return Finding(f"{who} refuses {what}", confidence="likely", sites=[job.trainer.site(key)], fix=fix)
+
+
+def findings(job: Job) -> Iterator[Finding]:
+    trainer = job.trainer
+    if job.stage is None:
+        return
+    for who, key, stages in _SWITCHES:
+        if who in ("Trainer", job.framework) and trainer.get(key) and job.stage in stages:
+            is_of_stage_3 = stages == _STAGE_3
+            what = f"{key} under {'ZeRO-3' if is_of_stage_3 else 'DeepSpeed'}"
+            yield _refusal(job, who, key, what, "turn it off, or use stage 2" if is_of_stage_3 else "turn it off")
+    if trainer.get("save_only_model") is True and trainer.get("load_best_model_at_end") is True:
+        what = "save_only_model with load_best_model_at_end under DeepSpeed"
+        yield _refusal(job, "Trainer", "save_only_model", what, "turn one of them off")
+    if job.framework == "axolotl" and trainer.get("optimizer") == "muon":
+        yield _refusal(job, "axolotl", "optimizer", "the Muon optimizer under DeepSpeed", "choose another")
+    if job.framework == "LLaMA-Factory" and job.stage == 3 and trainer.get("quantizes"):
+        method = trainer.get("quantization_method", "bnb")
+        if method in ("hqq", "eetq") or (method in ("bnb", "bitsandbytes") and trainer.get("quantization_bit") != 4):
+            what = "this quantization under ZeRO-3"
+            yield _refusal(job, job.framework, "quantizes", what, "use stage 2, or 4 bits with bitsandbytes")

@@ -1,0 +1,61 @@
+"""The broad kind of an error that is none of the known symptoms."""
+
+from __future__ import annotations
+
+import re
+
+from zerowatch._diagnose.endings.call_stack import CallStack
+from zerowatch._diagnose.findings.finding import Kind
+from zerowatch._known.symptom import compiled
+
+_BY_TEXT: dict[Kind, str] = {
+    "memory": r"MemoryError|out of memory|[Cc]an(no|')t allocate memory|ALLOC_FAILED|bad_alloc|not enough memory",
+    "environment": r"ImportError|ModuleNotFoundError|PackageNotFoundError|PermissionError|undefined symbol|GLIBC"
+    r"|shared object file|No space left|Disk quota|Too many open files|Read-only file system|Stale file handle"
+    r"|[Aa]ddress already in use|EADDRINUSE|no kernel image|NVIDIA driver|driver version|No CUDA GPUs"
+    r"|not compiled with CUDA|[Gg]ated ?[Rr]epo|module '[\w.]+' has no attribute|pip install|environment variable",
+    "network": r"Connection(Reset|Refused|Aborted)?Error|(Read|Connect)Timeout|HTTP(Status)?Error|SSLError|URLError"
+    r"|DistNetworkError|Max retries exceeded|[Nn]ame resolution|service not known|couldn't connect|No route to host"
+    r"|Network is unreachable|Connection (refused|timed out)|ncclSystemError",
+    "data": r"Arrow\w+|UnidentifiedImageError|DatasetGenerationError|DatasetNotFoundError|in DataLoader worker",
+}
+_READS_DATA = re.compile(r"collat|tokenization_utils|image_processing|^PIL|^pyarrow|chat_template")
+_SUMMARIES: dict[Kind, str] = {
+    "memory": "memory ran out",
+    "environment": "something is missing or refused in the environment",
+    "network": "a connection failed",
+    "data": "the data could not be prepared",
+    "user-code": "it arose in the job's own code",
+}
+FIXES: dict[Kind, str] = {
+    "memory": "lower the batch size or the length, turn activation checkpointing on, or offload",
+    "environment": "check what the message names (a package, a driver, a disk, a port) on that rank's host",
+    "network": "check that this host reaches the address in the message, and that the other side is up",
+    "data": "run the loader alone, with no workers, to find the example",
+    "user-code": "start from that line",
+}
+
+
+def kind_of(message: str, stack: CallStack) -> Kind | None:
+    """`message` is squeezed."""
+    kind = next((kind for kind, pattern in _BY_TEXT.items() if compiled(pattern).search(message)), None)
+    if kind or not stack.frames:
+        return kind
+    if "data" in stack.phases or any(_READS_DATA.search(frame.library) for frame in stack.frames):
+        return "data"
+    if "import" in stack.phases and stack.frames[0].library:
+        return "environment"
+    # An operation of torch or Python fails on what its caller gave it, unless that was a call of a whole module.
+    for frame in stack.frames:
+        if not frame.library:
+            return "user-code"
+        if not frame.library.startswith(("python", "torch.nn.functional", "torch._tensor", "numpy")):
+            break
+    return None
+
+
+def describe(kind: Kind | None, stack: CallStack) -> str:
+    if kind:
+        return _SUMMARIES[kind]
+    package = stack.frames[0].package if stack.frames else None
+    return f"it arose inside {package}" if package else ""
