@@ -109,8 +109,8 @@ def test_other_hangs(kind, cause, ranks, summary, tmp_path):
     with hung(tmp_path, "hangs.py", kind) as job:
         (finding,) = until_it_stands(job)["findings"]
     assert (finding["cause"], finding["ranks"]) == (cause, ranks) and summary in finding["summary"]
-    line = (tmp_path / "train.py").read_text().splitlines()[finding["sites"][0]["frames"][0]["line"] - 1]
-    assert kind in line
+    line = next(frame["line"] for frame in finding["sites"][0]["frames"] if frame["file"].endswith("train.py"))
+    assert kind in (tmp_path / "train.py").read_text().splitlines()[line - 1]
 
 
 def test_a_job_that_trains_does_not_hang(tmp_path):
