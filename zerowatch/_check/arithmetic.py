@@ -77,7 +77,7 @@ def _disagreements(job: Job) -> Iterator[Finding]:
         if is_default and has_plain_defaults:
             argument = default
         is_open = argument is None or (isinstance(argument, str) and isinstance(_as_number(argument), str))
-        if isinstance(fixed, str) and job.deepspeed.within:
+        if isinstance(fixed, str) and job.deepspeed.within and "e" in fixed:  # YAML reads 1e-5 as text
             fixed = _as_number(fixed)
         if fixed != "auto" and not is_open and fixed != _as_number(argument):
             yield Finding(

@@ -97,7 +97,10 @@ def _load_yaml(path: str, text: str) -> Parsed:
     except (yaml.YAMLError, ValueError, OverflowError, AttributeError, LookupError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         reason = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        raise UnreadableInput(f"{path}:{mark.line + 1 if mark else 1}: {reason[:200]}") from error
+        if "\xa0" in text:
+            line = _line_at(text, text.index("\xa0"))
+            reason += f"; line {line} has a no-break space, which YAML does not take for a space"
+        raise UnreadableInput(f"{path}:{mark.line + 1 if mark else 1}: {reason[:300]}") from error
     return Parsed(values, functools.partial(_yaml_key_line, root), is_json=False, duplicates=loader.duplicates)
 
 
@@ -190,6 +193,8 @@ def parse_file(path: str) -> Parsed:
     text = data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     if len(data) > _LARGEST or "\0" in text:
         raise UnreadableInput(f"{path} is not a configuration file: it is binary, or over {_LARGEST >> 20} MB")
+    if text.lstrip().startswith("```"):
+        raise UnreadableInput(f"{path}:1: it begins with a Markdown fence: remove the lines with ```")
     suffix = Path(path).suffix.lower()
     if suffix in (".json", ".hjson") or (suffix not in (".yaml", ".yml") and text.lstrip().startswith(("{", "/"))):
         return parse_json(path, text, data)

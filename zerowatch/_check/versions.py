@@ -148,7 +148,11 @@ def _regressions(job: Job) -> Iterator[Finding]:
     if job.uses_peft and is_16_bit and job.has(dtype_mismatch.LORA_REGRESSION):
         summary = "float32 adapters will be gathered with a 16-bit base, and their dtypes will clash"
         releases, advice = dtype_mismatch.LORA_REGRESSION, dtype_mismatch.CAST_THE_ADAPTERS
-        yield _regression(job, summary, dtype_mismatch.SYMPTOM.code, releases, advice)
+        finding = _regression(job, summary, dtype_mismatch.SYMPTOM.code, releases, advice)
+        if job.is_under_trl and job.is_from(dtype_mismatch.TRL_CASTS_THEM):
+            finding.severity, finding.confidence = "info", "possible"
+            finding.summary = f"unless a trainer of TRL's casts them, as this release's do, {summary}"
+        yield finding
     for releases in (hook_version_skew.NEEDS_NEWER_TORCH, hook_version_skew.COUNTS_WRONGLY):
         if job.has(releases):
             summary = "in backward, this DeepSpeed uses parts of torch that this torch lacks"

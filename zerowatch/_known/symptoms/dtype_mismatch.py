@@ -5,9 +5,8 @@ from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 # Earlier releases cast the adapters when the engine is built, so there it takes an adapter that is added later.
-LORA_REGRESSION = Releases(
-    since=(Release("deepspeed", "0.19.2"),), fixed_in=(Release("deepspeed", "0.19.3"), Release("trl", "1.7.0"))
-)
+LORA_REGRESSION = Releases(since=(Release("deepspeed", "0.19.2"),), fixed_in=(Release("deepspeed", "0.19.3"),))
+TRL_CASTS_THEM = Release("trl", "1.7.0")
 CAST_THE_ADAPTERS = "cast the adapters to the base's dtype"
 
 SYMPTOM = Symptom(
@@ -26,7 +25,7 @@ SYMPTOM = Symptom(
             CAST_THE_ADAPTERS,
             hint="peft|lora",
             needs="peft",
-            releases=Releases(fixed_in=LORA_REGRESSION.fixed_in),
+            releases=Releases(fixed_in=(*LORA_REGRESSION.fixed_in, TRL_CASTS_THEM)),
         ),
         KnownCause(
             "an input, or a tensor that the forward makes, is float32 while the weights are 16-bit",
