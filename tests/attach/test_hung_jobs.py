@@ -101,7 +101,7 @@ def until_it_stands(job):
     ("kind", "cause", "ranks", "summary"),
     [
         ("saves", "subset-of-ranks", [0], "rank 0 is saving"),
-        ("spins", "rank-stalled", [1], "outside a collective"),
+        ("spins", None, [1], "still running"),
         ("one-more-batch", None, [1], "in a pass that the others do not run"),
     ],
 )

@@ -15,7 +15,8 @@ from zerowatch._check.job import Job
 from zerowatch._errors import UnreadableInput
 
 READERS = """
-import json, sys
+import inspect, json, sys
+from deepspeed.runtime import lr_schedules
 from accelerate.commands.config.config_args import ClusterConfig, load_config_from_file
 from accelerate.commands.launch import launch_command_parser
 from deepspeed.runtime.config import DeepSpeedConfig
@@ -34,6 +35,8 @@ fields = DeepSpeedZeroConfig.model_fields
 print("RESULT", json.dumps({
     "refused": {path: is_refused(path) for path in sys.argv[1:]},
     "zero": [*fields, *(field.alias for field in fields.values() if field.alias)],
+    "schedulers": {name: list(inspect.signature(value).parameters)[1:] for name, value in vars(lr_schedules).items()
+                   if name.startswith("Warmup")},
     "accelerate": list(ClusterConfig.__dataclass_fields__),
     "launcher": list(vars(launch_command_parser().parse_args(["train.py"]))),
 }))
@@ -108,6 +111,7 @@ def test_check_agrees_with_the_real_readers(stack, tmp_path):
     assert disagreeing == set()
     assert set(real["zero"]) <= schema.SECTIONS["zero_optimization"].keys()
     assert set(real["accelerate"]) <= schema.ACCELERATE.keys()
+    assert all(keys.keys() == set(real["schedulers"][name]) for name, keys in schema.SCHEDULERS.items())
     # A key of deepspeed_config is read if the launcher has an argument of its name.
     assert schema.ACCELERATE_DEEPSPEED.keys() <= set(real["launcher"])
     of_deepspeed = {*schema.TOP, *schema.SECTIONS["zero_optimization"]}

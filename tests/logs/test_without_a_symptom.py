@@ -97,7 +97,12 @@ NAN, GOOD = float("nan"), (2.5, 3.1)
         (metrics(*[(0.0, 0.0)] * 9, reward=0.0), []),
         (metrics(*[(0.0, 0.37)] * 9), []),
         (metrics(GOOD, (0.001, 0.01), *[(0.0, 0.0)] * 9), []),
-        (metrics(*[(2.5, 1.0)] * 9), []),  # a clipped norm
+        (metrics(*[(2.5, 2.0)] * 9), []),  # a clipped norm
+        ("{'loss': 0.0, 'grad_norm': nan}\n" * 9, ["loss-is-nan"]),
+        (metrics(GOOD, (NAN, NAN)) + "\n***** train metrics *****\n  train_loss    =   0.87", ["loss-is-nan"]),
+        ("iteration 7/ 90 | loss scale: 1.0 | grad norm: nan |\n" * 3, ["loss-is-nan"]),
+        (metrics(GOOD) + "\nbest loss: inf -> 1.2\nValidation loss: nan", []),
+        ("step 1 loss: 0.0\nreward/mean: 0.7\n" * 9, []),
     ],
 )
 def test_a_curve(log, expected):
@@ -141,3 +146,20 @@ def test_a_real_ending_with_no_exception(statement, symptom, line, tmp_path):
     (finding,) = diagnose(job.console).findings
     assert (finding.symptom, finding.ranks) == (symptom, [] if symptom == "argument-rejected" else [1])
     assert [site.frames[0].line for site in finding.sites] == ([line] if line else [])
+
+
+def test_the_footer_of_a_cuda_error_is_no_clue():
+    footer = "\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
+    log = traceback(f"RuntimeError: CUDA error: uncorrectable ECC error{footer}", *TRAIN)
+    assert causes(log) == "the GPU is faulty"
+
+
+def test_a_thread_that_fails_after_the_end_is_only_a_remark():
+    late = traceback("BrokenPipeError: [Errno 32]", "/env/lib/python3.11/threading.py _bootstrap_inner")
+    assert diagnose(late).has_error and not diagnose("{'train_runtime': 9}\n" + late).findings
+
+
+def test_files_that_were_passed_over_are_named(tmp_path):
+    (tmp_path / "a.log").write_text("step 1")
+    (tmp_path / "b.jsonl").write_text("{}")
+    assert "b.jsonl" in jobs.explain(tmp_path)["notes"][0]

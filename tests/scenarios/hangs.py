@@ -18,7 +18,7 @@ while kind == "never":
 if (kind, RANK) == ("saves", 0):
     engine.save_checkpoint("saves")
 while (kind, RANK) == ("spins", 1):
-    pass  # spins
+    batch(0).sum()  # spins
 if (kind, RANK) == ("one-more-batch", 1):
     engine(batch(3))  # one-more-batch
 torch.distributed.barrier(others)

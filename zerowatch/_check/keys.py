@@ -62,7 +62,7 @@ def _refused(job: Job, config: Config, path: str, known: Mapping[str, schema.Key
     version = job.versions.get(library)
     name = " ".join(filter(None, ["DeepSpeed" if library == "deepspeed" else library, version]))
     for key, value in _section(config, path).items():
-        if value == "auto" and library == "deepspeed" and path:  # it drops those before it looks at the keys
+        if value == "auto" and path in schema.SECTIONS:  # DeepSpeed drops those before it looks at the keys
             continue
         entry, meant = known.get(key), _closest(key, known, 0.7)
         is_sure = version is not None
@@ -174,6 +174,8 @@ def _accelerate(job: Job) -> Iterator[Finding]:
 def findings(job: Job) -> Iterator[Finding]:
     yield from _deepspeed_top(job)
     yield from _deepspeed_sections(job)
+    if parameters := schema.SCHEDULERS.get(str(job.deepspeed.get("scheduler.type"))):
+        yield from _refused(job, job.deepspeed, "scheduler.params", parameters, is_open=False)
     yield from _accelerate(job)
     for key in _section(job.trainer, ""):
         if key not in _TRAINER.split() and (meant := _closest(key, _TRAINER.split(), 0.9)):

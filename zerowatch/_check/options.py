@@ -24,6 +24,14 @@ def _deepspeed(job: Job) -> Iterator[Finding]:
             sites=[config.site("zero_optimization.stage")],
             fix="choose 0, 1, 2 or 3",
         )
+    if stage == "3" and config.file and config.file.is_json:
+        yield Finding(
+            'the stage is the text "3", which DeepSpeed takes for stage 3 and transformers does not',
+            severity="warning",
+            sites=[config.site("zero_optimization.stage")],
+            evidence=["Trainer would load the model whole, and save it without gathering."],
+            fix="remove the quotes",
+        )
     if config.get("fp16.enabled") is True and True in (config.get("bf16.enabled"), config.get("bfloat16.enabled")):
         yield Finding("fp16 and bf16 are both enabled", sites=[config.site("fp16.enabled")], fix="enable only one")
     for what in ("optimizer", "param"):

@@ -114,3 +114,10 @@ ACCELERATE_DEEPSPEED = _keys(
         deepspeed_config_file deepspeed_multinode_launcher deepspeed_hostfile deepspeed_exclusion_filter
         deepspeed_inclusion_filter deepspeed_moe_layer_cls_names""",
 )
+# Each takes its `params` as keyword arguments, and so refuses any other.
+_WARM_UP = "warmup_num_steps warmup_type last_batch_iteration"
+SCHEDULERS = {
+    "WarmupLR": _keys("deepspeed", other=f"{_WARM_UP} warmup_min_lr warmup_max_lr"),
+    "WarmupDecayLR": _keys("deepspeed", other=f"{_WARM_UP} warmup_min_lr warmup_max_lr total_num_steps"),
+    "WarmupCosineLR": _keys("deepspeed", other=f"{_WARM_UP} warmup_min_ratio cos_min_ratio total_num_steps"),
+}

@@ -48,7 +48,7 @@ _BOXED = re.compile(r"[^│]{0,24}│ (?P<text>.*) │")
 _BOXED_SOURCE = re.compile(r" {1,8}\d+ |│ |[╭╰]")
 _BOX_DRAWING = re.compile("[\u2500-\u257f❱]+")
 _TERMINAL_WIDTHS = range(30, 500)
-_MOST_PREFIXES = 6
+_MOST_PREFIXES, _MOST_REPEATS = 6, 25
 
 
 @dataclass(slots=True)
@@ -182,8 +182,10 @@ def _unbox(lines: list[Line]) -> list[Line]:
 
 
 def clean(data: bytes) -> list[Line]:
-    distinct = itertools.groupby(_decode(data).split("\n"))  # a repeat of a line adds nothing, and can come by millions
-    texts = _strip_margin([text.rstrip("\r") for text, _ in distinct])
+    # A line can be repeated by millions, and only repeated metrics tell anything.
+    runs = itertools.groupby(_decode(data).split("\n"))
+    kept = (line for text, run in runs for line in itertools.islice(run, _MOST_REPEATS if "oss" in text else 1))
+    texts = _strip_margin([text.rstrip("\r") for text in kept])
     lines = _unwrap([Line(text) for text in texts])
     lines = _strip_prefixes([part for line in lines for part in _unflatten(line)])
     lines = _unwrap(lines)  # again, since a scheduler can add its prefixes to what a terminal has wrapped

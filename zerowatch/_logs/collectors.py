@@ -70,7 +70,7 @@ def from_json_lines(text: str) -> str:
     """Other lines stay as they are."""
     if not re.search(r'^\{ ?"', text, re.MULTILINE):
         return text
-    lines, records = re.split(r'\n|(?<=\})\r(?=\{)', text), {}
+    lines, records = re.split(r"\n|(?<=\})\r(?=\{)", text), {}
     for number, line in enumerate(lines):
         if line.startswith("{") and line.rstrip().endswith("}"):
             try:

@@ -17,7 +17,7 @@ from zerowatch._logs.source import BLOCK, NotText, Source
 
 _LARGEST = 64 << 20
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"')
-_LISTS_OF_RECORDS = ("log_history", "events", "entries", "logs", "results", "data")
+_LISTS_OF_RECORDS = ("log_history", "events", "entries", "logs", "results", "result", "hits", "data")
 _NOT_OUTPUT = {
     r"\.(ya?ml|toml|hjson)$": "is a configuration, and no log: `zerowatch check` reads those",
     r"\.(py|sh|sbatch|slurm)$": "is a script: give what it printed",
@@ -54,16 +54,30 @@ def _from_records(records: list[dict[str, Any]]) -> str:
     return "\n".join(text for text in collectors.printed(flat) if text is not None)
 
 
+def _records_in(document: Any, depth: int = 0) -> list[dict[str, Any]]:
+    if isinstance(document, dict) and depth < 4:
+        inner = (_records_in(document.get(key), depth + 1) for key in _LISTS_OF_RECORDS)
+        return next(filter(None, inner), [])
+    records = []
+    for record in _dicts(document):
+        if isinstance(record.get("values"), list):  # a stream of Loki's
+            pairs = (pair for pair in record["values"] if isinstance(pair, list) and len(pair) > 1)
+            records += [{"stream": record.get("stream"), "time": pair[0], "line": pair[1]} for pair in pairs]
+        else:
+            records.append(record)
+    return records
+
+
 def _from_json(name: str, document: Any) -> str:
     if isinstance(document, dict):
         if "cells" in document:
             return _notebook(name, document["cells"])
-        records = next((document[key] for key in _LISTS_OF_RECORDS if _dicts(document.get(key))), None)
+        records = _records_in(document)
         is_record = not collectors.flat(document).keys().isdisjoint([*collectors.MESSAGE_FIELDS, "loss"])
         document = records or ([document] if is_record else [])
     text = py_spy_text(_dicts(document)) or _from_records(_dicts(document))
     if not text.strip():
-        raise NotText(f"{name} is JSON with no lines of a log in it. If it is a configuration, use `zerowatch check`")
+        raise NotText(f"{name} is unknown JSON: give a log as plain text, or a configuration to `zerowatch check`")
     return text
 
 

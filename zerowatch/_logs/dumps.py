@@ -19,7 +19,7 @@ _TOKEN = re.compile(
     r"|(?:sub_module|current_submodule): <(?P<module>\w{1,100}) at 0x"
     r"|(?P<fatal>Fatal Python error:)"
 )
-_LANDMARKS = ("(most recent call first)", "\nPython v")
+_LANDMARKS = ("(most recent call first)", "\nPython v", " (idle)", " (active")
 _MOST_FRAMES = 2000
 
 
@@ -35,6 +35,7 @@ class Dump:
     pid: int | None = None
     threads: list[list[Frame]] = field(default_factory=list)  # each innermost first
     module: str | None = None  # the class whose weights ZeRO-3 is fetching
+    is_of_py_spy: bool = False
     is_moving: bool = False
     crashed: list[Frame] | None = None  # the thread that got a fatal signal
 
@@ -54,9 +55,10 @@ def find_dumps(text: str, rank: int | None, writer: str) -> list[Dump]:
         if token["fatal"]:
             dump, is_fatal = None, True
         elif token["pid"]:
-            dumps.append(dump := Dump(f"{writer} {token['pid']}", token.start(), rank, pid=int(token["pid"])))
+            dump = Dump(f"{writer} {token['pid']}", token.start(), rank, pid=int(token["pid"]), is_of_py_spy=True)
+            dumps.append(dump)
         elif token["id"]:
-            if dump is None or dump.pid or token["id"] in seen or _is_main(dump.threads[-1]):
+            if dump is None or dump.is_of_py_spy or token["id"] in seen or _is_main(dump.threads[-1]):
                 dumps.append(dump := Dump("", token.start(), rank, crashed=[] if is_fatal else None))
                 seen, is_fatal = set(), False
             seen.add(token["id"])
@@ -64,6 +66,8 @@ def find_dumps(text: str, rank: int | None, writer: str) -> list[Dump]:
             dump.threads.append([])
             if token["current"] != "T" and dump.crashed is not None:
                 dump.crashed = dump.threads[-1]
+        elif token["spied"] and dump is None:  # a paste that has lost its heading
+            dumps.append(dump := Dump(writer, token.start(), rank, threads=[[]], is_of_py_spy=True))
         elif dump:
             _add(dump, token)
     return [dump for dump in dumps if any(dump.threads)]
@@ -81,9 +85,9 @@ def _add(dump: Dump, token: re.Match[str]) -> None:
         dump.module = dump.module or token["module"]
     elif not dump.threads or len(dump.threads[-1]) >= _MOST_FRAMES:
         return
-    elif token["file"] and not dump.pid:
+    elif token["file"] and not dump.is_of_py_spy:
         dump.threads[-1].append((token["file"], int(token["line"]), token["function"]))
-    elif token["spied_file"] and dump.pid:
+    elif token["spied_file"] and dump.is_of_py_spy:
         function = token["spied_function"].rpartition(".")[2]  # newer releases qualify it
         dump.threads[-1].append((token["spied_file"], int(token["spied_line"]), function))
 

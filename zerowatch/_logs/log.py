@@ -36,6 +36,7 @@ _OF_A_JOB = re.compile(
 @dataclass
 class Log:
     files: list[str] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)  # in folders and archives, for their names
     incidents: list[Incident] = field(default_factory=list)  # in order, file by file
     reports: Reports = field(default_factory=Reports)
     metrics: list[Metric] = field(default_factory=list)  # of the file that has the most
@@ -95,7 +96,7 @@ def _thinned(incidents: list[Incident]) -> list[Incident]:
 def read_logs(paths: Sequence[str]) -> Log:
     log = Log()
     problems: list[str] = []
-    for source in (source for path in paths for source in find_sources(path, problems)):
+    for source in (source for path in paths for source in find_sources(path, problems, log.passed_over)):
         try:
             log.read(source)
         except NotText as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -10,11 +11,13 @@ from zerowatch._logs.progress import Progress
 
 _VALUE = r"""['"]? ?[:=] {0,8}(?:tensor\()?['"]?([-+]?(?:nan|inf|\d{1,20}\.?\d{0,20}(?:e[-+]?\d{1,3})?))(?![\w.])"""
 _LOSS = re.compile(rf"(?<![\w/.-])(?:train[_/])?loss{_VALUE}", re.IGNORECASE)
-_NORM = re.compile(rf"grad[_ ]norm{_VALUE}", re.IGNORECASE)
+_NORM = re.compile(rf"(?<![a-z_])grad[_ ]norm{_VALUE}", re.IGNORECASE)
 _STEP = re.compile(r"""(?<![\w/])(?:global_|current_)?steps?['"]?[ :=]{1,3}(\d{1,9})""", re.IGNORECASE)
 _OVERFLOW = re.compile(r"OVERFLOW! .{0,40}Attempted loss scale: (\d{1,20})")
-_OF_RL = re.compile("reward|kl|clip_ratio|advantage")
-_SUMMARY = re.compile("train_runtime|eval_runtime")
+_OF_RL = re.compile(r"reward|\bkl\b|clip_ratio|advantage")
+_NOT_OF_A_STEP = re.compile(r"(_runtime.*|\b(val|valid|validation|eval|test|best|min|final)\b.{0,12})$", re.IGNORECASE)
+_SUMMARY = re.compile(r"train_loss +=")
+_SKIPPED_IN_MEGATRON = re.compile(r"iteration +(\d{1,9})/.* loss scale: 1\.0 \| grad norm: nan")
 
 
 @dataclass(slots=True)
@@ -35,17 +38,22 @@ class Overflows:
 
 
 def find_metrics(lines: list[Line], progress: Progress) -> list[Metric]:
-    metrics = []
+    metrics: list[Metric] = []
+    is_rl = False  # once a reward is mentioned among the metrics
     for number, line in enumerate(lines):
+        is_rl = is_rl or bool((metrics or "oss" in line.text) and _OF_RL.search(line.text, 0, 20_000))
+        if "grad norm: nan" in line.text and (skipped := _SKIPPED_IN_MEGATRON.search(line.text[:2000])):
+            metrics.append(Metric(math.nan, math.nan, int(skipped[1]), is_rl))
+            continue
         losses = list(_LOSS.finditer(line.text)) if "oss" in line.text else []
         ends = [*(loss.start() for loss in losses[1:]), len(line.text)]
         for loss, end in zip(losses, ends, strict=False):  # several, in a paste that lost its line breaks
             text = line.text[loss.start() if len(losses) > 1 else max(0, loss.start() - 1000) : end][:2000]
-            if _SUMMARY.search(line.text, max(0, loss.start() - 150), loss.start()):
+            if _NOT_OF_A_STEP.search(line.text[max(0, loss.start() - 150) : loss.start()]) or _SUMMARY.match(loss[0]):
                 continue
             norm, step = _NORM.search(text), _STEP.search(text)
             at = int(step[1]) if step else progress.at(number).step
-            metrics.append(Metric(float(loss[1]), float(norm[1]) if norm else None, at, bool(_OF_RL.search(text))))
+            metrics.append(Metric(float(loss[1]), float(norm[1]) if norm else None, at, is_rl))
     return metrics
 
 

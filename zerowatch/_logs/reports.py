@@ -66,6 +66,8 @@ class Reports:
     script: str | None = None
     recording: str | None = None
     stage: int | None = None
+    has_trained: bool = False  # to its end
+    has_succeeded: bool = False  # by the launcher's word
     uses_liger: bool = False
     complaint: str | None = None  # the last line that sounds like an error, and is no exception
     _listed_exits: dict[int | None, int] = field(default_factory=dict)
@@ -94,6 +96,8 @@ class Reports:
             self.launcher_blames = int(blamed[1])
         if stage := _STAGE.search(text):
             self.stage = max(self.stage or 0, int(stage[1] or stage[2]))
+        self.has_trained |= "train_runtime" in text
+        self.has_succeeded |= "exitssuccessfully" in text
         self.uses_liger |= "ApplyingLigerkernels" in text or "use_liger_kernel=True" in text
         self.was_cancelled |= bool(_SLURM_CANCELLED.search(text))
 

@@ -77,6 +77,11 @@ def is_routine(incident: Incident) -> bool:
 def _was_survived(log: Log, incident: Incident) -> bool:
     if incident.moment.steps_after >= _STEPS_TO_SURVIVE:
         return True
+    reports = log.reports
+    is_beside_the_job = any(frame[2] in ("_bootstrap_inner", "_run_finalizers") for frame in incident.frames[:3])
+    has_ended_well = (reports.has_trained or reports.has_succeeded) and not any(reports.exits.values())
+    if is_beside_the_job and has_ended_well and not incident.symptom:
+        return True
     # Metrics go to standard output, which a pipe holds back until after a fatal traceback.
     may_be_fatal = incident.symptom or any(log.reports.exits.values())
     return incident.moment.metrics_after >= _STEPS_TO_SURVIVE and not may_be_fatal

@@ -22,7 +22,7 @@ from zerowatch._format import layout
 from zerowatch._logs.source import BLOCK, Source
 
 _LOG_NAME = re.compile(
-    r"(\.(log|out|err|txt|dump)(\.\d+)?|\.[oe]\d+|log[^.]*\.(jsonl|ndjson)|^[^.]+)(\.(gz|xz|bz2))?$"
+    r"((\.(std)?(out|err)|log|\.txt|\.dump)([.-][\d-]+)?|\.[oe]\d+|log[^.]*\.(jsonl|ndjson)|^[^.]+)(\.(gz|xz|bz2))?$"
     r"|^(log|stdout|stderr)\b",
     re.IGNORECASE,
 )
@@ -65,7 +65,8 @@ class _Stream(io.RawIOBase):
 class _Unpacker:
     """Of one file on disk, with whatever it holds."""
 
-    def __init__(self, name: str, was_named: bool, problems: list[str]) -> None:
+    def __init__(self, name: str, was_named: bool, problems: list[str], passed_over: list[str]) -> None:
+        self._passed_over = passed_over
         self._name, self._was_named, self._problems = name, was_named, problems
         self._packed = self._unpacked = self._members = 0
 
@@ -89,7 +90,12 @@ class _Unpacker:
         if path.name == layout.NOTES_FILE:
             raise UnreadableInput(f"{self._name} holds a recording: unpack it, and give explain the folder")
         is_hidden = any(part.startswith((".", "__MACOSX")) for part in path.parts)
-        return size > 0 and not is_hidden and bool(_LOG_NAME.search(path.name) or _SENT_NAME.search(path.name))
+        if not size or is_hidden:
+            return False
+        if _LOG_NAME.search(path.name) or _SENT_NAME.search(path.name):
+            return True
+        self._passed_over.append(f"{self._name}/{member}")
+        return False
 
     def _count_members(self, count: int) -> None:
         self._members += count
@@ -151,26 +157,30 @@ class _Unpacker:
             yield Source(name, file, self._was_named and name == self._name)
 
 
-def _logs_under(path: str) -> Iterator[str]:
+def _logs_under(path: str, passed_over: list[str]) -> Iterator[str]:
     for folder, folders, files in os.walk(path):
         is_deep = len(Path(folder).relative_to(path).parts) >= _DEEPEST_FOLDER
         folders[:] = sorted(
             name for name in folders if not is_deep and not name.startswith(".") and name != "site-packages"
         )
-        paths = (os.path.join(folder, name) for name in sorted(files) if _LOG_NAME.search(name))
-        yield from filter(os.path.isfile, paths)
+        for name in sorted(files):
+            file = os.path.join(folder, name)
+            if _LOG_NAME.search(name) and os.path.isfile(file):
+                yield file
+            elif not name.startswith("."):
+                passed_over.append(file)
 
 
-def find_sources(path: str, problems: list[str]) -> Iterator[Source]:
+def find_sources(path: str, problems: list[str], passed_over: list[str]) -> Iterator[Source]:
     """Each must be read before the next is asked for. "-" is standard input."""
     if path == "-":
         stream: Any = sys.stdin.buffer
-        yield from _Unpacker("standard input", True, problems).sources(stream, "standard input")
+        yield from _Unpacker("standard input", True, problems, passed_over).sources(stream, "standard input")
         return
     is_folder = os.path.isdir(path)
-    for name in _logs_under(path) if is_folder else [path]:
+    for name in _logs_under(path, passed_over) if is_folder else [path]:
         try:
             with open(name, "rb", BLOCK) as file:
-                yield from _Unpacker(name, not is_folder, problems).sources(file, name)  # type: ignore[arg-type]
+                yield from _Unpacker(name, not is_folder, problems, passed_over).sources(file, name)  # type: ignore[arg-type]
         except OSError as error:
             problems.append(f"cannot read {name}: {error.strerror}")

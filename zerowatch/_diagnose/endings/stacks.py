@@ -74,10 +74,10 @@ def flight_recorder_advice(stack: Stack) -> list[str]:
 
 
 def open_stall(process: Process) -> notes.Stall | None:
-    """The watchdog's note, if nothing has moved since."""
+    """The watchdog's note, if nothing has moved since. In a proved deadlock, a short pause is as good."""
     stall, resumed = process.last(notes.Stall), process.last(notes.Resumed)
     if stall is None or (resumed and resumed.number > stall.number) or process.stream.end > stall.event + 8:
-        return None
+        return process.deadlocked_in
     return stall
 
 

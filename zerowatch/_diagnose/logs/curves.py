@@ -28,28 +28,28 @@ def _is_nan(value: float | None) -> bool:
 
 
 def _is_masked_nan(metric: Metric) -> bool:
-    """The root of the number of sub-groups. A clipped norm can be logged as 1 too, so that takes a loss of 0."""
+    """The root of the number of sub-groups. A clipped norm can look the same, but not beside a loss of 0."""
     if metric.norm is None or not 1 <= metric.norm < 8:
         return False
-    groups = round(metric.norm**2)
-    return abs(math.sqrt(groups) - metric.norm) < 6e-4 and (groups > 1 or (metric.loss == 0 and not metric.is_rl))
+    return abs(math.sqrt(round(metric.norm**2)) - metric.norm) < 6e-4
 
 
 def _not_finite(metrics: list[Metric]) -> tuple[list[Metric], str] | None:
-    if losses := _closing(metrics, lambda metric: _is_nan(metric.loss)):
+    losses = _closing(metrics, lambda metric: _is_nan(metric.loss))
+    if losses and len(metrics) > 1:
         return losses, f"the loss is {losses[-1].loss}"
     masked = _closing(metrics, lambda metric: _is_masked_nan(metric) and metric.norm == metrics[-1].norm)
-    if len(masked) >= _STREAK:
+    has_no_loss = metrics[-1].loss == 0 and not metrics[-1].is_rl
+    if len(masked) >= _STREAK and has_no_loss:
         return masked, f"the gradient norm stands at {masked[0].norm:.4g}"
     norms = _closing(metrics, lambda metric: _is_nan(metric.norm))
-    is_beyond_doubt = len(norms) > _SKIPS_OF_A_HEALTHY_START or (metrics[-1].loss == 0 and not metrics[-1].is_rl)
-    if len(norms) >= _STREAK and is_beyond_doubt:
+    if len(norms) > _SKIPS_OF_A_HEALTHY_START or (len(norms) >= _STREAK and has_no_loss):
         return norms, f"the gradient norm is {norms[-1].norm}"
     return None
 
 
 def _zero_loss(metrics: list[Metric]) -> list[Metric]:
-    zeros = _closing(metrics, lambda metric: metric.loss == 0 and not metric.norm and not metric.is_rl)
+    zeros = _closing(metrics, lambda metric: metric.loss == 0 and not metric.norm and not metrics[-1].is_rl)
     has_converged = len(zeros) < len(metrics) and metrics[-len(zeros) - 1].loss < _CONVERGED
     return zeros if len(zeros) >= _STREAK and not has_converged else []
 

@@ -8,7 +8,7 @@ import signal
 from zerowatch._diagnose.endings.call_stack import printed_frame
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding, Outcome, by_severity
 from zerowatch._diagnose.findings.shortening import shorten
-from zerowatch._diagnose.findings.wording import rank_list
+from zerowatch._diagnose.findings.wording import rank_list, some
 from zerowatch._diagnose.logs.clues import collective_clues
 from zerowatch._diagnose.logs.curves import curve_findings
 from zerowatch._diagnose.logs.failure import finding_for
@@ -113,11 +113,14 @@ def _next_step(log: Log) -> str:
 
 def _remarks(log: Log) -> list[str]:
     """On a log in which no failure was found."""
+    remarks = []
     if survived := triage.survived_errors(log):
-        return [f"training went on after {shorten(survived[0].text)}"]
-    if log.reports.complaint:
-        return [f"the last complaint in this log, which may be harmless: {shorten(log.reports.complaint)}"]
-    return []
+        remarks.append(f"the job went on after {shorten(survived[0].text)}")
+    elif log.reports.complaint:
+        remarks.append(f"the last complaint in this log, which may be harmless: {shorten(log.reports.complaint)}")
+    if log.passed_over:
+        remarks.append(f"not read, since they are not named as logs are: {some(log.passed_over)}. Name any that is one")
+    return remarks
 
 
 def _cut_traceback() -> Finding:

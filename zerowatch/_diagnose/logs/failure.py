@@ -57,19 +57,19 @@ def _sites(stack: CallStack) -> list[Site]:
 
 
 def _describe_unknown(finding: Finding, incident: Incident, log: Log) -> None:
-    if incident.doubtful and not incident.frames:
+    stack = _stack(incident)
+    finding.kind = kinds.kind_of(incident.error_text.message[:500], stack)
+    if incident.doubtful and not incident.frames and finding.kind is None:
         code = incident.doubtful[0][0].code
         finding.evidence.append(f"This could be {code}, but other faults print the same text.")
         finding.fix = "give explain the traceback above this line too: its frames tell them apart"
         return
-    stack = _stack(incident)
-    finding.kind = kinds.kind_of(incident.error_text.message[:500], stack)
     if description := kinds.describe(finding.kind, stack):
         finding.summary += f": {description}"
     if len(ranks := _showing(log, incident)) > 1 and len(log.files) == 1:
         finding.evidence.append(f"Rank {ranks[0]} printed it first.")
     finding.evidence.append("This is none of the failures that zerowatch knows, and that is all that it can tell.")
-    finding.fix = kinds.FIXES[finding.kind] if finding.kind else ""
+    finding.fix = kinds.fix(finding.kind, stack)
 
 
 def finding_for(log: Log, incident: Incident) -> Finding:
@@ -101,4 +101,6 @@ def finding_for(log: Log, incident: Incident) -> Finding:
                 [other.error_text.message for other in log.incidents if other.code == incident.code][:20]
             )
         describe_known(finding, incident.symptom, ErrorText(incident.error_text.message, context), log)
+        if incident.code in triage.KILLS and "DataLoader worker" in incident.text:
+            finding.evidence[0] = "The process that ended is one of that rank's DataLoader workers."
     return finding

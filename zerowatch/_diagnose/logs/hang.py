@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from zerowatch._diagnose.endings.call_stack import CallStack, printed_frame, training_thread
 from zerowatch._diagnose.findings.finding import Finding, Site
@@ -138,17 +138,28 @@ def _blame(odd: list[Group], what: str, cause: str | None, fix: str, is_likely: 
 
 def _outside_collectives(busy: list[Group], waiting: list[Group]) -> Finding | None:
     """On NCCL a rank can wait at any line that reads a tensor, so a line of Python proves little by itself."""
-    on_the_host = [group for group in busy if group.stack.is_in_host_code or group.dumps[0].is_moving]
-    if waiting and _size(busy) > _size(waiting) and not on_the_host:
-        return None
-    odd = on_the_host or busy[:1]
-    if _size(odd) == _size(busy) + _size(waiting) or (not waiting and not on_the_host and len(busy[0].dumps) > 1):
-        return None
-    if not waiting and not on_the_host and _size(busy) == len(busy):
+    if moving := [group for group in busy if group.dumps[0].is_moving]:
+        fix = "if that is long work, such as preparing data, let it run; if it is a loop that never ends, start there"
+        finding = _blame(moving, "still running, and the others wait", None, fix, is_likely=True)
+        return replace(finding, severity="warning", provisional=True)
+    on_the_host = [group for group in busy if group.stack.is_in_host_code]
+    largest = max(len(group.dumps) for group in (*busy, *waiting))
+    few = [group for group in busy if len(group.dumps) < largest or (waiting and len(group.dumps) == 1)]
+    odd = on_the_host or few
+    if not odd or _size(odd) == _size(busy) + _size(waiting):
         return None
     fix = f"{rank_stalled.FIND_THE_CALL}. It may only be slow: look again in a while"
-    is_likely = bool(waiting) and (bool(on_the_host) or len(busy) == 1)
-    return _blame(odd, "outside a collective, and the others wait", rank_stalled.CAUSE.code, fix, is_likely)
+    if on_the_host:
+        return _blame(odd, "outside a collective, and the others wait", rank_stalled.CAUSE.code, fix, bool(waiting))
+    if waiting and len(odd) == 1 and odd[0].stack.phases[-1:] != waiting[-1].stack.phases[-1:] and odd[0].is_in_a_pass:
+        what = f"in {odd[0].stack.phases[-1]}, and the others are not"
+        finding = _blame(odd, what, None, module_divergence.BACKWARD_EVERYWHERE, is_likely=False)
+    else:
+        is_likely = bool(waiting) and len(odd) == 1 and not odd[0].stack.innermost.library
+        cause = rank_stalled.CAUSE.code if is_likely else None
+        finding = _blame(odd, "at no collective, and the others wait", cause, fix, is_likely)
+    finding.evidence.append("On NCCL, a line that reads a tensor waits for the GPU, and so for earlier collectives.")
+    return finding
 
 
 def _in_other_collectives(groups: list[Group]) -> Finding | None:

@@ -13,11 +13,13 @@ _BY_TEXT: dict[Kind, str] = {
     "environment": r"ImportError|ModuleNotFoundError|PackageNotFoundError|PermissionError|undefined symbol|GLIBC"
     r"|shared object file|No space left|Disk quota|Too many open files|Read-only file system|Stale file handle"
     r"|[Aa]ddress already in use|EADDRINUSE|no kernel image|NVIDIA driver|driver version|No CUDA GPUs"
-    r"|not compiled with CUDA|[Gg]ated ?[Rr]epo|module '[\w.]+' has no attribute|pip install|environment variable",
+    r"|not compiled with CUDA|[Gg]ated ?[Rr]epo|module '[\w.]+' has no attribute|pip install|environment variable"
+    r"|PytorchStreamWriter failed writing|unexpected pos \d+ vs",
     "network": r"Connection(Reset|Refused|Aborted)?Error|(Read|Connect)Timeout|HTTP(Status)?Error|SSLError|URLError"
     r"|DistNetworkError|Max retries exceeded|[Nn]ame resolution|service not known|couldn't connect|No route to host"
     r"|Network is unreachable|Connection (refused|timed out)|ncclSystemError",
-    "data": r"Arrow\w+|UnidentifiedImageError|DatasetGenerationError|DatasetNotFoundError|in DataLoader worker",
+    "data": r"Arrow\w+|UnidentifiedImageError|DatasetGenerationError|DatasetNotFoundError|in DataLoader worker"
+    r"|features and (image|video) tokens do not match",
 }
 _READS_DATA = re.compile(r"collat|tokenization_utils|image_processing|^PIL|^pyarrow|chat_template")
 _SUMMARIES: dict[Kind, str] = {
@@ -27,9 +29,9 @@ _SUMMARIES: dict[Kind, str] = {
     "data": "the data could not be prepared",
     "user-code": "it arose in the job's own code",
 }
-FIXES: dict[Kind, str] = {
+_FIXES: dict[Kind, str] = {
     "memory": "lower the batch size or the length, turn activation checkpointing on, or offload",
-    "environment": "check what the message names (a package, a driver, a disk, a port) on that rank's host",
+    "environment": "on that rank's host, check what the message names: a package, a driver, a port, or a full disk",
     "network": "check that this host reaches the address in the message, and that the other side is up",
     "data": "run the loader alone, with no workers, to find the example",
     "user-code": "start from that line",
@@ -39,7 +41,7 @@ FIXES: dict[Kind, str] = {
 def kind_of(message: str, stack: CallStack) -> Kind | None:
     """`message` is squeezed."""
     kind = next((kind for kind, pattern in _BY_TEXT.items() if compiled(pattern).search(message)), None)
-    if kind or not stack.frames:
+    if kind or not stack.frames or "probabilitytensorcontains" in message:  # its cause is in the model
         return kind
     if "data" in stack.phases or any(_READS_DATA.search(frame.library) for frame in stack.frames):
         return "data"
@@ -59,3 +61,9 @@ def describe(kind: Kind | None, stack: CallStack) -> str:
         return _SUMMARIES[kind]
     package = stack.frames[0].package if stack.frames else None
     return f"it arose inside {package}" if package else ""
+
+
+def fix(kind: Kind | None, stack: CallStack) -> str:
+    if kind == "memory" and not {"step", "initialize"}.isdisjoint(stack.phases):  # no activations are alive there
+        return "offload the optimizer, lower sub_group_size or the bucket sizes, or use more ranks"
+    return _FIXES[kind] if kind else ""

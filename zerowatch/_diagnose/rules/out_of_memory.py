@@ -17,7 +17,8 @@ _Story = tuple[str, list[str], str]  # the summary, its evidence, and the fix
 
 
 def _large_batch(exhaustion: Exhaustion) -> _Story | None:
-    given = exhaustion.larger_input(1.05)
+    # Memory is at its usual height only from the third step on. Before, a little more length is not to blame.
+    given = exhaustion.larger_input(1.05 if exhaustion.steps_taken >= 2 else 2)
     if given is None or given.largest is None:
         return None
     name = f"Input {given.name}" if given.name.isdecimal() else f"`{given.name}`"

@@ -26,7 +26,7 @@ SYMPTOM = Symptom(
             "a kernel was given bad input, most often a token id, position or label past the end of its table",
             device_error.RUN_BLOCKING,
             device_error.CAUSE,
-            hint="device-side assert",
+            hint="device-side assert triggered",
             against=HARDWARE_ERROR,
         ),
         KnownCause(
@@ -41,7 +41,7 @@ SYMPTOM = Symptom(
             device_error.AVOID_THE_GPU,
             device_error.CAUSE,
             hint=HARDWARE_ERROR,
-            against="device-side assert",
+            against="device-side assert triggered",
         ),
     ),
     wont_help=("changing the code in the traceback",),

@@ -31,7 +31,7 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "an old cuBLAS divided by zero in a bf16 product, as it does on the H20",
-            "on an H20, install nvidia-cublas-cu12 12.4.5.8 or later",
+            "on an H20, upgrade nvidia-cublas-cu12 if it is older than 12.4.5.8",
             only_if=r"SIGFPE|Floating|(exitcode:|return code =) -8",
         ),
         KnownCause(
