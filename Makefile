@@ -56,7 +56,7 @@ lint: $(READY)
 setup: $(READY)
 
 # torch goes first, so that nothing else picks its build.
-$(READY): pyproject.toml tests/stacks/current.txt zerowatch/_boot.pth
+$(READY): pyproject.toml tests/stacks/current.txt zerowatch/_boot.pth hatch_build.py zerowatch/_record/core/compiled.c
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q $$(head -n 1 tests/stacks/current.txt)
 	$(BIN)/pip install -q -r tests/stacks/current.txt -e ".[dev]"

@@ -28,6 +28,10 @@ def is_deep() -> bool:
     return os.environ.get("ZEROWATCH", "").strip().lower() == "deep"
 
 
+def wants_compiled_core() -> bool:
+    return os.environ.get("ZEROWATCH_COMPILED", "").strip().lower() not in OFF[1:]
+
+
 def sends_all_to_wandb() -> bool:
     return os.environ.get("ZEROWATCH_WANDB", "").strip().lower() == "all"
 
@@ -45,6 +49,7 @@ def _positive(name: str, default: float) -> float:
 class Settings:
     folder: Path
     strict: bool
+    guards: bool
     stall_seconds: float
     keep_runs: int
 
@@ -53,6 +58,7 @@ class Settings:
         return cls(
             folder=recordings_folder(),
             strict=os.environ.get("ZEROWATCH_STRICT", "").strip().lower() not in OFF,
+            guards=os.environ.get("ZEROWATCH_GUARD", "").strip().lower() not in OFF,
             stall_seconds=_positive("ZEROWATCH_STALL", 180),
             keep_runs=math.ceil(_positive("ZEROWATCH_KEEP", 20)),
         )

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._format.layout import LIBRARIES
+from zerowatch._settings import wants_compiled_core
 
 _ZERO = "runtime/zero"
 # probe -> (library, file, the functions that it must define)
@@ -111,6 +112,10 @@ def describe(versions: Mapping[str, str], works: bool) -> list[str]:
         lines = [f"versions checked: {', '.join(' '.join(pair) for pair in versions.items())}"]
     if works:
         lines.append("ZEROWATCH=1 works in this environment")
+    if util.find_spec("zerowatch._record.core.compiled") and wants_compiled_core():
+        lines.append("events will be recorded by the compiled path")
+    else:
+        lines.append("events will be recorded by the Python path, which costs more than the compiled one")
     for problem, probes in by_problem.items():
         outlook = f"not attach ({problem})" if problem else "attach"
         lines.append(f"probes that will {outlook}: {', '.join(probes)}")

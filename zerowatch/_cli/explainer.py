@@ -9,25 +9,16 @@ import contextlib
 import json
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
+from zerowatch._cli.lookout import keep_looking
 from zerowatch._format.layout import EXIT_CODE_FILE
 from zerowatch._record.explainer import SAID_PROVISIONALLY, Request
-from zerowatch._record.storage.claims import CLAIMS_FOLDER, Claim, claim_turn
+from zerowatch._record.storage.claims import Claim, claim_turn
 
 _SETTLE_SECONDS = 3  # for the other ranks' watchdogs to take their stacks too
 _EXIT_SECONDS = 30
 _PATIENCE = {"stall": 60, "failure": 15}  # a failing rank waits for the one that speaks, or the launcher would stop it
-
-
-def _claims_folders(request: Request) -> Iterator[Path]:
-    """This host's first, so that one process for each host asks the shared storage."""
-    if request.claims:
-        yield Path(request.claims)
-        shared = request.launch.parent / CLAIMS_FOLDER
-        if Path(request.claims).parent not in (request.launch, shared.parent):
-            yield shared
 
 
 def _exit_code(folder: Path) -> bytes:
@@ -43,11 +34,14 @@ def _exit_code(folder: Path) -> bytes:
 
 def main() -> None:
     request = Request(**json.loads(sys.argv[1]))
+    if request.occasion == "deadlock":
+        keep_looking(request)
+        return
     if request.after_exit and _exit_code(Path(request.place)) == b"\0":
         return
     occasion = "stall" if request.occasion == "stall" else "end"
     held: list[Claim] = []
-    for folder in _claims_folders(request):
+    for folder in request.claims_folders:
         with contextlib.suppress(OSError):  # better said twice than never
             turn = claim_turn(folder, request.run, occasion, request.since, _PATIENCE[request.occasion])
             if turn is None:

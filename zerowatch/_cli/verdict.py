@@ -53,11 +53,14 @@ def _read(request: Request) -> list[Run]:
         time.sleep(0.3)
 
 
-def _worth_saying(diagnosis: Diagnosis, occasion: str) -> list[Finding]:
+def _worth_saying(run: Run, diagnosis: Diagnosis, occasion: str) -> list[Finding]:
     if occasion == "success" and diagnosis.outcome not in ("completed", "running"):
         return []  # the rank that failed speaks
     if occasion in ("script", "cell"):  # the traceback has said all that is known about any other error
         return [finding for finding in diagnosis.findings if finding.code and finding.severity != "info"]
+    if occasion == "deadlock":
+        is_proved = any(process.deadlocked_in for process in run.processes) and diagnosis.has_error
+        return [finding for finding in diagnosis.findings if finding.severity != "info"] if is_proved else []
     if occasion == "stall" and diagnosis.outcome == "running":
         return []
     if diagnosis.outcome in ("completed", "running", "stalled"):
@@ -96,7 +99,7 @@ def answer(request: Request) -> Finding | None:
         again += f" --run {runs.index(run) + 1}"
     if occasion == "launcher" and len(runs) > 1:
         diagnosis.notes.append(f"this is the last of {len(runs)} attempts; --run N explains an earlier one")
-    diagnosis.findings = _worth_saying(diagnosis, occasion)
+    diagnosis.findings = _worth_saying(run, diagnosis, occasion)
     if not diagnosis.findings:
         return None
     if occasion == "launcher" and not _is_first_launcher(launch, run):

@@ -127,7 +127,9 @@ class _Diagnoser:
         elif aborted:
             waited = duration(case.wait(aborted[0]).seconds)
             root.evidence.append(f"The SIGABRT on {rank_list(aborted)} is NCCL's watchdog, after a wait of {waited}.")
-        if stopped:
+        if case.ranks_with(notes.GuardStop):
+            root.evidence.append("ZEROWATCH_GUARD ended the job, once the deadlock was proved.")
+        elif stopped:
             root.evidence.append(f"The launcher then stopped {rank_list(stopped)}.")
 
 

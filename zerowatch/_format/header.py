@@ -31,6 +31,7 @@ class Header(Line):
     joined_late: bool = field(default=False, metadata=ALWAYS_WRITTEN)  # after collectives may have been issued
     deep: bool = field(default=False, metadata=ALWAYS_WRITTEN)
     stall_seconds: float = 0
+    compiled: bool = False  # events are written by the C extension, and not by its twin
     environment: dict[str, str] = field(default_factory=dict, metadata=ALWAYS_WRITTEN)
     local: str | None = None  # where the process writes, if the run's folder has only a copy
     copy_seconds: float = 0

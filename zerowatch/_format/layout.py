@@ -19,6 +19,7 @@ STATUS_FILE = "status"
 SIGTERM_FILE = "sigterm.txt"
 FATAL_FILE = "fatal.txt"
 FLIGHT_FILE = "flight.json"
+PAUSE_FILE = "pause"  # empty, unless the rank stands still or has ended
 EXIT_CODE_FILE = "exit-code"  # one byte
 DELEGATED_FILE = "delegated"  # the process only started the job
 COPY_FILE = "copy"  # only in a folder that is a copy of one on local storage
@@ -26,7 +27,7 @@ SERIES_FILES = tuple(series.file for series in ALL_SERIES)
 # In the order in which a copy must take them: the journal names things that the rings refer to, so it comes later.
 FILES = (
     *(HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, *SERIES_FILES, JOURNAL_FILE),
-    *(SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE, EXIT_CODE_FILE, DELEGATED_FILE),
+    *(SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE, PAUSE_FILE, EXIT_CODE_FILE, DELEGATED_FILE),
 )
 
 EVENT = struct.Struct("<4Q")  # number (from 1), time in ns, code, and the XOR of those three
@@ -49,6 +50,8 @@ EXITS = {FORWARD_END: "forward", BACKWARD_END: "backward", RECOMPUTE_END: "recom
 # that differ in it reduce the gradients of different weights together, even where every size matches.
 GRADIENT_LANE = "gradients"
 UNALIGNED_OPERATIONS = ("send", "recv")
+
+GUARD_EXIT_CODE = 86
 
 REMOVED_MARK = "[removed #"  # in a bundle's messages; a number and a bracket follow
 

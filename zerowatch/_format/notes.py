@@ -610,6 +610,21 @@ class Stall(Note):
 
 
 @dataclass(kw_only=True)
+class Pause(Stall):
+    """Long before it counts as a stall. It has a small file of its own, which is enough to prove a deadlock."""
+
+    KIND = "pause"
+    lanes: dict[str, parts.LanePosition]
+    is_asynchronous: bool = False  # its host can run ahead of a collective
+    has_left: bool = False  # it is ending, or is destroying the default group
+
+
+@dataclass(kw_only=True)
+class GuardStop(Note):
+    KIND = "guard-stop"
+
+
+@dataclass(kw_only=True)
 class Resumed(Note):
     KIND = "resumed"
     idle: float

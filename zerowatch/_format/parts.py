@@ -98,6 +98,21 @@ class MemorySample:
         return {name: pool for name, pool in (("cgroup", self.cgroup), ("host", self.host)) if pool}
 
 
+class Issued(NamedTuple):
+    """A collective, as far as its members must agree on it."""
+
+    operation: str
+    dtype: str | None
+    elements: int
+
+
+@dataclass(kw_only=True)
+class LanePosition:
+    ranks: list[list[int]]  # the group's members, as ranges
+    count: int  # of the collectives that this rank has issued in it
+    latest: list[Issued]  # the last of those, oldest first
+
+
 @dataclass(kw_only=True)
 class PassStart:
     step: int

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from zerowatch._format import layout, notes
+from zerowatch._format.liveness import is_alive
 from zerowatch._format.notes import Probe, Table
 from zerowatch._format.series import CURVES, USAGE
 from zerowatch._read.damage import find_damage
@@ -16,6 +17,8 @@ from zerowatch._read.stream import Stream
 
 
 class Process(Records):
+    deadlocked_in: notes.Pause | None = None  # once the run's ranks have been compared
+
     def _digest(self, ring: Lines, journal: Lines, events: Events) -> None:
         self._stream = Stream(self, events)
         self._damage = find_damage(self, self._stream, ring, journal, events)
@@ -47,6 +50,15 @@ class Process(Records):
         """As the C library saw it. None if the process did not get that far."""
         code = read_bytes(self.folder, layout.EXIT_CODE_FILE)
         return code[0] if len(code) == 1 else None
+
+    @property
+    def is_known_dead(self) -> bool:
+        """Asked anew each time. On another machine, silence is no proof."""
+        alive = self.header.was_running if self.header.is_bundled else is_alive(self.header)
+        return alive is False or self.exit_code is not None
+
+    def read_pause(self) -> notes.Pause | None:
+        return self._only_line(layout.PAUSE_FILE, notes.Pause)
 
     @property
     def only_started_a_job(self) -> bool:

@@ -15,13 +15,14 @@ from typing import IO, Literal
 from zerowatch._console import say
 from zerowatch._format.header import Header
 from zerowatch._record.children import start_python, wait_or_kill
+from zerowatch._record.storage.claims import CLAIMS_FOLDER
 
 SAID_PROVISIONALLY = 3
 _PATIENCE_SECONDS = 60
 
 
 # script: a process that imported torch and never trained has failed. cell and findings: answer on standard output.
-Occasion = Literal["launcher", "success", "failure", "script", "stall", "cell", "findings"]
+Occasion = Literal["launcher", "success", "failure", "script", "stall", "deadlock", "cell", "findings"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class Request:
     @classmethod
     def about(cls, occasion: Occasion, place: Path, header: Header) -> Request:
         return cls(occasion, str(place), header.cwd or "", header.run)
+
+    @property
+    def claims_folders(self) -> list[Path]:
+        """This host's first, so that one process for each host asks the shared storage."""
+        if not self.claims:
+            return []
+        own, shared = Path(self.claims), self.launch.parent / CLAIMS_FOLDER
+        return [own] if own.parent in (self.launch, shared.parent) else [own, shared]
 
     @property
     def launch(self) -> Path:

@@ -10,6 +10,7 @@ from zerowatch._diagnose.endings.ending import find_endings
 from zerowatch._diagnose.endings.failure import Failure
 from zerowatch._diagnose.endings.stacks import open_stall, stack_of
 from zerowatch._diagnose.endings.timeouts import Wait, follows_timeout, last_wait, was_aborted_waiting
+from zerowatch._diagnose.model.deadlock import deadlocked_pauses
 from zerowatch._diagnose.ranks.alignment import Alignment, align
 from zerowatch._diagnose.ranks.builds import (
     GroupDifference,
@@ -28,6 +29,10 @@ _AFTER_A_DIVERGENCE = ("rank-disagreement", "collective-timeout", "tracing-error
 class RankStates:
     def __init__(self, run: Run) -> None:
         self.run = run
+        pauses = deadlocked_pauses(run)
+        if all(run.ranks[rank].stream.end == pause.event for rank, pause in pauses.items()):
+            for rank, pause in pauses.items():
+                run.ranks[rank].deadlocked_in = pause
         self.endings = find_endings(run)
         self._waits: dict[int, Wait] = {}
         for rank, ending in self.endings.items():

@@ -43,7 +43,7 @@ _USUAL_KEYS = re.compile(
 _PROBLEM_START = re.compile(rf"{notes.NO_HOOK_POINT}|{notes.PROBE_RAISED}\w+: ")
 # Only these are rewritten: elsewhere a word that matches a user or a host ("model", "train") is the name of code.
 WITH_FREE_TEXT = (
-    *(tables.Site, notes.Partitioned, notes.Error, notes.PrintedError, notes.Stall),
+    *(tables.Site, notes.Partitioned, notes.Error, notes.PrintedError, notes.Stall, notes.Pause),
     *(notes.Probe, notes.Impaired, notes.EmptySave, notes.Checkpoint, notes.NotFinite, notes.WeightsLoaded, Heartbeat),
 )
 

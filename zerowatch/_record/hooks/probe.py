@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 
 from zerowatch._console import say
 from zerowatch._format import notes
-from zerowatch._imports import when_imported
+from zerowatch._imports import skip_in_warnings, when_imported
+from zerowatch._record import core
 from zerowatch._record.hooks.traced import observed
 from zerowatch._record.hooks.wrapping import disguise
 from zerowatch._record.tracking.context import Context
@@ -43,6 +44,7 @@ class Probe(Generic[S]):
         self._attachers: list[tuple[str, Callable[[Any], None]]] = []
         self._attached = False
         self._problem: str | None = None
+        self._shortcuts: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         """dill and cloudpickle copy a class from `__main__` with its wrapped methods, and must not reach the rings."""
@@ -61,11 +63,27 @@ class Probe(Generic[S]):
 
     def start(self, context: Context) -> None:
         self._context, self.state = context, self._make_state(context)
+        self._point_shortcuts()
         if self._attached or self._problem:
             self._report()
 
     def stop(self) -> None:
         self._context = self.state = None
+        self._point_shortcuts()
+
+    def _point_shortcuts(self) -> None:
+        for shortcut in self._shortcuts:
+            shortcut.tracer = self._context and self._context.tracer
+
+    def shortcut(self, kind: str, wrapper: Callable[..., Any], original: Any, **settings: Any) -> Callable[..., Any]:
+        """The compiled form of a wrapper, if there is one. It hands all but the usual case to the wrapper."""
+        if not core.IS_COMPILED:
+            return wrapper
+        skip_in_warnings(wrapper)
+        shortcut: Callable[..., Any] = core.Shortcut(kind, wrapper, original, **settings)
+        self._shortcuts.append(shortcut)
+        self._point_shortcuts()
+        return shortcut
 
     def _attach(self, attacher: Callable[[Any], None], module: Any) -> None:
         if self._problem:

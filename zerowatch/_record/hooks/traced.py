@@ -1,4 +1,4 @@
-"""The wrappers that torch.compile may trace. Each must call the original before it does anything else."""
+"""The wrappers that torch.compile may trace. Traced, each does only what the original does."""
 
 from __future__ import annotations
 
@@ -35,11 +35,13 @@ def observed(original: Any, before: Callable[..., Any], after: Callable[..., Non
 
 
 def observed_unless_none(original: Any, before: Callable[[Any], None]) -> Callable[[Any], Any]:
-    """For a function of one argument that is called for each module, and mostly with None."""
-    is_traced = tracing_test()
+    """For a pure function of one argument that is called for each module, and mostly with None."""
+    is_traced, for_none = tracing_test(), original(None)
 
     def call(value: Any) -> Any:
-        if value is not None and not is_traced():
+        if value is None:
+            return for_none
+        if not is_traced():
             before(value)
         return original(value)
 

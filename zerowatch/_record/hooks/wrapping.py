@@ -10,10 +10,15 @@ from typing import Any
 
 from zerowatch._imports import skip_in_warnings
 
+_OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__", "__annotations__", "__globals__", "__closure__")
+
 
 def disguise(wrapper: Callable[..., Any], original: Any) -> Callable[..., Any]:
     functools.update_wrapper(wrapper, original)
-    skip_in_warnings(wrapper)
+    if inspect.isfunction(wrapper):
+        skip_in_warnings(wrapper)
+    elif inspect.isfunction(original):  # with these, `inspect` takes a compiled wrapper for a function
+        vars(wrapper).update({name: getattr(original, name) for name in _OF_A_FUNCTION})
     # getfullargspec ignores __wrapped__. Over a decorated function, a __signature__ would hide the real one.
     if inspect.isfunction(original) and not hasattr(original, "__wrapped__"):
         with contextlib.suppress(TypeError, ValueError):

@@ -44,8 +44,9 @@ class BlindSpots:
         """DeepSpeed has met this among a module's inputs or outputs, and does not look inside."""
         if not _holds_a_graph(value):
             return
-        codes = self._context.recorder.history.codes
-        key = id(type(value)), codes[-1] if codes else 0  # the latest event tells one module from another
+        recorder = self._context.recorder
+        latest = recorder.history.codes(max(0, recorder.events - 1), recorder.events)
+        key = id(type(value)), sum(latest)  # the latest event tells one module from another
         if key in self._seen or len(self._seen) >= _MOST_SEEN:
             return
         self._seen.add(key)

@@ -21,7 +21,7 @@ _deepspeed_id = operator.attrgetter("ds_id")
 class Gathers:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.fetch = context.fetch
+        self.tracer, self.passes = context.tracer, context.passes
         self._open: Attached[Finish] = Attached()
 
     def enter(self, gather: Any) -> Finish | None:
@@ -40,7 +40,7 @@ class Gathers:
         leave = self._open.put(gather, context.phases.enter("gather", site=site))
 
         def finish(error: BaseException | None) -> None:
-            self.fetch.parameters = None
+            self.tracer.fetched = None
             if error is not None:
                 leave(error)
 
@@ -64,14 +64,14 @@ def _tag_carried(original: Any) -> Callable[..., Any]:
         state = probe.state
         if state is not None:
             try:
-                fetch, parameters = state.fetch, args[1]
-                if not fetch.thread:  # the coordinator passes only what it must send, and other callers pass all
+                tracer, parameters = state.tracer, args[1]
+                if not tracer.fetching_thread:  # the coordinator passes only what it must send, and others pass all
                     parameters = [each for each in parameters if each.ds_status.name == "NOT_AVAILABLE"]
-                    fetch.shares = deque((each.ds_id, each.ds_tensor.ds_numel) for each in parameters)
+                    state.passes.shares = deque((each.ds_id, each.ds_tensor.ds_numel) for each in parameters)
                 if len(parameters) == 1:
-                    fetch.parameters = (parameters[0].ds_id,)
+                    tracer.fetched = (parameters[0].ds_id,)
                 else:
-                    fetch.parameters = tuple(sorted(map(_deepspeed_id, parameters)))
+                    tracer.fetched = tuple(sorted(map(_deepspeed_id, parameters)))
             except Exception as fault:
                 probe.fail(fault)
         try:
@@ -80,7 +80,7 @@ def _tag_carried(original: Any) -> Callable[..., Any]:
             hide_own_frame(error)
             raise
 
-    return ensure_availability
+    return probe.shortcut("fetch", ensure_availability, original)
 
 
 @probe.on_import("deepspeed.runtime.zero.partition_parameters")

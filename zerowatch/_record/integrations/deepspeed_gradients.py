@@ -84,7 +84,7 @@ class Gradients:
         self._optimised: set[int] = set()  # by any engine
         self._frozen: set[int] = set()  # when their engine was built
         self.latest: set[int] = set()  # reduced in their engine's latest backward
-        self.is_counting = False
+        self.tracer = context.tracer
 
     def on_engine_built(self, number: int, site: int, engine: Any) -> None:
         optimizer = engine.optimizer
@@ -99,7 +99,7 @@ class Gradients:
         self._engines[number] = _Weights(
             site, frozenset(optimised), optimised, keeps_old, bool(optimizer.offload_optimizer)
         )
-        self.is_counting = True
+        self.tracer.counts_gradients = True
 
     def on_forward(self, number: int, root: Any) -> Callable[[], None] | None:
         """Watches a pass with gradients, if a check is due. It returns the function that ends the watch."""
@@ -119,9 +119,9 @@ class Gradients:
                 probe.run(Gradients._look, weights, watched[code])
 
         def end() -> None:
-            recorder.emit = emit
+            recorder.emit, recorder.tracer.is_watched = emit, False
 
-        recorder.emit = emit_and_look
+        recorder.emit, recorder.tracer.is_watched = emit_and_look, True
         return end
 
     def _look(self, weights: _Weights, ids: list[int]) -> None:
@@ -145,7 +145,7 @@ class Gradients:
         weights.steps += 1
         if weights.steps.bit_count() == 1:
             self._note_unused(number, weights, root)
-        if self.is_counting:
+        if self.tracer.counts_gradients:
             self._count(number, weights, root)
 
     def _count(self, number: int, weights: _Weights, root: Any) -> None:
@@ -159,7 +159,7 @@ class Gradients:
         is_due = weights.is_watched and weights.steps in _CHECKED_STEPS
         if is_due or (weights.is_noted and not arrived.isdisjoint(weights.reasons)):
             self._note_awaited(number, weights, root)
-        self.is_counting = any(
+        self.tracer.counts_gradients = any(
             each.keeps_old_gradients or (each.awaited and (each.steps < _LAST_COUNTED_STEP or each.reasons))
             for each in self._engines.values()
         )
@@ -209,7 +209,7 @@ probe = Probe("gradients", Gradients)
 def _count_reduced(original: Any) -> Callable[..., Any]:
     def partition_grads(*args: Any, **kwargs: Any) -> Any:
         state = probe.state
-        if state is not None and state.is_counting:
+        if state is not None and state.tracer.counts_gradients:
             try:
                 state.latest.update(map(_deepspeed_id, args[1]))
             except Exception as fault:
@@ -220,7 +220,7 @@ def _count_reduced(original: Any) -> Callable[..., Any]:
             hide_own_frame(error)
             raise
 
-    return partition_grads
+    return probe.shortcut("gradients", partition_grads, original)
 
 
 @probe.on_import("deepspeed.runtime.zero.stage3")

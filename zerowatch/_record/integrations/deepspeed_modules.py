@@ -1,4 +1,4 @@
-"""Each module's entry and exit. This is the hot path: every line of the wrappers runs thousands of times a step."""
+"""Each module's entry and exit. This is the hot path, and core/compiled.c has its usual case again."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Modules:
     def __init__(self, context: Context) -> None:
         self._sites = context.sites
         self.recorder, self.engines = context.recorder, context.engines
-        self.passes, self.fetch = context.passes, context.fetch
+        self.passes, self.tracer = context.passes, context.tracer
         self.codes, self.root_codes = context.models.codes, context.models.root_codes
         self.clock = context.clock
         self.unprefetched_seconds = 0.0
@@ -32,7 +32,8 @@ class Modules:
     def begin_pass(self) -> None:
         passes = self.passes
         site = passes.next_site
-        passes.depth = passes.next_site = 0
+        self.tracer.depth = passes.next_site = 0
+        self.tracer.may_recompute = False
         if not site:  # else the engine's own forward has already cut the stream and found the site
             self.recorder.cut()
             site = self._sites.here()
@@ -54,6 +55,10 @@ class Modules:
 probe = Probe("modules", Modules)
 
 
+def _on_wait(offload: Any, seconds: float) -> None:
+    probe.run(Modules.count_waiting, offload, seconds)
+
+
 def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
     graph_task = sys.modules["torch"]._C._current_graph_task_id
     clock, this_thread = time.perf_counter, threading.get_ident
@@ -64,40 +69,39 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
             state = probe.state
             if state is None:
                 return original(*args, **kwargs)
-            outer = None
+            outer, tracer = None, state.tracer
             try:
                 offload, sub_module = (*args, *kwargs.values()) if kwargs else args
                 code = state.codes.get(id(sub_module)) or state.adopt(offload, sub_module)
                 if not is_forward:
+                    tracer.may_recompute = True
                     state.recorder.emit(code | backward)
-                elif graph_task() != -1:
+                elif (not tracer.depth or tracer.may_recompute) and graph_task() != -1:
                     state.recorder.emit(code | recompute)
                 else:
-                    passes = state.passes
-                    if not passes.depth or code in state.root_codes:
+                    if not tracer.depth or code in state.root_codes:
                         state.begin_pass()
-                    passes.depth += 1
+                    tracer.depth += 1
                     state.recorder.emit(code | forward)
-                if state.clock.times_fetches:
+                if tracer.times_fetches:
                     outer = state.clock.begin("weights")
             except Exception as fault:
                 probe.fail(fault)
-            fetch = state.fetch
-            fetch.thread = this_thread()
-            start = 0.0 if state.engines.do_all_prefetch else clock()
+            tracer.fetching_thread = this_thread()
+            start = 0.0 if tracer.do_all_prefetch else clock()
             try:
                 return original(*args, **kwargs)
             except BaseException as error:
                 hide_own_frame(error)
                 raise
             finally:
-                if start and fetch.parameters is not None:
-                    probe.run(Modules.count_waiting, args[0], clock() - start)
-                fetch.thread, fetch.parameters = 0, None
+                if start and tracer.fetched is not None:
+                    _on_wait(args[0], clock() - start)
+                tracer.fetching_thread, tracer.fetched = 0, None
                 if outer:
                     probe.run(Modules.end_fetch, outer)
 
-        return enter
+        return probe.shortcut("enter", enter, original, is_forward=is_forward, graph_task=graph_task, on_wait=_on_wait)
 
     return build
 
@@ -112,14 +116,14 @@ def _exit(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
             if state is not None:
                 try:
                     code = state.codes.get(id(kwargs["sub_module"] if kwargs else args[1]), 0)
+                    tracer = state.tracer
                     if not is_forward:
                         state.recorder.emit(code | backward_end)
-                    elif graph_task() != -1:
+                    elif (not tracer.depth or tracer.may_recompute) and graph_task() != -1:
                         state.recorder.emit(code | recompute_end)
                     else:
-                        passes = state.passes
-                        if passes.depth:
-                            passes.depth -= 1
+                        if tracer.depth:
+                            tracer.depth -= 1
                         state.recorder.emit(code | forward_end)
                 except Exception as fault:
                     probe.fail(fault)
@@ -129,7 +133,7 @@ def _exit(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
                 hide_own_frame(error)
                 raise
 
-        return leave
+        return probe.shortcut("leave", leave, original, is_forward=is_forward, graph_task=graph_task)
 
     return build
 

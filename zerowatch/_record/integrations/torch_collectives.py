@@ -62,9 +62,10 @@ def _owner(group: Any) -> Literal["default", "deepspeed"] | None:
 class Collectives:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._recorder, self._fetch = context.recorder, context.fetch
+        self._recorder, self._tracer = context.recorder, context.tracer
         self._lanes: Attached[str] = Attached()  # by process group
         self._codes: dict[_CallKey, int] = {}
+        self._tracer.lanes, self._tracer.calls = self._lanes.entries, self._codes
 
     def _learn_lane(self, group: Any) -> str:
         """A name that all of the group's ranks give it. Empty for a group that may reach outside the job."""
@@ -83,6 +84,7 @@ class Collectives:
             lane=lane, ranks=as_ranges(ranks), backend=str(backend), timeout=_timeout(group), owner=_owner(group)
         )
         self._recorder.define("names", row)
+        self._context.lanes.groups[lane] = row
         return self._lanes.put(group, lane)
 
     def _learn_call(self, key: _CallKey) -> int:
@@ -112,30 +114,32 @@ class Collectives:
         code = self._codes[key] = layout.COLLECTIVE | call.id << layout.INDEX_SHIFT
         if call.lane:
             self._recorder.history.lane_of[code] = lane, call.key
+            self._context.lanes.calls[call.id] = lane, operation, dtype
         return code
 
     def _outside_hooks(self, operation: str, size: int, group: Any) -> tuple[tuple[int, ...] | None, int, bool | None]:
         """The parameters carried, the site and the grad mode of a collective that no module's fetch issued."""
-        torch, context, fetch = sys.modules["torch"], self._context, self._fetch
+        torch, context = sys.modules["torch"], self._context
+        fetched, shares = self._tracer.fetched, context.passes.shares
         site, grad = 0, None
         # Inside backward and the optimizer step they are DeepSpeed's, many, and from the line that the phase knows.
-        if context.phases.innermost() not in ("backward", "step") and torch._C._current_graph_task_id() == -1:
+        if not self._tracer.is_in_update and torch._C._current_graph_task_id() == -1:
             site, grad = context.sites.here(), torch.is_grad_enabled()
-        if operation != "all_gather" or not fetch.parameters:
+        if operation != "all_gather" or not fetched:
             return None, site, grad
         if site and not context.sites[site].passes_through("deepspeed"):
             return None, site, grad
-        if fetch.shares and fetch.shares[0][1] * group.size() == size:  # they go one at a time
-            return (fetch.shares.popleft()[0],), site, grad
-        return fetch.parameters, site, grad
+        if shares and shares[0][1] * group.size() == size:  # they go one at a time
+            return (shares.popleft()[0],), site, grad
+        return fetched, site, grad
 
     def record(self, group: Any, operation: str, size: int, dtype: Any) -> None:
         lane = self._lanes.get(group)
         if lane is None:
             lane = self._learn_lane(group)
         key: _CallKey
-        if self._fetch.thread == threading.get_ident():
-            key = (lane, operation, dtype, self._fetch.parameters, 0, None)
+        if self._tracer.fetching_thread == threading.get_ident():
+            key = (lane, operation, dtype, self._tracer.fetched, 0, None)
         else:
             key = (lane, operation, dtype, *self._outside_hooks(operation, size, group))
         code = self._codes.get(key) or self._learn_call(key)
@@ -149,7 +153,7 @@ class Collectives:
 probe = Probe("collectives", Collectives)
 
 
-def _observer(method: str, operation: str, measured: int | None) -> Callable[[Any], Callable[..., Any]]:
+def _observer(owner: type, method: str, operation: str, measured: int | None) -> Callable[[Any], Callable[..., Any]]:
     tensor: Any = sys.modules["torch"].Tensor
 
     def build(original: Any) -> Callable[..., Any]:
@@ -168,9 +172,13 @@ def _observer(method: str, operation: str, measured: int | None) -> Callable[[An
                 hide_own_frame(error)
                 raise
 
-        # pybind11 tells a Python override from a call to the base method by the running frame's name.
+        # pybind11 tells a Python override from a call to the base method by the running frame's name. A
+        # shortcut has no frame, so it leaves the subclasses of `owner` to this wrapper.
         issue.__code__ = issue.__code__.replace(co_name=method)
-        return issue
+        if measured is None:
+            return issue
+        settings = {"owner": owner, "tensor": tensor, "operation": operation, "measured": measured}
+        return probe.shortcut("collective", issue, original, **settings)
 
     return build
 
@@ -181,7 +189,7 @@ def _attach(module: Any) -> None:
         raise AttributeError("ProcessGroup has no allreduce")
     for method, (operation, measured) in _METHODS.items():
         if hasattr(module.ProcessGroup, method):
-            probe.replace(module.ProcessGroup, method, _observer(method, operation, measured))
+            probe.replace(module.ProcessGroup, method, _observer(module.ProcessGroup, method, operation, measured))
     # init_process_group calls this last, and looks it up each time, so `from ... import` cannot bypass it.
     probe.replace(module, "_update_default_pg", lambda original: around(original, after=_on_default_group))
 

@@ -34,8 +34,7 @@ class _EndedStep(NamedTuple):
 class Usage:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.clock, self.fetch, self.phases = context.clock, context.fetch, context.phases
-        self.thread = 0  # that trains, once its waits for collectives are timed
+        self.clock, self.tracer, self.phases = context.clock, context.tracer, context.phases
         self._is_started = False
         self._steps = self._phases_begun = 0
         context.recorder.on_step = lambda step: probe.run(Usage.end_step, step)
@@ -48,7 +47,7 @@ class Usage:
         if engine.device.type == "cuda":
             self.clock.device = DeviceClock(engine.device, self.clock.part)
         elif engine.device.type == "cpu":  # elsewhere a wait only orders streams
-            self.thread = threading.get_ident()
+            self.tracer.timed_thread = threading.get_ident()
             probe.replace(sys.modules["torch.distributed"].Work, "wait", _timed_wait)
         self._note_states()
 
@@ -61,14 +60,15 @@ class Usage:
         seconds, self._phases_begun = clock.take(), self.phases.begun
         if not (self._is_started and has_worked):  # the count has jumped, as after a load
             return
-        ended = _EndedStep(step, time.time(), is_whole, clock.times_fetches, footprint.levels)
+        ended = _EndedStep(step, time.time(), is_whole, self.tracer.times_fetches, footprint.levels)
         if clock.device is None:
             self._write(ended, seconds, is_device_clock=False)
         else:
             clock.device.end_step(ended, clock.part)
             for earlier, on_device in clock.device.finished_steps():
                 self._write(earlier, on_device, is_device_clock=True)
-            clock.times_fetches = self._steps + 1 in _FIRST_DETAILED_STEPS or (self._steps + 1) % _DETAIL_EVERY == 0
+            coming = self._steps + 1
+            self.tracer.times_fetches = coming in _FIRST_DETAILED_STEPS or coming % _DETAIL_EVERY == 0
         self._steps += 1
         if is_whole:
             if self._steps == _STEPS_WITH_LEDGER:
@@ -85,7 +85,7 @@ class Usage:
                 self._write(earlier, on_device, is_device_clock=True)
 
     def _write(self, ended: _EndedStep, seconds: Seconds, is_device_clock: bool) -> None:
-        levels, has_waits = ended.levels, bool(self.thread)
+        levels, has_waits = ended.levels, bool(self.tracer.timed_thread)
         row = StepUsage(
             ended.step,
             ended.time,
@@ -137,11 +137,14 @@ def _timed_wait(original: Any) -> Callable[..., Any]:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
         state = probe.state
-        if state is not None and state.thread == this_thread():
-            state.clock.count_wait(now() - start, bool(state.fetch.thread) or state.phases.innermost() == "gather")
+        if state is not None and (tracer := state.tracer).timed_thread == this_thread():
+            if tracer.fetching_thread or tracer.is_in_gather:
+                tracer.waited_for_weights += now() - start
+            else:
+                tracer.waited_otherwise += now() - start
         return result
 
-    return wait
+    return probe.shortcut("wait", wait, original, owner=sys.modules["torch.distributed"].Work)
 
 
 @probe.on_import("deepspeed.runtime.zero.stage3")

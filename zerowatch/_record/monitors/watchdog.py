@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from types import FrameType
 from typing import NamedTuple
 
 from zerowatch._console import say
@@ -21,7 +22,8 @@ from zerowatch._settings import RAISE
 
 _MOST_THREADS, _MOST_FRAMES = 24, 80
 _MOST_RETAKES = 20
-_MEMORY_CHANGE = 0.02
+_MEMORY_CHANGE, _TIGHT_SHARE = 0.02, 0.8
+_CALM_TICK_SECONDS = 3  # each tick takes the interpreter from the training for a moment
 
 
 def all_stacks() -> list[ThreadStack]:
@@ -39,13 +41,17 @@ def all_stacks() -> list[ThreadStack]:
     return stacks
 
 
+def main_frames() -> list[FrameType]:
+    return list(outward(sys._current_frames().get(threading.main_thread().ident or 0)))
+
+
 class _Position(NamedTuple):
     lines: list[int]  # of the script's two outermost frames
     is_distributed: bool
 
 
 def _main_position() -> _Position:
-    frames = list(outward(sys._current_frames().get(threading.main_thread().ident or 0)))
+    frames = main_frames()
     libraries = [library_of(frame) for frame in frames]
     own = [frame.f_lineno for frame, library in zip(frames, libraries, strict=True) if library is None]
     return _Position(own[-2:], any(library and library.startswith("torch.distributed") for library in libraries))
@@ -56,14 +62,19 @@ class Watchdog:
         self,
         recorder: Recorder,
         memory: Memory,
+        on_idle: Callable[[float], None],
         on_stall: Callable[[float], None],
         on_resume: Callable[[float], None],
         is_at_prompt: Callable[[], bool],
     ) -> None:
         self._recorder, self._memory = recorder, memory
         self._on_stall, self._on_resume, self._is_at_prompt = on_stall, on_resume, is_at_prompt
+        self._on_idle = on_idle
         self._limit = recorder.header.stall_seconds
-        self._stopped = threading.Event()
+        self._running = threading.Lock()  # released to stop it. An Event's wait costs more than all else in a tick
+        self._running.acquire()
+        self._highest = 0  # resident bytes
+        self._is_memory_calm = False
         self._seen = (0, 0, 0)
         self._position: _Position | None = None
         self._retakes = 0
@@ -77,27 +88,34 @@ class Watchdog:
         self._thread.start()
 
     def stop(self) -> None:
-        self._stopped.set()
+        if self._running.locked():
+            self._running.release()
         self._thread.join(0.5)
         self._notice_progress()
         self._beat(ended=True)
 
     def _beat(self, ended: bool = False) -> None:
         # The host's counters cost ten times as much as the process's own, so a steady process reads them less often.
-        before = self._sample.resident
-        is_steady = abs(self._memory.resident() - before) < _MEMORY_CHANGE * before
-        if not is_steady or next(self._beats) % 4 == 0:
-            self._sample = self._memory.sample()
-        memory = self._sample
+        resident = self._memory.resident()
+        is_rising = resident > (1 + _MEMORY_CHANGE) * self._highest
+        if is_rising or not self._is_memory_calm or next(self._beats) % 3 == 0:
+            self._highest = max(self._highest, resident)
+            self._take_sample(is_rising)
+        self._sample.resident = resident
         heartbeat = Heartbeat(
             time=time.time(),
             idle=round(self._idle, 1),
             events=self._recorder.events,
             ended=ended,
             at_prompt=self._is_at_prompt(),
-            memory=memory,
+            memory=self._sample,
         )
         self._recorder.write_heartbeat(heartbeat)
+
+    def _take_sample(self, is_rising: bool) -> None:
+        memory = self._sample = self._memory.sample()
+        is_tight = any(used > _TIGHT_SHARE * limit for used, limit in memory.pools.values())
+        self._is_memory_calm = not (is_rising or is_tight)
         used = {name: pool[0] for name, pool in memory.pools.items()} | {"own": memory.resident}
         if any(abs(size - self._noted.get(name, 0)) > _MEMORY_CHANGE * size for name, size in used.items()):
             self._noted = used
@@ -136,10 +154,15 @@ class Watchdog:
             self._on_stall(self._idle)
 
     def _watch(self) -> None:
-        tick = min(1.0, self._limit / 4)
-        while not self._stopped.wait(tick):
+        is_calm = False
+        while True:
+            tick = min(_CALM_TICK_SECONDS if is_calm else 1.0, self._limit / 4)
+            if self._running.acquire(timeout=tick):
+                return
             if not self._notice_progress():
                 self._idle += tick  # by ticks and not by the clock, so that a suspended job has not stalled
             if self._idle >= self._limit:
                 self._note_stall()
             self._beat()
+            self._on_idle(self._idle)
+            is_calm = self._is_memory_calm and not self._idle

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from zerowatch._format import layout
 from zerowatch._format.header import Header
 from zerowatch._format.liveness import machine_id, start_ticks
+from zerowatch._record import core
 from zerowatch._settings import LAUNCH_FOLDER, PARENT_FOLDER, Settings, is_deep
 from zerowatch._version import VERSION
 
@@ -119,6 +120,7 @@ def describe_process(settings: Settings, role: str, place: Place | None = None) 
         python=sys.version.split()[0],
         joined_late=place is not None and place.is_late,
         deep=is_deep(),
+        compiled=core.IS_COMPILED,
         stall_seconds=settings.stall_seconds,
         environment={name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ},
     )

@@ -15,7 +15,7 @@ from typing import Any
 
 from zerowatch._console import say
 from zerowatch._format import notes
-from zerowatch._format.layout import encode_line
+from zerowatch._format.layout import GUARD_EXIT_CODE, encode_line
 from zerowatch._imports import when_imported
 from zerowatch._record import explainer
 from zerowatch._record.hooks.wrapping import around, disguise
@@ -51,7 +51,9 @@ def explain_launch(launch: Path, directory: str) -> bool:
 class LauncherSession:
     def __init__(self) -> None:
         self._explains = LAUNCH_FOLDER not in os.environ  # of nested launchers, the outermost
-        self._storage = Storage(*describe_process(Settings.from_environment(), "launcher"))
+        settings = Settings.from_environment()
+        self._storage = Storage(*describe_process(settings, "launcher"))
+        self._guards, self._was_guarded = settings.guards, False  # in the latest attempt
         self._journal: Journal | None = None  # it has little to say, and needs no rings
         self._numbers = itertools.count(1)
         self._children: dict[int, int] = {}  # pid -> rank, until the child's end is noted
@@ -83,12 +85,14 @@ class LauncherSession:
             environment = options.get("env") or {}
             if "LOCAL_RANK" in environment and "RANK" in environment and environment.get("ZEROWATCH") != "0":
                 rank = self._children[child.pid] = int(environment["RANK"])
+                self._was_guarded = False
                 self._note(notes.ChildStart(pid=child.pid, rank=rank))
 
     def _on_poll(self, child: Any, *_: Any, **__: Any) -> None:
         with contextlib.suppress(Exception):
             if child.returncode is not None and child.pid in self._children:
                 rank, memory = self._children.pop(child.pid), Memory().sample()
+                self._was_guarded |= self._guards and child.returncode == GUARD_EXIT_CODE
                 self._note(notes.ChildEnd(pid=child.pid, rank=rank, code=child.returncode, memory=memory))
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -104,3 +108,7 @@ class LauncherSession:
                 self._storage.flush()
             if self._explains:
                 explain_launch(self._storage.target.parent, self._storage.header.cwd or "")
+        if self._was_guarded:  # torchrun itself exits with 1, whatever its ranks did
+            with contextlib.suppress(Exception):
+                sys.stdout.flush()
+            os._exit(GUARD_EXIT_CODE)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
 from zerowatch._format import notes
-from zerowatch._format.layout import DELEGATED_FILE, HEADER_FILE
+from zerowatch._format.layout import DELEGATED_FILE, GUARD_EXIT_CODE, HEADER_FILE
 from zerowatch._record import explainer
-from zerowatch._record.integrations import deepspeed_curves, usage
+from zerowatch._record.integrations import deepspeed_curves, torch_collectives, usage
 from zerowatch._record.integrations.ipython import Cells
 from zerowatch._record.integrations.wandb import WandbRelay
 from zerowatch._record.monitors import crash_dumps
 from zerowatch._record.monitors.early_warnings import EarlyWarnings
+from zerowatch._record.monitors.pauses import Pauses
 from zerowatch._record.monitors.stalls import StallReporter
-from zerowatch._record.monitors.watchdog import Watchdog
+from zerowatch._record.monitors.watchdog import Watchdog, all_stacks
 from zerowatch._record.session.ending import Ending
 from zerowatch._record.session.identity import Place, describe_process, launched_rank, tell_parent_script
 from zerowatch._record.session.probes import PROBES
@@ -25,6 +28,8 @@ from zerowatch._record.storage.location import Storage
 from zerowatch._record.storage.recorder import Recorder
 from zerowatch._record.tracking.context import Context
 from zerowatch._settings import LAUNCH_FOLDER, PARENT, PARENT_FOLDER, RAISE, Settings
+
+_GUARD_GRACE_SECONDS = 1  # for the other ranks to note it too, before they lose this one
 
 
 class RankSession:
@@ -44,8 +49,15 @@ class RankSession:
         self._cells = Cells(self._context, storage, self._wandb.send_findings)
         self.ending = Ending(self._recorder, self._on_fatal, self._cells.is_interactive)
         self._stalls = StallReporter(storage, self._wandb.send_findings)
+        self._guards = settings.guards
+        self._pauses = Pauses(self._context, storage, settings.guards, self._on_deadlock)
         self._watchdog = Watchdog(
-            self._recorder, self._context.memory, self._on_stall, self._stalls.on_resume, self._cells.is_at_prompt
+            self._recorder,
+            self._context.memory,
+            self._pauses.on_idle,
+            self._on_stall,
+            self._stalls.on_resume,
+            self._cells.is_at_prompt,
         )
         self._warnings = EarlyWarnings(self._context, storage.claims, self._began, settings.strict, self._wandb.warn)
         self._recorder.on_note = self._warnings.on_note
@@ -70,6 +82,23 @@ class RankSession:
     def _on_stall(self, idle: float) -> None:
         if self._is_job:
             self._stalls.on_stall(idle)
+
+    def _on_deadlock(self, idle: float) -> None:
+        """It is proved, and has been explained. The main thread will never return, so no exit handler can run."""
+        if self._guards:
+            self._recorder.note(notes.Stall(idle=round(idle, 1), threads=all_stacks()))
+            self._recorder.keep(notes.GuardStop())
+        self._wandb.send_findings()
+        if not self._guards:
+            return
+        time.sleep(_GUARD_GRACE_SECONDS)
+        self._recorder.keep(notes.Exit(code=GUARD_EXIT_CODE))
+        self._storage.close()
+        self._wandb.wait_for_owner()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        os._exit(GUARD_EXIT_CODE)
 
     def _on_fatal(self) -> None:
         self._storage.hurry()
@@ -132,7 +161,9 @@ class RankSession:
             self.ending.code = 1
         self._context.note_versions()
         self._recorder.keep(notes.Exit(code=self.ending.code))
+        is_comparable = torch_collectives.probe.state is not None
         self._close()
+        self._pauses.note_exit(is_comparable)
         if not self.ending.code:
             self._stalls.withdraw()
         place = self._storage.close()

@@ -31,11 +31,22 @@ class Claim:
         return result != _NOTHING
 
 
+def _latest(folder: Path, stem: str) -> int:
+    return max((int(path.suffix[1:]) for path in folder.glob(f"{stem}.*")), default=0)
+
+
+def was_said(folder: Path, run: str, occasion: str, since: float) -> bool:
+    stem = claim_stem(run, occasion)
+    latest = _latest(folder, stem)
+    path = folder / f"{stem}.{latest}"
+    return bool(latest) and path.stat().st_mtime >= since and path.read_text() == _SAID
+
+
 def claim(folder: Path, run: str, occasion: str, since: float) -> Claim:
     """It is this process's if no other of its run has asked since `since`."""
     folder.mkdir(exist_ok=True)
     stem = claim_stem(run, occasion)
-    latest = max((int(path.suffix[1:]) for path in folder.glob(f"{stem}.*")), default=0)
+    latest = _latest(folder, stem)
     path = folder / f"{stem}.{latest}"
     if latest and path.stat().st_mtime >= since:
         return Claim(path, False)

@@ -9,15 +9,17 @@ group's collectives), which lets a reader skip all that the ranks agree on.
 from __future__ import annotations
 
 import base64
+import mmap
 import struct
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from zerowatch._format import tables
 from zerowatch._format.layout import INDEX_MASK, INDEX_SHIFT, KIND_MASK, SIZE_SHIFT
 from zerowatch._format.notes import Share
+from zerowatch._record.core.twin import Ring
 
 LONGEST_PIECE = 16384
 _LONGEST_OUTLINE = 256
@@ -42,7 +44,8 @@ class History:
     def __init__(
         self, define: Callable[[Share, tables.Row], bool], write_chapter: Callable[[ClosedChapter, bool], None]
     ) -> None:
-        self.codes: list[int] = []
+        self._ring: Ring | None = None
+        self._codes: Sequence[int] = ()  # in the ring, by slot
         self.lane_of: dict[int, tuple[str, int]] = {}  # an event code without its size -> (lane, key)
         self.events_cut = 0
         self._define, self._write_chapter = define, write_chapter
@@ -56,24 +59,33 @@ class History:
         self._previous_step = 0
         self._cutting = threading.Lock()
 
+    def follow(self, ring: Ring, memory: mmap.mmap) -> None:
+        self._ring, self._codes = ring, memoryview(memory).cast("Q")[2::4]
+
+    def codes(self, first: int, end: int) -> list[int]:
+        """Of events that are still in the ring."""
+        return [self._codes[number % len(self._codes)] for number in range(first + 1, end + 1)]
+
+    def lane_counts(self) -> dict[str, int]:
+        """Up to the last cut."""
+        return {name: lane[1] for name, lane in list(self._lanes.items())}
+
     def cut(self, step: int, end_of_step: bool = False) -> None:
         """End the current piece, and the chapter too if the step ends or the chapter is long."""
         if not self._cutting.acquire(blocking=False):  # another thread is at it; a longer piece is just as good
             return
         try:
-            if self.codes:
-                self._take_piece()
+            if self._ring and self._ring.count > self.events_cut:
+                self._take_piece(*self._ring.take())
             is_long = len(self._outline) >= _LONGEST_OUTLINE or self.events_cut - self._first_event >= LONGEST_PIECE
             if end_of_step or is_long:
                 self._close_chapter(step)
         finally:
             self._cutting.release()
 
-    def _take_piece(self) -> None:
-        piece = tuple(self.codes)
-        del self.codes[: len(piece)]
-        self.events_cut += len(piece)
-        pattern, effects = self._patterns.get(hash(piece)) or self._learn(piece)
+    def _take_piece(self, first: int, end: int, key: int) -> None:
+        self.events_cut = end
+        pattern, effects = self._patterns.get(key) or self._learn(key, self.codes(first, end))
         for name, entries, shift, digest in effects:
             lane = self._lanes.setdefault(name, [0, 0, 0])
             lane[1] += entries
@@ -83,7 +95,7 @@ class History:
         else:
             self._outline += (pattern, 1)
 
-    def _learn(self, piece: tuple[int, ...]) -> tuple[int, list[_Effect]]:
+    def _learn(self, key: int, piece: list[int]) -> tuple[int, list[_Effect]]:
         totals: dict[str, tuple[int, int]] = {}
         for code in piece:
             if entry := self.lane_of.get(code & _IDENTITY_MASK):
@@ -95,7 +107,7 @@ class History:
             packed = base64.b64encode(zlib.compress(struct.pack(f"<{len(piece)}Q", *piece), 1)).decode()
             if self._define("patterns", tables.Pattern(id=len(self._patterns), codes=packed)):
                 pattern = len(self._patterns)
-            self._patterns[hash(piece)] = pattern, effects
+            self._patterns[key] = pattern, effects
         return pattern, effects
 
     def _close_chapter(self, step: int) -> None:

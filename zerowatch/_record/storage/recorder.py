@@ -15,6 +15,7 @@ from zerowatch._format.header import Header, Heartbeat
 from zerowatch._format.parts import StepSummary
 from zerowatch._format.series import Series, Values
 from zerowatch._format.tables import Row
+from zerowatch._record import core
 from zerowatch._record.storage.files import LineRing, begin_folder, map_new_file
 from zerowatch._record.storage.history import LONGEST_PIECE, ClosedChapter, History
 from zerowatch._record.storage.series import SeriesFile
@@ -34,6 +35,7 @@ class Recorder:
         self.impaired: str | None = None
         self.on_note: Callable[[notes.Note], None] | None = None
         self.on_step: Callable[[int], None] | None = None  # with the step that has ended
+        self.tracer = core.new_tracer()
         self.history = History(self.define, self._write_chapter)
         self.emit: Callable[[int], None] = self._emit_first
         self._notes = LineRing(folder / layout.NOTES_FILE, layout.NOTES_BYTES)
@@ -45,7 +47,8 @@ class Recorder:
 
     @property
     def events(self) -> int:
-        return self.history.events_cut + len(self.history.codes)
+        ring = self.tracer.ring
+        return ring.count if ring else 0
 
     def _write(self, note: notes.Note) -> bytes:
         note.number, note.event, note.time = next(self._numbers), self.events, round(time.time(), 4)
@@ -148,25 +151,12 @@ class Recorder:
         waiting = deque([code], maxlen=LONGEST_PIECE)  # other threads' events, while this one makes the ring
         self.emit = waiting.append
         try:
-            ring = map_new_file(self.folder / layout.EVENTS_FILE, layout.EVENT_SLOTS * layout.EVENT.size)
+            memory = map_new_file(self.folder / layout.EVENTS_FILE, layout.EVENT_SLOTS * layout.EVENT.size)
         except OSError as error:
             self._impair(error)
             return
-        counter, piece, now, last_slot = itertools.count(1), self.history.codes, time.time_ns, layout.EVENT_SLOTS - 1
-        # A view for each word: between DeepSpeed's own work the caches are cold, and then `struct` is slower.
-        numbers, times, codes, checks = (memoryview(ring).cast("Q")[word::4] for word in range(4))
-
-        def emit(code: int) -> None:
-            number, moment = next(counter), now()
-            slot = number & last_slot
-            numbers[slot] = number
-            times[slot] = moment
-            codes[slot] = code
-            checks[slot] = number ^ code ^ moment
-            piece.append(code)
-            if len(piece) >= LONGEST_PIECE:
-                self.cut()
-
-        self.emit = emit
+        ring = core.new_ring(memory, LONGEST_PIECE, self.cut)
+        self.history.follow(ring, memory)
+        self.emit, self.tracer.ring = ring.emit, ring
         while waiting:
-            emit(waiting.popleft())
+            ring.emit(waiting.popleft())

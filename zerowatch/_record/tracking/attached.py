@@ -10,17 +10,17 @@ class Attached(Generic[T]):
     """Our own data about someone else's objects, by identity, gone when they are."""
 
     def __init__(self) -> None:
-        self._entries: dict[int, tuple[weakref.ref[Any], T]] = {}
+        self.entries: dict[int, tuple[weakref.ref[Any], T]] = {}
 
     def get(self, owner: Any) -> T | None:
-        entry = self._entries.get(id(owner))
+        entry = self.entries.get(id(owner))
         return None if entry is None else entry[1]
 
     def put(self, owner: Any, value: T) -> T:
-        key, entries = id(owner), self._entries
+        key, entries = id(owner), self.entries
         entries[key] = weakref.ref(owner, lambda _: entries.pop(key, None)), value
         return value
 
     def items(self) -> list[tuple[Any, T]]:
-        pairs = ((reference(), value) for reference, value in list(self._entries.values()))
+        pairs = ((reference(), value) for reference, value in list(self.entries.values()))
         return [(owner, value) for owner, value in pairs if owner is not None]

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 from zerowatch._format.series import WAITS, WORK
+from zerowatch._record.core.twin import Tracer
 
 T = TypeVar("T")
 Seconds = dict[str, float]
@@ -53,10 +54,10 @@ class DeviceClock(Generic[T]):
 
 
 class Clock:
-    def __init__(self) -> None:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
         self.part = "other"
         self.device: DeviceClock[Any] | None = None
-        self.times_fetches = False  # on a GPU, in this step
         self._seconds = _NO_TIME.copy()
         self._since = time.perf_counter()
 
@@ -64,6 +65,8 @@ class Clock:
         """Returns the part that it ends."""
         now, ended = time.perf_counter(), self.part
         self._seconds[ended] += now - self._since
+        if self._tracer.timed_thread:
+            self._take_waits()
         self.part, self._since = part, now
         if self.device is not None:
             self.device.mark(part)
@@ -73,18 +76,23 @@ class Clock:
         """Returns the part to switch back to. None inside a pause."""
         return None if self.part in PAUSES else self.switch(part)
 
-    def count_wait(self, seconds: float, is_for_weights: bool) -> None:
-        """The host has just waited for a collective."""
-        part = self.part
+    def _take_waits(self) -> None:
+        """The host's waits for collectives, in the part that is ending."""
+        tracer, part, seconds = self._tracer, self.part, self._seconds
+        for_weights, otherwise = tracer.waited_for_weights, tracer.waited_otherwise
+        if not (for_weights or otherwise):
+            return
+        tracer.waited_for_weights = tracer.waited_otherwise = 0.0
         if part in PAUSES:
-            self._seconds["generation_waiting" if part == "generation" else "pause_waiting"] += seconds
+            seconds["generation_waiting" if part == "generation" else "pause_waiting"] += for_weights + otherwise
         elif part not in WAITS:
-            other = "reducing" if part in ("backward", "optimizer") else "collectives"
-            self._seconds["weights" if is_for_weights else other] += seconds
-            self._seconds[part] -= seconds
+            seconds["weights"] += for_weights
+            seconds["reducing" if part in ("backward", "optimizer") else "collectives"] += otherwise
+            seconds[part] -= for_weights + otherwise
 
     def take(self) -> Seconds:
         """The host's seconds since the last call."""
+        self._take_waits()
         now, seconds = time.perf_counter(), self._seconds
         seconds[self.part] += now - self._since
         self._seconds, self._since = _NO_TIME.copy(), now

@@ -13,9 +13,10 @@ from zerowatch._record.tracking.clock import Clock
 from zerowatch._record.tracking.engines import Engines
 from zerowatch._record.tracking.footprint import Footprint
 from zerowatch._record.tracking.inputs import InputShapes
+from zerowatch._record.tracking.lanes import Lanes
 from zerowatch._record.tracking.memory import Memory
 from zerowatch._record.tracking.models import Models
-from zerowatch._record.tracking.passes import Fetch, Passes
+from zerowatch._record.tracking.passes import Passes
 from zerowatch._record.tracking.phases import Phases
 from zerowatch._record.tracking.sites import Sites
 
@@ -31,18 +32,18 @@ class TrainingLoop:
 
 class Context:
     def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+        self.recorder, self.tracer = recorder, recorder.tracer
         self.rank = recorder.header.rank
         self.memory = Memory()
         self.sites = Sites(recorder)
         self.models = Models(recorder)
         self.engines = Engines(recorder, self.sites, self.models)
         self.passes = Passes()
-        self.fetch = Fetch()
+        self.lanes = Lanes(recorder)
         self.inputs = InputShapes()
-        self.clock = Clock()
+        self.clock = Clock(recorder.tracer)
         self.footprint = Footprint(recorder, self.memory)
-        self.phases = Phases(recorder, self.sites, self.clock, self.footprint, self.passes, self.fetch)
+        self.phases = Phases(recorder, self.sites, self.clock, self.footprint)
         self.loop = TrainingLoop()
 
     def note_versions(self) -> None:

@@ -34,7 +34,6 @@ class Engines:
         self._numbers = itertools.count()
         self.by_engine: Attached[EngineState] = Attached()
         self.by_offload: Attached[EngineState] = Attached()  # a ZeRO-3 engine's DeepSpeedZeRoOffload owns its hooks
-        self.do_all_prefetch = False
 
     def new_state(self, model: Any) -> EngineState:
         return EngineState(next(self._numbers), self._models.adopt(model).number)
@@ -45,7 +44,7 @@ class Engines:
 
     def set_trace_mode(self, engine: EngineState, coordinator: str, mode: str) -> None:
         engine.trace_modes[coordinator] = mode
-        self.do_all_prefetch = all(state.prefetches for _, state in self.by_offload.items())
+        self._recorder.tracer.do_all_prefetch = all(state.prefetches for _, state in self.by_offload.items())
 
     def count_hooks(self) -> None:
         """Hook removal has no method to wrap, so the count is looked at wherever it may have changed."""

@@ -45,6 +45,7 @@ class Models:
         self._recorder = recorder
         self.codes: dict[int, int] = {}  # id(module) -> its index, shifted into place for an event code
         self.root_codes: set[int] = set()
+        recorder.tracer.modules, recorder.tracer.roots = self.codes, self.root_codes
         self.by_root: dict[int, Model] = {}
         self._models = 0
         self._next_index = 1
@@ -81,11 +82,13 @@ class Models:
             if any(parameter.requires_grad for _, parameter in own_parameters(module)):
                 self._recorder.history.lane_of[code | layout.BACKWARD] = layout.GRADIENT_LANE, layout.stable_key(name)
         self.root_codes.add(model.first << layout.INDEX_SHIFT)
+        self._recorder.tracer.forget_modules()
         return model
 
     def _forget(self, key: int, _: object) -> None:
         self.codes.pop(key, None)
         self.by_root.pop(key, None)
+        self._recorder.tracer.forget_modules()
 
     def _describe(self, model: Model, tree: list[tuple[str, Any]]) -> bool:
         """False if the journal has no room for its table."""

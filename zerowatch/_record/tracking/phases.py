@@ -10,7 +10,6 @@ from zerowatch._format.parts import MemoryUse
 from zerowatch._record.storage.recorder import Recorder
 from zerowatch._record.tracking.clock import PAUSES, Clock
 from zerowatch._record.tracking.footprint import Footprint
-from zerowatch._record.tracking.passes import Fetch, Passes
 from zerowatch._record.tracking.sites import Sites
 
 Finish = Callable[[BaseException | None], None]  # called afterwards, with the exception that was raised
@@ -28,13 +27,11 @@ _PART_OF_PHASE = {
 
 
 class Phases:
-    def __init__(
-        self, recorder: Recorder, sites: Sites, clock: Clock, footprint: Footprint, passes: Passes, fetch: Fetch
-    ) -> None:
+    def __init__(self, recorder: Recorder, sites: Sites, clock: Clock, footprint: Footprint) -> None:
         self._recorder, self._sites, self._clock, self._footprint = recorder, sites, clock, footprint
         self._is_stepping = False
         self._is_pass_unread = False  # memory was not read after some micro-batch
-        self._passes, self._fetch = passes, fetch
+        self._tracer = recorder.tracer
         self._numbers: dict[tuple[str, int, bool, int | None], int] = {}
         self._names: dict[int, str] = {}
         self.begun = 0  # so far, gathers aside
@@ -48,6 +45,10 @@ class Phases:
     def innermost(self) -> str | None:
         phases = self._recorder.open_phases
         return self._names[phases[-1]] if phases else None
+
+    def _tell_tracer(self, innermost: str | None) -> None:
+        self._tracer.is_in_update = innermost == "backward" or innermost == "step"
+        self._tracer.is_in_gather = innermost == "gather"
 
     def _number(self, name: str, site: int, engine: int | None) -> int:
         grad = sys.modules["torch"].is_grad_enabled()
@@ -71,20 +72,22 @@ class Phases:
         if not is_brief:
             recorder.cut()
             self.begun += 1
-            self._fetch.parameters = None
+            self._tracer.fetched = None
         if name in _PASS_PHASES:
-            self._passes.depth = 0
+            self._tracer.depth = 0
         recorder.open_phases.append(phase)
+        self._tell_tracer(name)
         recorder.emit(layout.PHASE | phase << layout.INDEX_SHIFT)
 
         def leave(error: BaseException | None) -> None:
             recorder.open_phases.remove(phase)
+            self._tell_tracer(self.innermost())
             kind = layout.PHASE_END if error is None else layout.PHASE_RAISED
             recorder.emit(kind | phase << layout.INDEX_SHIFT)
             if is_brief:
                 return
             if error is not None:
-                self._passes.depth = 0
+                self._tracer.depth = 0
             self._read_memory(name, part if outer else None, site)
             if outer:
                 clock.switch(outer)

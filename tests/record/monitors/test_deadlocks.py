@@ -1,0 +1,73 @@
+"""A proved deadlock is explained within 15 s, and with the guard ended. A slow job is left alone."""
+
+import random
+import re
+import time
+
+import pytest
+
+from tests import jobs
+from zerowatch._format.layout import GUARD_EXIT_CODE
+
+pytestmark = [pytest.mark.live, pytest.mark.long]
+SCRIPT = jobs.TESTS / "scenarios" / "pauses.py"
+HEALTHY = ("long-save", "slow-start", "long-evaluation", "stopped", "other-order")
+
+
+def last_pause(console):
+    return max(map(float, re.findall(r"PAUSES at ([\d.]+)", console)))
+
+
+def ranks(tmp_path, hosts=1):
+    envs = jobs.rank_envs(ZEROWATCH_GUARD=1)
+    if hosts > 1:  # each copies its recording to the shared folder, and settles its claims apart
+        envs = [env | {"ZEROWATCH_LOCAL_DIR": tmp_path / f"host{env['RANK']}"} for env in envs]
+    return envs
+
+
+@pytest.mark.parametrize(
+    ("kind", "hosts", "codes"),
+    [
+        ("other-groups", 1, [GUARD_EXIT_CODE] * 2),
+        ("late-mismatch", 2, [GUARD_EXIT_CODE] * 2),
+        ("exits", 1, [GUARD_EXIT_CODE, 0]),
+        ("killed", 1, [GUARD_EXIT_CODE, -9]),
+    ],
+)
+def test_the_guard_ends_a_deadlock(kind, hosts, codes, warm, tmp_path):
+    warm.start(SCRIPT, tmp_path, [kind, "9"], ranks(tmp_path, hosts))
+    assert warm.wait() == codes, (tmp_path / "console.log").read_text()[-3000:]
+    console = (tmp_path / "console.log").read_text()
+    assert time.time() - last_pause(console) < 20
+    (cause,) = re.findall(r"zerowatch: error\[([\w-]+)", console)
+    assert console.count("ZEROWATCH_GUARD ends the job") == 1
+    top = jobs.explain(tmp_path / "zerowatch-runs")["findings"][0]
+    assert top["cause"] == cause and "ZEROWATCH_GUARD ended the job" in top["evidence"][-1]
+
+
+def test_by_default_it_is_explained_within_15_s_and_goes_on_hanging(tmp_path):
+    command = [*jobs.torchrun(), "train.py", "other-groups", "0"]
+    with jobs.start(tmp_path, "pauses.py", command, {"PG_TIMEOUT": 600}) as job:
+        job.wait_for("zerowatch: error[")
+        assert time.time() - last_pause(job.console) < 15
+        time.sleep(3)
+        assert job.process.poll() is None and jobs.explain(job.recording)["outcome"] == "stalled"
+
+
+def test_torchrun_exits_with_the_guards_code(tmp_path):
+    command = [*jobs.torchrun(), "train.py", "other-groups", "0"]
+    job = jobs.run(tmp_path, "pauses.py", command, {"PG_TIMEOUT": 600, "ZEROWATCH_GUARD": 1})
+    assert job.process.returncode == GUARD_EXIT_CODE, job.console[-3000:]
+
+
+def _slow_runs():
+    for number in range(50):
+        yield pytest.param(HEALTHY[number % len(HEALTHY)], number, marks=[pytest.mark.slow] * (number >= len(HEALTHY)))
+
+
+@pytest.mark.parametrize(("kind", "seed"), list(_slow_runs()))
+def test_the_guard_leaves_a_slow_job_alone(kind, seed, warm, tmp_path):
+    seconds = random.Random(seed).uniform(14, 20)  # a deadlock is ended after about 11
+    warm.start(SCRIPT, tmp_path, [kind, str(seconds)], ranks(tmp_path, hosts=1 + seed // len(HEALTHY) % 2))
+    assert warm.wait() == [0, 0], (tmp_path / "console.log").read_text()[-3000:]
+    assert "zerowatch: error" not in (tmp_path / "console.log").read_text()

@@ -1,0 +1,65 @@
+"""Stops for a while at step 3, or for good, in the way that its first argument names. The second is for how long."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from toy import RANK, TinyLM, batch, done, log, make_engine, setup, train
+
+import zerowatch
+
+kind, seconds = sys.argv[1], float(sys.argv[2])
+zerowatch.install()
+time.sleep(seconds if (kind, RANK) == ("slow-start", 1) else 0)
+setup()
+engine = make_engine(TinyLM())
+first, second = dist.new_group(), dist.new_group()
+train(engine, 3)
+dist.barrier()
+log(f"PAUSES at {time.time()}")
+
+# Healthy:
+if kind == "long-save":
+    save = torch.save
+    torch.save = lambda *args, **kwargs: (time.sleep(seconds / 2 * (RANK == 0)), save(*args, **kwargs))
+    engine.save_checkpoint("out")
+elif kind == "long-evaluation":
+    with torch.no_grad():
+        engine(batch(0))
+    deadline = time.monotonic() + seconds * (RANK == 1)
+    while time.monotonic() < deadline:  # a metric in Python
+        time.sleep(0.05)
+elif kind == "stopped":  # while it waits in a collective that the other rank then joins, and goes on from
+    if RANK == 1:
+        subprocess.Popen(["sh", "-c", f"sleep 1; kill -STOP {os.getpid()}; sleep {seconds}; kill -CONT {os.getpid()}"])
+    time.sleep(2 * (RANK == 0))
+elif kind == "other-order":  # neither call blocks, so they meet in the end
+    groups = (first, second) if RANK == 0 else (second, first)
+    work = dist.all_reduce(torch.ones(2), group=groups[0], async_op=True)
+    time.sleep(seconds * (RANK == 1))
+    dist.all_reduce(torch.ones(2), group=groups[1])
+    work.wait()
+
+# Deadlocks:
+elif kind == "other-groups":
+    dist.all_reduce(torch.ones(2), group=first if RANK == 0 else second)
+elif kind == "late-mismatch":
+    time.sleep(seconds * (RANK == 1))
+    log(f"PAUSES at {time.time()}")
+    if RANK == 1:
+        dist.broadcast(torch.ones(2), 0)
+elif (kind, RANK) in (("exits", 1), ("killed", 1)):
+    if os.fork() == 0:  # it keeps gloo's connections open, since NCCL would not notice their end either
+        time.sleep(25)
+        os._exit(0)
+    if kind == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    sys.exit()
+
+dist.barrier()
+train(engine, 1)
+done()

@@ -1,0 +1,73 @@
+"""The subprocess that looks for a deadlock while a rank stands still. Only one of a job's reads the ranks' pauses."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from zerowatch._console import say
+from zerowatch._format import layout
+from zerowatch._record.explainer import Request
+from zerowatch._record.storage.claims import Claim, claim, claim_stem, was_said
+from zerowatch._record.storage.files import read_header
+from zerowatch._settings import Settings
+
+_FILES_A_SECOND = 256
+
+
+def _turns(request: Request, folder: Path, world: int) -> Iterator[None]:
+    """For as long as the rank that started this process is in the same pause. `folder` is where that rank writes."""
+    parent, pause = os.getppid(), (folder / layout.PAUSE_FILE).read_bytes()
+    while pause and os.getppid() == parent and (folder / layout.PAUSE_FILE).read_bytes() == pause:
+        yield
+        time.sleep(max(0.5, world / _FILES_A_SECOND, (time.time() - request.since) / 30))
+
+
+def _mark_said(request: Request, folder: Path, occasion: str) -> None:
+    claim(folder, request.run, occasion, request.since).close(has_reported=True)
+
+
+def _report(request: Request) -> None:
+    from zerowatch._cli.verdict import answer
+
+    turn = claim(request.claims_folders[-1], request.run, "deadlock", request.since)
+    if not turn.is_mine:
+        return
+    if answer(request) is None:
+        turn.path.unlink()
+        return
+    if Settings.from_environment().guards:
+        say(f"the deadlock is proved, so ZEROWATCH_GUARD ends the job, with exit code {layout.GUARD_EXIT_CODE}")
+    _mark_said(request, request.claims_folders[-1], "stall")  # there is no more to say when it counts as one
+    turn.close(has_reported=True)
+
+
+def _look(request: Request, held: list[Claim]) -> None:
+    from zerowatch._diagnose.model.deadlock import DeadlockWatch
+
+    own, shared = request.claims_folders[0], request.claims_folders[-1]
+    name = Path(request.place).name
+    folder = Path(request.place) if own == shared else own.parent / name
+    watch = DeadlockWatch(request.launch, name)
+    for _ in _turns(request, folder, read_header(folder).world):
+        if own != shared and not held and (turn := claim(shared, request.run, "lookout", request.since)).is_mine:
+            held.append(turn)
+        if (own == shared or held) and watch.has_new_proof():
+            _report(request)
+        if was_said(shared, request.run, "deadlock", request.since):
+            _mark_said(request, own, "deadlock")  # which tells this host's ranks
+            return
+
+
+def keep_looking(request: Request) -> None:
+    held: list[Claim] = []
+    with contextlib.suppress(OSError, ValueError, TypeError):  # the report of the stall will still come
+        _look(request, held)
+    # So that a rank which still waits can take over.
+    own = request.claims_folders[0].glob(f"{claim_stem(request.run, 'lookout')}.*")
+    with contextlib.suppress(OSError):
+        for path in (*own, *(turn.path for turn in held)):
+            path.unlink(missing_ok=True)

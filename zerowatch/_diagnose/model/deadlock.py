@@ -1,0 +1,134 @@
+"""Proves from the ranks' pauses that none of them can ever go on. A rank that may only be slow rules a proof out."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from zerowatch._diagnose.endings.call_stack import CallStack, training_thread
+from zerowatch._errors import UnreadableInput
+from zerowatch._format import notes
+from zerowatch._format.parts import Issued, LanePosition
+from zerowatch._read.names import expand
+from zerowatch._read.process import Process
+from zerowatch._read.run import Run, find_runs
+
+
+@dataclass
+class _Rank:
+    pause: notes.Pause | None  # None for one that was killed, and so has not said how far it got
+    is_gone: bool = False
+    surely_waits: bool = False
+
+    @property
+    def lanes(self) -> dict[str, LanePosition]:
+        return self.pause.lanes if self.pause else {}
+
+
+def _standing(process: Process) -> _Rank | None:
+    """None unless it has gone, or stands where it could be waiting for a collective."""
+    pause = process.read_pause()
+    if process.is_known_dead:
+        return _Rank(pause if pause and pause.has_left else None, is_gone=True)
+    if pause is None or not pause.threads:  # one that is still ending may yet run a handler with a barrier
+        return None
+    if pause.has_left:
+        return _Rank(pause, is_gone=True)
+    main, *others = [thread.frames for thread in pause.threads]
+    stack = CallStack(training_thread(main, others))
+    # Under NCCL, any line that reads a tensor can be a wait. A late recorder may count from another point, though.
+    may_wait = pause.is_asynchronous and not stack.is_in_host_code and not process.header.joined_late
+    return _Rank(pause, surely_waits=stack.is_waiting) if stack.is_waiting or may_wait else None
+
+
+def _can_match(calls: set[Issued]) -> bool:
+    """Tensors of other dtypes can hold the same bytes, and NCCL's barrier is an all-reduce of one element."""
+    operations = {call.operation for call in calls}
+    if len(operations) > 1:
+        return operations == {"barrier", "all_reduce"} and all(call.elements <= 1 for call in calls)
+    return len({(call.dtype, call.elements) for call in calls}) == len({call.dtype for call in calls})
+
+
+def _have_mismatch(ranks: dict[int, _Rank]) -> bool:
+    calls: dict[tuple[str, int], set[Issued]] = defaultdict(set)
+    for rank in ranks.values():
+        for lane, position in rank.lanes.items():
+            for number, call in enumerate(position.latest, position.count - len(position.latest)):
+                calls[lane, number].add(call)
+    return not all(map(_can_match, calls.values()))
+
+
+def _is_deadlock(ranks: dict[int, _Rank]) -> bool:
+    living = [rank for rank in ranks.values() if not rank.is_gone]
+    if not living:
+        return False
+    members = {lane: position.ranks for rank in living for lane, position in rank.lanes.items()}
+    answered, answerable, has_lost_one = {}, {}, set()  # by lane
+    for lane, ranges in members.items():
+        known = [ranks[number] for number in expand(ranges) if number in ranks]
+        if any(rank.pause is None for rank in known):
+            has_lost_one.add(lane)
+        counts = [(rank.lanes[lane].count if lane in rank.lanes else 0, rank.is_gone) for rank in known if rank.pause]
+        answered[lane] = min((count for count, _ in counts), default=0)
+        answerable[lane] = min((count for count, is_gone in counts if is_gone), default=1 << 62)
+
+    def is_beyond(rank: _Rank, limits: dict[str, int]) -> bool:
+        return any(position.count > limits[lane] for lane, position in rank.lanes.items())
+
+    needs_one_that_left = any(is_beyond(rank, answerable) for rank in living)
+    needs_one_that_died = all(rank.surely_waits and has_lost_one & rank.lanes.keys() for rank in living)
+    wait_for_each_other = all(rank.surely_waits and is_beyond(rank, answered) for rank in living)
+    return needs_one_that_left or needs_one_that_died or wait_for_each_other or _have_mismatch(ranks)
+
+
+def _all_standing(processes: list[Process]) -> dict[int, _Rank] | Process:
+    """Or the first rank that is not."""
+    ranks = {}
+    for process in processes:
+        if (rank := _standing(process)) is None:
+            return process
+        ranks[process.rank] = rank
+    return ranks
+
+
+def _is_comparable(run: Run) -> bool:
+    return not run.missing and len({process.header.joined_late for process in run.processes}) == 1
+
+
+def deadlocked_pauses(run: Run) -> dict[int, notes.Pause]:
+    """Of the living ranks, if the deadlock is proved."""
+    if not _is_comparable(run) or not any(process.is_running for process in run.processes):
+        return {}
+    ranks = _all_standing(run.processes)
+    if isinstance(ranks, Process) or not _is_deadlock(ranks):
+        return {}
+    return {number: rank.pause for number, rank in ranks.items() if rank.pause and rank.pause.threads}
+
+
+class DeadlockWatch:
+    """Asks again and again. While some rank is at work, each time costs one small file."""
+
+    def __init__(self, launch: Path, own_folder: str) -> None:
+        self._launch, self._own_folder = launch, own_folder
+        self._run: Run | None = None
+        self._blocker: Process | None = None
+        self._judged: dict[int, _Rank] = {}
+
+    def _find_run(self) -> Run | None:
+        try:
+            runs = find_runs([self._launch])
+        except UnreadableInput:  # nothing has been copied yet
+            return None
+        return next((run for run in runs if any(p.folder.name == self._own_folder for p in run.processes)), None)
+
+    def has_new_proof(self) -> bool:
+        run = self._run = self._run if self._run and not self._run.missing else self._find_run()
+        if run is None or not _is_comparable(run) or (self._blocker and _standing(self._blocker) is None):
+            return False
+        ranks = _all_standing(run.processes)
+        if isinstance(ranks, Process):
+            self._blocker = ranks
+            return False
+        is_new, self._judged = ranks != self._judged, ranks
+        return is_new and _is_deadlock(ranks)

@@ -1,0 +1,75 @@
+"""What compiled.c has, in Python. The twins of its shortcuts are the integrations' own wrappers."""
+
+from __future__ import annotations
+
+import itertools
+import mmap
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+class Ring:
+    """Writes events. It calls `on_full` whenever `longest` of them have not been taken."""
+
+    def __init__(self, memory: mmap.mmap, longest: int, on_full: Callable[[], None]) -> None:
+        self.taken = 0
+        self._piece: list[int] = []
+        piece, counter, now = self._piece, itertools.count(1), time.time_ns
+        # A view for each word: between DeepSpeed's own work the caches are cold, and then `struct` is slower.
+        numbers, times, codes, checks = (memoryview(memory).cast("Q")[word::4] for word in range(4))
+        last_slot = len(numbers) - 1
+
+        def emit(code: int) -> None:
+            number, moment = next(counter), now()
+            slot = number & last_slot
+            numbers[slot] = number
+            times[slot] = moment
+            codes[slot] = code
+            checks[slot] = number ^ code ^ moment
+            piece.append(code)
+            if len(piece) >= longest:
+                on_full()
+
+        self.emit = emit
+
+    @property
+    def count(self) -> int:
+        return self.taken + len(self._piece)
+
+    def take(self) -> tuple[int, int, int]:
+        """Ends a piece. Returns where it begins and ends, and a key that is equal for pieces with equal codes."""
+        piece, first = tuple(self._piece), self.taken
+        del self._piece[: len(piece)]
+        self.taken += len(piece)
+        return first, self.taken, hash(piece)
+
+
+@dataclass(slots=True)
+class Tracer:
+    """What the wrappers of modules, gathers and collectives hand to each other."""
+
+    ring: Ring | None = None  # from the first event on
+    # The integrations' own tables:
+    modules: dict[int, int] | None = None  # id(module) -> its part of an event's code
+    roots: set[int] | None = None  # the codes of whole models
+    lanes: dict[int, tuple[Any, str]] | None = None  # by id(process group)
+    calls: dict[Any, int] | None = None
+    depth: int = 0  # modules whose forward is running
+    may_recompute: bool = False  # a backward has begun since this pass did. Until then torch need not be asked
+    fetching_thread: int = 0  # the one that is inside DeepSpeed's hook before a module
+    fetched: tuple[int, ...] | None = None  # the parameters of the gather that DeepSpeed is about to issue
+    do_all_prefetch: bool = False  # every engine has a complete trace
+    is_in_update: bool = False  # the innermost phase is backward, or the optimizer's step
+    is_in_gather: bool = False
+    counts_gradients: bool = False  # some weight has yet to get one, or may keep an old one
+    timed_thread: int = 0  # whose waits for collectives are added up, until the clock takes them
+    waited_for_weights: float = 0
+    waited_otherwise: float = 0
+    # While one of these is set, each module takes the long way:
+    times_fetches: bool = False  # on a GPU, in this step
+    is_watched: bool = False  # for weights that get no gradient
+
+    def forget_modules(self) -> None:
+        """To be called when `modules` or `roots` has changed. Only the compiled form keeps a copy."""

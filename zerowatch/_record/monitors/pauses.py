@@ -1,0 +1,109 @@
+"""Notes where a rank stands after a few seconds without progress, and has a subprocess look for a deadlock."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from zerowatch._format import layout, notes
+from zerowatch._record import explainer
+from zerowatch._record.integrations import torch_collectives
+from zerowatch._record.monitors.watchdog import all_stacks, main_frames
+from zerowatch._record.storage.claims import claim, was_said
+from zerowatch._record.storage.copier import copy_interval
+from zerowatch._record.storage.location import Storage
+from zerowatch._record.tracking.context import Context
+
+_PAUSE_SECONDS, _STILL_SECONDS = 6, 2
+_POLL_SECONDS = 0.25
+
+
+def _is_leaving() -> bool:
+    """Whether the main thread is destroying the default group, and with it all others."""
+    for frame in main_frames()[:4]:
+        if frame.f_code.co_name == "destroy_process_group" and "torch" in frame.f_code.co_filename:
+            return frame.f_locals.get("group") in (None, sys.modules["torch.distributed"].group.WORLD)
+    return False
+
+
+class Pauses:
+    def __init__(self, context: Context, storage: Storage, guards: bool, on_deadlock: Callable[[float], None]) -> None:
+        self._context, self._storage, self._on_deadlock = context, storage, on_deadlock
+        self._file = storage.folder / layout.PAUSE_FILE
+        # With a short threshold, the report of the stall comes as soon.
+        self._looks = guards or storage.header.stall_seconds > 2 * _PAUSE_SECONDS
+        self._place: object = None
+        self._still_since = 0.0  # in seconds of this pause
+        self._ended: threading.Event | None = None  # while a pause is noted
+        self._last_look = -math.inf
+
+    def _write(self, idle: float, is_ending: bool = False) -> bool:
+        recorder, lanes = self._context.recorder, self._context.lanes
+        events = recorder.events
+        if not (events and recorder.header.world > 1) or recorder.impaired:
+            return False
+        pause = notes.Pause(
+            event=events,
+            step=recorder.step,
+            time=time.time(),
+            idle=round(idle, 1),
+            threads=[] if is_ending else all_stacks(),
+            lanes=lanes.positions(),
+            is_asynchronous=lanes.is_asynchronous,
+            has_left=is_ending or _is_leaving(),
+        )
+        with contextlib.suppress(OSError):
+            if recorder.events == events:
+                self._file.write_bytes(layout.encode_line(pause))
+                return True
+        return False
+
+    def on_idle(self, idle: float) -> None:
+        """At each tick of the watchdog. `idle` is 0 after progress."""
+        place = [(id(frame.f_code), frame.f_lasti) for frame in main_frames()] if idle else None
+        if place != self._place:
+            self._place, self._still_since = place, idle
+            self.end()
+        is_due = idle >= max(_PAUSE_SECONDS, self._still_since + _STILL_SECONDS) and not self._ended
+        if is_due and torch_collectives.probe.state and self._write(idle):
+            self._ended = threading.Event()
+            if self._looks:
+                arguments = time.time() - idle, self._ended
+                threading.Thread(target=self._look, args=arguments, name="zerowatch-pause", daemon=True).start()
+
+    def end(self) -> None:
+        ended, self._ended = self._ended, None
+        if ended:
+            ended.set()
+            with contextlib.suppress(OSError):
+                self._file.write_bytes(b"")
+
+    def note_exit(self, is_comparable: bool) -> None:
+        """Once the watchdog has stopped. `is_comparable` says whether every collective was recorded."""
+        self.end()
+        if is_comparable:
+            self._write(0, is_ending=True)
+
+    def _look(self, began: float, ended: threading.Event) -> None:
+        storage, header = self._storage, self._storage.header
+        # A job that pauses often must not keep shared storage busy.
+        if ended.wait(max(0, self._last_look + 2 * copy_interval(header.world) - time.monotonic())):
+            return
+        self._last_look = time.monotonic()
+        storage.hurry()
+        request = explainer.Request.about("deadlock", storage.target, header)
+        request = replace(request, claims=str(storage.claims), since=began)
+        lookout = None
+        with contextlib.suppress(OSError, RuntimeError):
+            while not was_said(storage.claims, header.run, "deadlock", began):
+                if lookout is None and claim(storage.claims, header.run, "lookout", began).is_mine:
+                    lookout = explainer.start(request)
+                    threading.Thread(target=lookout.wait, name="zerowatch-lookout", daemon=True).start()
+                if ended.wait(max(_POLL_SECONDS, (time.time() - began) / 100)):
+                    return
+            self._on_deadlock(time.time() - began)

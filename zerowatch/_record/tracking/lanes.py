@@ -1,0 +1,39 @@
+"""How far this rank has got in each process group."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from zerowatch._format import layout, tables
+from zerowatch._format.parts import Issued, LanePosition
+from zerowatch._record.storage.recorder import Recorder
+
+_MOST_EVENTS, _MOST_LATEST = 4096, 256  # further than a host runs ahead of its GPU
+
+
+class Lanes:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.groups: dict[str, tables.Group] = {}
+        self.calls: dict[int, tuple[str, str, str | None]] = {}  # by number: its lane, operation and dtype
+
+    @property
+    def is_asynchronous(self) -> bool:
+        return any("ccl" in group.backend for group in list(self.groups.values()))
+
+    def positions(self) -> dict[str, LanePosition]:
+        """Right only if no event is made meanwhile."""
+        history, end = self._recorder.history, self._recorder.events
+        counts, latest = history.lane_counts(), defaultdict(list)
+        first = max(0, min(history.events_cut, end - _MOST_EVENTS))
+        for position, code in enumerate(history.codes(first, end), first):
+            kind, index, size = layout.split_code(code)
+            if kind == layout.COLLECTIVE and index in self.calls:
+                lane, operation, dtype = self.calls[index]
+                latest[lane].append(Issued(operation, dtype, size))
+                if position >= history.events_cut:
+                    counts[lane] = counts.get(lane, 0) + 1
+        return {
+            lane: LanePosition(ranks=group.ranks, count=counts.get(lane, 0), latest=latest[lane][-_MOST_LATEST:])
+            for lane, group in list(self.groups.items())
+        }
