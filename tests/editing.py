@@ -6,7 +6,7 @@ import zipfile
 from tests.expectations import stored
 from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._format import layout
-from zerowatch._read.files import read_lines
+from zerowatch._read.lines import read_lines
 from zerowatch._read.run import find_runs
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from zerowatch._format import layout, notes, tables
 from zerowatch._format.header import Header
-from zerowatch._read.files import Events, Lines, indexes, kinds
+from zerowatch._read.files import Events, indexes, kinds
+from zerowatch._read.lines import Lines
 from zerowatch._read.records import Records
 from zerowatch._read.stream import Stream
 
@@ -17,30 +18,27 @@ def _lost_events(records: Records, stream: Stream, events: Events) -> int:
     # The heartbeat counts without a lock, so it is believed only when nothing was moving.
     if records.heartbeat.idle:
         expected = max(expected, records.heartbeat.events)
-    return int((events.codes[1:] == 0).sum()) + max(0, expected - events.end)
+    return events.lost + max(0, expected - events.end)
 
 
 def _is_journal_short(ring: Lines, journal: Lines, events: Events) -> bool:
     """The rings refer to rows that it should have."""
-    if notes.Exit.KIND in ring.by_kind and notes.Exit.KIND not in journal.by_kind:
+    if notes.Exit.KIND in ring.rows and notes.Exit.KIND not in journal.rows:
         return True
-    recent = events.codes[-50_000:]
-    highest_call = int(indexes(recent[kinds(recent) == layout.COLLECTIVE]).max(initial=0))
-    return highest_call > len(journal.by_kind.get(tables.Call.KIND, ())) or Header.KIND not in journal.by_kind
+    highest_call = int(indexes(events.codes[kinds(events.codes) == layout.COLLECTIVE]).max(initial=0))
+    return highest_call > journal.count(tables.Call.KIND) or Header.KIND not in journal.rows
 
 
 def _launcher_damage(journal: Lines) -> list[str]:
-    count = sum(len(rows) for kind, rows in journal.by_kind.items() if kind != Header.KIND)
-    is_whole = not journal.damaged and count == journal.newest and Header.KIND in journal.by_kind
+    count = journal.total - journal.count(Header.KIND)
+    is_whole = not journal.damaged and count == journal.newest and Header.KIND in journal.rows
     return [] if is_whole else [f"{layout.JOURNAL_FILE}: lines are damaged or missing"]
 
 
 def _lost_notes(records: Records, ring: Lines, journal: Lines) -> int:
-    numbers = [number for rows in ring.by_kind.values() for number, _ in rows]
-    oldest = min(numbers, default=1)
-    missing = max(ring.newest, journal.newest) - oldest + 1 - len(numbers)
+    missing = max(ring.newest, journal.newest) - ring.oldest + 1 - ring.total
     untidy_lines = 0
-    if oldest > 1:  # the newest note has overwritten a part of another
+    if ring.oldest > 1:  # the newest note has overwritten a part of another
         untidy_lines += 1
     if not records.last(notes.Exit):  # the process was killed in the middle of one
         untidy_lines += 1
@@ -63,7 +61,7 @@ def find_damage(records: Records, stream: Stream, ring: Lines, journal: Lines, e
         problems.append(f"{layout.NOTES_FILE}: {lost} note(s) damaged or missing")
     if not is_changing and not records.has_heartbeat:
         problems.append(f"{layout.STATUS_FILE}: damaged or missing")
-    if ring.size < layout.NOTES_BYTES:
+    if len(ring.data) < layout.NOTES_BYTES:
         problems.append(f"{layout.NOTES_FILE}: cut short")
     if not is_changing and (lost := _lost_events(records, stream, events)):
         problems.append(f"{layout.EVENTS_FILE}: {lost} event(s) damaged or missing")

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
+import itertools
 import zipfile
 import zlib
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import numpy.typing as npt
@@ -16,37 +20,20 @@ from zerowatch._format import layout
 Folder = Path | zipfile.Path
 Codes = npt.NDArray[np.uint64]
 LARGEST_FILE = 64 << 20
+_CHUNK = 8192  # events that stay in the cache while they are checked
+_COUNTING = np.arange(_CHUNK, dtype=np.uint64)
+
+
+def _blocks(folder: Folder, name: str, size: int, count: int) -> Iterator[bytes]:
+    """As far as the file exists and can be read."""
+    unreadable = (OSError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+    with contextlib.suppress(*unreadable), (folder / name).open("rb") as file:
+        yield from itertools.islice(iter(lambda: file.read(size), b""), count)
 
 
 def read_bytes(folder: Folder, name: str, most: int = LARGEST_FILE) -> bytes:
     """Empty if the file is missing or cannot be read."""
-    try:
-        with (folder / name).open("rb") as file:
-            return file.read(most)
-    except (OSError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
-        return b""
-
-
-@dataclass
-class Lines:
-    by_kind: dict[str, list[tuple[int, bytes]]]  # kind -> (number, JSON text)
-    damaged: int
-    newest: int
-    size: int
-
-
-def read_lines(folder: Folder, name: str) -> Lines:
-    by_kind: dict[bytes, list[tuple[int, bytes]]] = defaultdict(list)
-    damaged = newest = 0
-    data = read_bytes(folder, name)
-    for line in data.rstrip(b"\0").split(b"\n"):
-        if parts := layout.split_line(line) or layout.split_line(line.lstrip(b"\0")):
-            by_kind[parts[1]].append((parts[0], parts[2]))
-            if parts[0] > newest:
-                newest = parts[0]
-        elif line:
-            damaged += 1
-    return Lines({kind.decode(errors="replace"): rows for kind, rows in by_kind.items()}, damaged, newest, len(data))
+    return b"".join(_blocks(folder, name, most, 1))
 
 
 @dataclass
@@ -56,6 +43,7 @@ class Events:
     first: int
     codes: Codes
     times: Codes
+    lost: int  # of all that the ring should hold, however few were asked for
 
     @property
     def end(self) -> int:
@@ -69,19 +57,45 @@ class Events:
         return codes
 
 
-def read_events(folder: Folder) -> Events:
-    data = read_bytes(folder, layout.EVENTS_FILE)
-    count = min(len(data) // layout.EVENT.size, layout.EVENT_SLOTS)
-    numbers, times, codes, checks = np.frombuffer(data, "<u8", count * 4).reshape(-1, 4).T
-    in_slot = numbers & np.uint64(layout.EVENT_SLOTS - 1) == np.arange(count, dtype=np.uint64)
-    is_whole = in_slot & (numbers ^ times ^ codes == checks) & (numbers > 0) & (numbers < 1 << 48) & (codes > 0)
-    end = int(numbers.max(where=is_whole, initial=0))
-    first = max(0, end - layout.EVENT_SLOTS)
-    is_whole &= numbers > first
-    events = Events(first, np.zeros(end - first, np.uint64), np.zeros(end - first, np.uint64))
-    positions = numbers[is_whole].astype(np.int64) - (first + 1)
-    events.codes[positions], events.times[positions] = codes[is_whole], times[is_whole]
-    return events
+def _whole_events(block: bytes, slot: int) -> tuple[Codes, Sequence[int]]:
+    """Those of a block that begins at `slot`, and their numbers. Both are in rising order."""
+    words = np.frombuffer(block, "<u8", len(block) // layout.EVENT.size * 4).reshape(-1, 4)
+    numbers, times, codes, checks = words.T
+    laps = numbers - _COUNTING[: len(words)]
+    residues = numbers ^ times
+    residues ^= codes
+    residues ^= checks
+    start = int(laps[0]) if len(laps) else 0
+    is_in_order = start % layout.EVENT_SLOTS == slot and 0 < start < 1 << 48 and (laps == laps[0]).all()
+    if is_in_order and not residues.max() and codes.min():
+        return words, range(start, start + len(words))
+    is_whole = (laps & np.uint64(layout.EVENT_SLOTS - 1) == slot) & (residues == 0) & (codes > 0)
+    places = np.flatnonzero(is_whole & (numbers > 0) & (numbers < 1 << 48))
+    words = words.take(places[np.argsort(numbers[places], kind="stable")], axis=0)
+    return words, cast(Sequence[int], words[:, 0].astype(np.int64))
+
+
+def read_events(folder: Folder, most: int | None = None) -> Events:
+    """The `most` newest, or all. The whole ring is checked, but only they are held in memory."""
+    slots = layout.EVENT_SLOTS
+    most, end, seen = min(most or slots, slots), 0, []
+    newest: list[tuple[Codes, Sequence[int]]] = []
+    blocks = _blocks(folder, layout.EVENTS_FILE, min(_CHUNK, slots) * layout.EVENT.size, max(1, slots // _CHUNK))
+    for turn, block in enumerate(blocks):
+        words, numbers = _whole_events(block, turn * _CHUNK)
+        if len(numbers):
+            end = max(end, int(numbers[-1]))
+            seen.append(numbers)
+            newest = [pair for pair in (*newest, (words, numbers)) if pair[1][-1] > end - most]
+    oldest, first = max(0, end - slots), max(0, end - most)
+    # The slot of the oldest is the next to be written, so a kill may have torn it.
+    whole = sum(len(numbers) - bisect.bisect(numbers, oldest + 1) for numbers in seen)
+    codes, times = np.zeros((2, end - first), np.uint64)
+    for words, numbers in newest:
+        wanted = words[bisect.bisect(numbers, first) :]
+        positions = wanted[:, 0].astype(np.int64) - (first + 1)
+        times[positions], codes[positions] = wanted[:, 1], wanted[:, 2]
+    return Events(first, codes, times, lost=max(0, end - oldest - 1) - whole)
 
 
 def kinds(codes: Codes) -> Codes:

@@ -9,7 +9,8 @@ from zerowatch._format.liveness import is_alive
 from zerowatch._format.notes import Probe, Table
 from zerowatch._format.series import CURVES, USAGE
 from zerowatch._read.damage import find_damage
-from zerowatch._read.files import Events, Lines, read_bytes
+from zerowatch._read.files import Events, read_bytes
+from zerowatch._read.lines import Lines
 from zerowatch._read.names import Names
 from zerowatch._read.records import Records
 from zerowatch._read.series import Rows, read_series

@@ -12,15 +12,15 @@ from zerowatch._format.header import CopyMark, Header, Heartbeat
 from zerowatch._format.liveness import is_alive
 from zerowatch._format.record import Line, from_json
 from zerowatch._format.tables import NumberedRow, Row
-from zerowatch._read.files import Events, Folder, Lines, read_bytes, read_events, read_lines
+from zerowatch._read.files import Events, Folder, read_bytes, read_events
+from zerowatch._read.lines import Lines, Texts, read_lines
 
 _Line = TypeVar("_Line", bound=Line)
 _Note = TypeVar("_Note", bound=notes.Note)
 _Row = TypeVar("_Row", bound=Row)
 _NumberedRow = TypeVar("_NumberedRow", bound=NumberedRow)
-_Texts = list[tuple[int, bytes]]  # each line's number and JSON
 
-_RECENT = 8
+_RECENT, _RECENT_EVENTS = 8, 1 << 15
 _HEARTBEAT_GRACE_SECONDS = 30
 _NO_HEARTBEAT = Heartbeat(time=0, idle=0, events=0, ended=False)
 
@@ -46,7 +46,7 @@ def _shared_row(kind: type, text: bytes) -> Any:
     return from_json(kind, json.loads(text))
 
 
-def _parse(kind: type[_Note], texts: _Texts) -> list[_Note]:
+def _parse(kind: type[_Note], texts: Texts) -> list[_Note]:
     parsed = []
     for number, text in sorted(dict(texts).items()):
         note = from_json(kind, json.loads(text))
@@ -59,31 +59,31 @@ class Records:
     def __init__(self, folder: Folder, header: Header) -> None:
         self.folder, self.header = folder, header
         self.rank, self.host, self.started = header.rank, header.host, header.started
-        self._journal: dict[str, _Texts] | None = None
-        self._recent: dict[str, _Texts] = {}
+        self._journal: dict[str, Texts] | None = None
+        self._recent: dict[str, Texts] = {}
         self._counts: dict[str, int] = {}
         self._tables: dict[str, dict[int, Any]] = {}
         self._newest_note = 0
 
-    def load(self) -> dict[str, _Texts]:
+    def load(self) -> dict[str, Texts]:
         if self._journal is not None:
             return self._journal
         # In this order, a running job's journal names everything that the rings mention.
         self.is_running  # noqa: B018
-        ring, events = _ring_lines(self), _ring_events(self)
+        ring, events = _ring_lines(self), read_events(self.folder, _RECENT_EVENTS)
         journal = read_lines(self.folder, layout.JOURNAL_FILE)
         self._journal = {
-            kind: [(number, text if number else _shared_text(text)) for number, text in texts]
-            for kind, texts in journal.by_kind.items()
+            kind: [(number, text if number else _shared_text(text)) for number, text in journal.texts(kind)]
+            for kind in journal.rows
         }
-        self._recent = {kind: sorted(texts)[-_RECENT:] for kind, texts in ring.by_kind.items()}
-        self._counts = {kind: len(texts) for kind, texts in ring.by_kind.items()}
+        self._recent = {kind: ring.texts(kind, _RECENT) for kind in ring.rows}
+        self._counts = {kind: ring.count(kind) for kind in ring.rows}
         self._newest_note = max(ring.newest, journal.newest)
         self._digest(ring, journal, events)
         return self._journal
 
     def _digest(self, ring: Lines, journal: Lines, events: Events) -> None:
-        """Called once, while the files' contents are in memory."""
+        """Called once, while the lines and the latest events are in memory."""
 
     def ring_events(self) -> Events:
         return _ring_events(self)
@@ -102,8 +102,8 @@ class Records:
 
     def oldest_note(self) -> notes.Note | None:
         """The oldest that the ring still holds. None if it has overwritten none."""
-        by_kind = _ring_lines(self).by_kind
-        oldest = min((text for texts in by_kind.values() for text in texts), default=None)
+        ring = _ring_lines(self)
+        oldest = min((ring.texts(kind)[0] for kind in ring.rows), default=None)
         if oldest is None or oldest[0] == 1:
             return None
         return _parse(notes.Note, [oldest])[0]
@@ -113,7 +113,7 @@ class Records:
         pinned = self.load().get(kind.KIND, [])
         if self._counts.get(kind.KIND, 0) <= _RECENT:
             return _parse(kind, pinned + self._recent.get(kind.KIND, []))
-        in_ring = _ring_lines(self).by_kind.get(kind.KIND, [])
+        in_ring = _ring_lines(self).texts(kind.KIND)
         return _parse(kind, pinned + [text for text in in_ring if text[0] <= self._newest_note])
 
     def rows(self, kind: type[_Row]) -> list[_Row]:
@@ -129,7 +129,7 @@ class Records:
         return read_bytes(self.folder, name, 4 << 20).decode(errors="replace")
 
     def _only_line(self, name: str, kind: type[_Line]) -> _Line | None:
-        texts = read_lines(self.folder, name).by_kind.get(kind.KIND)
+        texts = read_lines(self.folder, name).texts(kind.KIND)
         return from_json(kind, json.loads(texts[0][1])) if texts else None
 
     @functools.cached_property

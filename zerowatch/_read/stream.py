@@ -16,7 +16,7 @@ from zerowatch._read.records import Records
 
 _LONGEST_PATTERN_BYTES = 1 << 20
 SHORTEST_PAUSE_SECONDS = 5
-_MOST_PAUSES, _RECENT_EVENTS = 8, 1 << 15
+_MOST_PAUSES = 8
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,10 @@ def _closed_chapters(records: Records) -> list[Chapter]:
 
 def _pauses(events: Events) -> tuple[list[tuple[int, float, float]], float | None]:
     """The last long gaps between events, each as (the position after it, its start, its end); and the last time."""
-    start = max(0, len(events.times) - _RECENT_EVENTS)
-    seconds = events.times[start:] / 1e9
+    seconds = events.times.view(np.int64) / 1e9
     is_known = (seconds[:-1] > 0) & (seconds[1:] > 0)
     places = np.flatnonzero(is_known & (np.diff(seconds) >= SHORTEST_PAUSE_SECONDS))[-_MOST_PAUSES:].tolist()
-    pauses = [(events.first + start + place + 1, float(seconds[place]), float(seconds[place + 1])) for place in places]
+    pauses = [(events.first + place + 1, float(seconds[place]), float(seconds[place + 1])) for place in places]
     return pauses, float(seconds[-1]) if len(seconds) else None
 
 
@@ -105,10 +104,10 @@ class Stream:
         self._closed = [Chapter.of(note) for note in records.recent(notes.Chapter)]
         first = self._closed[-1].end if self._closed else 0
         self.end = max(events.end, first)
-        self.ring_first = events.first
+        self.ring_first = max(0, events.end - layout.EVENT_SLOTS)
         self.pauses, self.last_time = _pauses(events)
         first = max(first, self.end - layout.EVENT_SLOTS)
-        self._tail_codes = events.between(first, self.end)
+        self._tail_codes = (events if first >= events.first else records.ring_events()).between(first, self.end)
         self.tail = _open_chapter(records.last(notes.Chapter), first, self.end)
 
     def chapters(self, since: int = 0) -> list[Chapter]:

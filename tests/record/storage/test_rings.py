@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.written import all_codes, module_event, read_back, recorder_in
 from zerowatch._format import layout
-from zerowatch._read.files import read_lines
+from zerowatch._read.lines import read_lines
 from zerowatch._record.storage.files import LineRing
 
 RING_BYTES, LONGEST_TEXT = 512, 90
@@ -21,7 +21,7 @@ def test_the_ring_of_lines_keeps_the_newest(tmp_path_factory, lengths):
         written[number] = b"x" * length
         ring.append(layout.join_line(number, "k", written[number].decode()))
     lines = read_lines(folder, "ring")
-    kept = sorted(lines.by_kind["k"])
+    kept = lines.texts("k")
     assert kept == list(written.items())[-len(kept) :]
     assert lines.damaged <= 1
     # At most a line's worth is lost at the ring's end, and another where the newest cut into an old one.
