@@ -10,7 +10,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from zerowatch._cli.progress import with_progress
+from zerowatch._cli.loading import read_ranks
 from zerowatch._console import printable, say
 from zerowatch._diagnose.comparison.earlier import note_changes
 from zerowatch._diagnose.diagnose import diagnose_run
@@ -26,12 +26,6 @@ def runs_in(paths: Sequence[str]) -> list[Run]:
     if not paths and not recordings_folder().exists():
         raise UnreadableInput(f"there is no {recordings_folder()}. Name a path, or run the job with ZEROWATCH=1 first.")
     return find_runs(paths or [recordings_folder()])
-
-
-def read_ranks(run: Run) -> None:
-    """Each would be read when it is first asked for, out of sight."""
-    for process in with_progress(run.processes, "reading ranks"):
-        process.load()
 
 
 def diagnose_recording(paths: Sequence[str], number: int | None) -> Diagnosis:

@@ -61,7 +61,7 @@ def find_damage(records: Records, stream: Stream, ring: Lines, journal: Lines, e
         problems.append(f"{layout.NOTES_FILE}: {lost} note(s) damaged or missing")
     if not is_changing and not records.has_heartbeat:
         problems.append(f"{layout.STATUS_FILE}: damaged or missing")
-    if len(ring.data) < layout.NOTES_BYTES:
+    if ring.size < layout.NOTES_BYTES:
         problems.append(f"{layout.NOTES_FILE}: cut short")
     if not is_changing and (lost := _lost_events(records, stream, events)):
         problems.append(f"{layout.EVENTS_FILE}: {lost} event(s) damaged or missing")

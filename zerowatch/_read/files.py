@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import itertools
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -21,19 +20,22 @@ Folder = Path | zipfile.Path
 Codes = npt.NDArray[np.uint64]
 LARGEST_FILE = 64 << 20
 _CHUNK = 8192  # events that stay in the cache while they are checked
+_BLOCK_BYTES = _CHUNK * layout.EVENT.size
 _COUNTING = np.arange(_CHUNK, dtype=np.uint64)
 
 
-def _blocks(folder: Folder, name: str, size: int, count: int) -> Iterator[bytes]:
+def read_blocks(folder: Folder, name: str, most: int = LARGEST_FILE) -> Iterator[bytes]:
     """As far as the file exists and can be read."""
     unreadable = (OSError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
     with contextlib.suppress(*unreadable), (folder / name).open("rb") as file:
-        yield from itertools.islice(iter(lambda: file.read(size), b""), count)
+        while block := file.read(min(most, _BLOCK_BYTES)):
+            most -= len(block)
+            yield block
 
 
 def read_bytes(folder: Folder, name: str, most: int = LARGEST_FILE) -> bytes:
     """Empty if the file is missing or cannot be read."""
-    return b"".join(_blocks(folder, name, most, 1))
+    return b"".join(read_blocks(folder, name, most))
 
 
 @dataclass
@@ -80,8 +82,7 @@ def read_events(folder: Folder, most: int | None = None) -> Events:
     slots = layout.EVENT_SLOTS
     most, end, seen = min(most or slots, slots), 0, []
     newest: list[tuple[Codes, Sequence[int]]] = []
-    blocks = _blocks(folder, layout.EVENTS_FILE, min(_CHUNK, slots) * layout.EVENT.size, max(1, slots // _CHUNK))
-    for turn, block in enumerate(blocks):
+    for turn, block in enumerate(read_blocks(folder, layout.EVENTS_FILE, slots * layout.EVENT.size)):
         words, numbers = _whole_events(block, turn * _CHUNK)
         if len(numbers):
             end = max(end, int(numbers[-1]))

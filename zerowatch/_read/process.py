@@ -75,9 +75,13 @@ class Process(Records):
             versions |= note.versions
         return versions
 
+    @functools.cached_property
+    def _probes(self) -> dict[str, Probe]:
+        return {note.name: note for note in self.pinned(Probe)}
+
     def probe(self, name: str) -> Probe | None:
         """The last that was noted of a probe. None if its library was never imported."""
-        return next((note for note in reversed(self.pinned(Probe)) if note.name == name), None)
+        return self._probes.get(name)
 
     def has_probe(self, name: str) -> bool:
         """Whether it was on throughout."""

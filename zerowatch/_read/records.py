@@ -37,7 +37,6 @@ def _ring_events(records: Records) -> Events:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _shared_text(text: bytes) -> bytes:
-    """One copy of a table row that a thousand ranks all hold."""
     return text
 
 
@@ -72,15 +71,18 @@ class Records:
         self.is_running  # noqa: B018
         ring, events = _ring_lines(self), read_events(self.folder, _RECENT_EVENTS)
         journal = read_lines(self.folder, layout.JOURNAL_FILE)
-        self._journal = {
-            kind: [(number, text if number else _shared_text(text)) for number, text in journal.texts(kind)]
-            for kind in journal.rows
-        }
+        self._journal = {kind: journal.texts(kind) for kind in journal.rows}
+        self.share_rows()
         self._recent = {kind: ring.texts(kind, _RECENT) for kind in ring.rows}
         self._counts = {kind: ring.count(kind) for kind in ring.rows}
         self._newest_note = max(ring.newest, journal.newest)
         self._digest(ring, journal, events)
         return self._journal
+
+    def share_rows(self) -> None:
+        """Keeps one copy of a table row that a thousand ranks all hold."""
+        for texts in self.load().values():
+            texts[:] = [(number, text if number else _shared_text(text)) for number, text in texts]
 
     def _digest(self, ring: Lines, journal: Lines, events: Events) -> None:
         """Called once, while the lines and the latest events are in memory."""

@@ -1,0 +1,54 @@
+"""Reads a run's ranks ahead of their use: with progress, and on several cores if there are many."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from pathlib import Path
+
+from zerowatch._cli.progress import with_progress
+from zerowatch._read.process import Process
+from zerowatch._read.run import Run
+
+_RANKS_PER_WORKER, _MOST_WORKERS, _RANKS_PER_TASK = 32, 4, 8
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers it
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _loaded(process: Process) -> Process:
+    process.load()
+    return process
+
+
+def _read_in_workers(run: Run, workers: int) -> None:
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker)
+    try:
+        loaded = pool.map(_loaded, run.processes, chunksize=_RANKS_PER_TASK)
+        for rank, process in zip(with_progress(sorted(run.ranks), "reading ranks"), loaded, strict=True):
+            process.share_rows()
+            run.ranks[rank] = process
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_ranks(run: Run) -> None:
+    workers = min(len(run.ranks) // _RANKS_PER_WORKER, os.cpu_count() or 1, _MOST_WORKERS)
+    # An open bundle cannot be handed to another process.
+    if workers > 1 and all(isinstance(process.folder, Path) for process in run.processes):
+        with contextlib.suppress(OSError, BrokenExecutor):  # a login node may limit processes
+            _read_in_workers(run, workers)
+    for process in with_progress(run.processes, "reading ranks"):
+        process.load()
