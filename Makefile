@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test test-long test-founding test-all test-cuda cuda-wheels recordings docs bench lint setup
+.PHONY: demo test test-long test-founding test-twin test-all test-cuda cuda-wheels recordings docs bench lint setup
 
 demo: $(READY)
 	$(BIN)/zerowatch demo
@@ -19,6 +19,10 @@ test-long: $(READY)
 # The founding scenarios, live, each on its own stack.
 test-founding: $(READY)
 	$(BIN)/pytest -m founding
+
+# The tests of all that runs inside a job, on the Python twin of the compiled path.
+test-twin: $(READY)
+	ZEROWATCH_COMPILED=0 $(BIN)/pytest -m "not long and not slow" tests/record tests/test_scenarios_live.py
 
 # Everything, with every scenario live on every stack where it applies.
 test-all: $(READY)
@@ -43,6 +47,7 @@ docs: $(READY)
 # The figures in docs/cost.md. It needs a quiet machine, and about half an hour.
 bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.bench_step
+	ZEROWATCH_COMPILED=0 $(BIN)/python -m tests.benchmarks.bench_step --quick
 	$(BIN)/python -m tests.benchmarks.bench_start
 	$(BIN)/python -m tests.benchmarks.bench_scale
 	$(BIN)/python -m tests.benchmarks.bench_logs

@@ -27,6 +27,7 @@ JOB_ENV = {
     "WANDB_MODE": "offline",
     "TOKENIZERS_PARALLELISM": "false",
     "_ZEROWATCH_RAISE": "1",
+    "ZEROWATCH_COMPILED": os.environ.get("ZEROWATCH_COMPILED", "1"),
 }
 
 

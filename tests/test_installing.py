@@ -1,9 +1,11 @@
 """zerowatch as its users get it: installed outside the checkout, and under TRL's own command line."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -55,6 +57,30 @@ def test_auto_enable_works_and_uninstalling_leaves_nothing(version, tool, source
     assert jobs.explain(tmp_path / "zerowatch-runs")["findings"][0]["error"] == "KeyError: 'early'"
     call(*installer, "uninstall", *target, *["-y"] * (tool == "pip"), "zerowatch")
     assert [path for path in set(home.rglob("*")) - before if path.name != ".lock"] == []
+
+
+@pytest.mark.live
+@pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
+@pytest.mark.parametrize("source", [pytest.param("wheel", marks=pytest.mark.slow), "git"])
+def test_a_job_is_recorded_with_and_without_a_compiler(source, compiler, tmp_path):
+    """The new environment has only zerowatch, and borrows the training stack."""
+    home, options = tmp_path / "env", {"env": {**os.environ, "CC": compiler}, "cwd": tmp_path}
+    call(sys.executable, "-m", "venv", "--without-pip", home)
+    python, package = home / "bin" / "python", f"git+file://{jobs.ROOT}"
+    if source == "wheel":
+        call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-cache-dir", jobs.ROOT, **options)
+        package = next(tmp_path.glob("*.whl"))
+        assert ("-cp310-abi3-linux" if compiler == "cc" else "-py3-none-any") in package.name
+    call(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-cache-dir", package, **options)
+    (next(home.glob("lib/*/site-packages")) / "stack.pth").write_text(sysconfig.get_path("purelib"))
+    assert str(home) in call(python, "-c", "import zerowatch; print(zerowatch.__file__)", cwd=tmp_path)
+    launch = [python, "-m", "torch.distributed.run", *jobs.torchrun()[1:], "train.py"]
+    job = jobs.run(tmp_path, "two_engines_deque.py", [*launch, "--fixed"], {"ZEROWATCH_COMPILED": None})
+    assert job.process.returncode == 0, job.console[-3000:]
+    (run,) = find_runs([job.recording])
+    assert [(p.header.compiled, p.stream.end > 100) for p in run.processes] == [(compiler == "cc", True)] * 2
+    checked = call(python, "-m", "zerowatch", "check", env={**os.environ, **jobs.JOB_ENV}, cwd=tmp_path)
+    assert ("the compiled path" if compiler == "cc" else "the Python path") in checked
 
 
 def test_every_output_works_where_there_is_no_torch(wheel, tmp_path):

@@ -27,6 +27,22 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
 
+  wheels:
+    if: github.event_name != 'schedule'
+    strategy:
+      matrix:
+        machine: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.machine }}
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - run: pipx run 'cibuildwheel>=3,<4' --output-dir wheelhouse
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-${{ runner.arch }}
+          path: wheelhouse/*.whl
+          if-no-files-found: error
+
   newest:
     name: newest DeepSpeed and TRL
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'

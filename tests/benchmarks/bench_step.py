@@ -14,7 +14,7 @@ from tests import jobs
 
 ROUNDS = {"tiny": 40, "generate": 25, "gathering": 10, "large": 7}
 QUICK_ROUNDS = {"tiny": 10, "large": 4}
-MODES = ["off", "control", "on", "counted", "clocks", "floor", "deep", "profiler"]
+MODES = ["off", "control", "on", "counted", "clocks", "deep", "profiler"]
 
 
 def run(workload, rounds, modes, flight_recorder=False):
@@ -35,11 +35,11 @@ def paired(times, base):
     return f"{median(shares):+.1f}% ± {1.25 * stdev(shares) / len(shares) ** 0.5:.1f}"
 
 
-def own_seconds(result, *parts, wrappers="counted"):
+def own_seconds(result, *parts):
     def in_mode(mode):
         return median(sum(step[part][0] - step[part][1] for part in parts) for step in result["parts"][mode])
 
-    return (in_mode(wrappers) - in_mode("clocks")) / 1e9
+    return (in_mode("counted") - in_mode("clocks")) / 1e9
 
 
 def seconds_to_issue_collectives(result):
@@ -49,12 +49,11 @@ def seconds_to_issue_collectives(result):
 def print_own_time(result, step):
     calls = {part: account[2] for part, account in result["parts"]["counted"][-1].items() if account[2]}
     own = own_seconds(result, *calls)
-    print(f"  own time: {own * 1e3:.2f} ms in wrappers ({own / step:.3%}), watchdog {result['watchdog']:.3%}")
+    wrappers, watchdog = own / step, result["watchdog"]
+    print(f"  share: {wrappers + watchdog:.3%}; wrappers {wrappers:.3%} ({own * 1e3:.2f} ms), watchdog {watchdog:.3%}")
     for part, count in calls.items():
         own = own_seconds(result, part)
         print(f"    {part}: {count} calls, {own * 1e3:.2f} ms, {own / count * 1e6:.1f} µs each")
-    floor = own_seconds(result, "modules", wrappers="floor")
-    print(f"    one look-up and one store for each module event would take {floor / step:.3%}")
 
 
 def main():

@@ -6,15 +6,12 @@ Arguments: the workload, the number of rounds, and the modes to take in turn in 
   profiler       off, under torch.profiler
   counted        on, with a clock on both sides of every wrapper
   clocks         those clocks around nothing, to be subtracted
-  floor          those clocks around the least that Python can do for a module: one look-up and one store
 """
 
 import collections
 import contextlib
 import inspect
-import itertools
 import json
-import mmap
 import os
 import random
 import sys
@@ -31,7 +28,6 @@ os.environ["ZEROWATCH"] = "deep" if "deep" in modes else ""
 patches, clock = [], time.perf_counter_ns
 accounts = collections.defaultdict(lambda: [0, 0, 0])  # part -> ns around its wrappers, ns inside them, calls
 AROUND, INSIDE, CALLS = range(3)
-floor_state = collections.defaultdict(int), memoryview(mmap.mmap(-1, 8 << 16)).cast("Q"), itertools.count()
 
 
 def clocked(function, account, column):
@@ -44,14 +40,6 @@ def clocked(function, account, column):
             account[CALLS] += column  # 1 for INSIDE, so that a call counts once
 
     return timed
-
-
-def least_wrapper(original, codes, ring, counter):
-    def wrapper(offload, module):
-        ring[next(counter) & 0xFFFF] = codes[id(module)]
-        return original(offload, module)
-
-    return wrapper
 
 
 def keep_variants(replace):
@@ -68,8 +56,6 @@ def keep_variants(replace):
             counted, clocks = clocked(build(inner), account, AROUND), clocked(inner, account, AROUND)
             variants = {"off": stored, "counted": counted, "clocks": clocks}
             variants["on"] = variants["deep"] = getattr(owner, name)
-            if probe.name == "modules":
-                variants["floor"] = clocked(least_wrapper(inner, *floor_state), account, AROUND)
             patches.append((owner, name, variants))
 
     return replace_and_keep
