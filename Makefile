@@ -12,7 +12,7 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest
 
-# Launchers, installing, W&B, notebooks and compiled graphs.
+# Launchers, installing, deadlocks, W&B, notebooks, compiled graphs and AddressSanitizer.
 test-long: $(READY)
 	$(BIN)/pytest -m "long and not slow"
 
