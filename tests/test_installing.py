@@ -83,6 +83,17 @@ def test_a_job_is_recorded_with_and_without_a_compiler(source, compiler, tmp_pat
     assert ("the compiled path" if compiler == "cc" else "the Python path") in checked
 
 
+@pytest.mark.slow
+def test_a_wheel_that_a_newer_python_built_keeps_its_references_on_the_oldest(tmp_path):
+    call(sys.executable, "-m", "uv", "build", "--wheel", "--python", find_python("3.13"), "-o", tmp_path, jobs.ROOT)
+    shutil.unpack_archive(next(tmp_path.glob("*abi3*.whl")), tmp_path, "zip")
+    script = (
+        "import mmap; from zerowatch._record.core import compiled as c; ring = c.Ring(mmap.mmap(-1, 512), 9**9, id)\n"
+        "for _ in range(100_000): ring.emit(1), c.Tracer().forget_modules()\nprint(ring.count)"
+    )
+    assert call(find_python("3.10"), "-c", script, cwd=tmp_path) == "100000"
+
+
 def test_every_output_works_where_there_is_no_torch(wheel, tmp_path):
     home = tmp_path / "env"
     call(sys.executable, "-m", "venv", "--without-pip", home)

@@ -1,5 +1,6 @@
 """Stops for a while at step 3, or for good, in the way that its first argument names. The second is for how long."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -43,6 +44,17 @@ elif kind == "other-order":  # neither call blocks, so they meet in the end
     time.sleep(seconds * (RANK == 1))
     dist.all_reduce(torch.ones(2), group=groups[1])
     work.wait()
+
+# Healthy, but from here on rank 1's counts cannot be set against rank 0's:
+elif (kind, RANK) == ("caught", 1):
+    with contextlib.suppress(RuntimeError, ValueError):
+        dist.broadcast(torch.ones(2), group_src=5)
+elif kind == "renumbered":
+    done()
+    if RANK == 1:
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        done()
+    sys.exit()
 
 # Deadlocks:
 elif kind == "other-groups":

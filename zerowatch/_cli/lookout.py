@@ -11,7 +11,7 @@ from pathlib import Path
 from zerowatch._console import say
 from zerowatch._format import layout
 from zerowatch._record.explainer import Request
-from zerowatch._record.storage.claims import Claim, claim, claim_stem, was_said
+from zerowatch._record.storage.claims import Claim, claim, claim_stem, is_proved, proof_file
 from zerowatch._record.storage.files import read_header
 from zerowatch._settings import Settings
 
@@ -26,14 +26,11 @@ def _turns(request: Request, folder: Path, world: int) -> Iterator[None]:
         time.sleep(max(0.5, world / _FILES_A_SECOND, (time.time() - request.since) / 30))
 
 
-def _mark_said(request: Request, folder: Path, occasion: str) -> None:
-    claim(folder, request.run, occasion, request.since).close(has_reported=True)
-
-
-def _report(request: Request) -> None:
+def _report(request: Request, tokens: list[str]) -> None:
     from zerowatch._cli.verdict import answer
 
-    turn = claim(request.claims_folders[-1], request.run, "deadlock", request.since)
+    shared = request.claims_folders[-1]
+    turn = claim(shared, request.run, "deadlock", request.since)
     if not turn.is_mine:
         return
     if answer(request) is None:
@@ -41,8 +38,9 @@ def _report(request: Request) -> None:
         return
     if Settings.from_environment().guards:
         say(f"the deadlock is proved, so ZEROWATCH_GUARD ends the job, with exit code {layout.GUARD_EXIT_CODE}")
-    _mark_said(request, request.claims_folders[-1], "stall")  # there is no more to say when it counts as one
+    claim(shared, request.run, "stall", request.since).close(has_reported=True)  # there will be no more to say then
     turn.close(has_reported=True)
+    proof_file(shared, request.run).write_text("\n".join(tokens))
 
 
 def _look(request: Request, held: list[Claim]) -> None:
@@ -56,9 +54,10 @@ def _look(request: Request, held: list[Claim]) -> None:
         if own != shared and not held and (turn := claim(shared, request.run, "lookout", request.since)).is_mine:
             held.append(turn)
         if (own == shared or held) and watch.has_new_proof():
-            _report(request)
-        if was_said(shared, request.run, "deadlock", request.since):
-            _mark_said(request, own, "deadlock")  # which tells this host's ranks
+            _report(request, watch.tokens())
+        if is_proved(shared, request.run, request.pause):
+            if own != shared:  # which tells this host's ranks
+                proof_file(own, request.run).write_bytes(proof_file(shared, request.run).read_bytes())
             return
 
 

@@ -618,6 +618,10 @@ class Pause(Stall):
     is_asynchronous: bool = False  # its host can run ahead of a collective
     has_left: bool = False  # it is ending, or is destroying the default group
 
+    def token(self, folder: str) -> str:
+        """Tells it from every other pause of any job. `folder` is the name of its process's."""
+        return f"{folder}@{self.time}"
+
 
 @dataclass(kw_only=True)
 class GuardStop(Note):

@@ -140,7 +140,7 @@ class Records:
 
     @property
     def has_heartbeat(self) -> bool:
-        return self.heartbeat is not _NO_HEARTBEAT
+        return self.heartbeat != _NO_HEARTBEAT
 
     @functools.cached_property
     def _copy_mark(self) -> CopyMark:

@@ -34,6 +34,7 @@ class Request:
     claims: str = ""  # this host's folder of claims, if only one of the processes that ask is to speak
     since: float = 0
     after_exit: bool = False  # wait until the rank has gone, and say nothing if it exited with code 0
+    pause: str = ""  # the token of the pause in which a deadlock is looked for
 
     @classmethod
     def about(cls, occasion: Occasion, place: Path, header: Header) -> Request:

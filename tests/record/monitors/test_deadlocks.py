@@ -8,6 +8,7 @@ import pytest
 
 from tests import jobs
 from zerowatch._format.layout import GUARD_EXIT_CODE
+from zerowatch._read.run import find_runs
 
 pytestmark = [pytest.mark.live, pytest.mark.long]
 SCRIPT = jobs.TESTS / "scenarios" / "pauses.py"
@@ -58,6 +59,23 @@ def test_torchrun_exits_with_the_guards_code(tmp_path):
     command = [*jobs.torchrun(), "train.py", "other-groups", "0"]
     job = jobs.run(tmp_path, "pauses.py", command, {"PG_TIMEOUT": 600, "ZEROWATCH_GUARD": 1})
     assert job.process.returncode == GUARD_EXIT_CODE, job.console[-3000:]
+
+
+def test_a_slow_job_outlives_the_deadlock_of_another_with_its_name(warm, tmp_path):
+    shared = {"ZEROWATCH_GUARD": 1, "ZEROWATCH_RUN_ID": "sweep", "ZEROWATCH_DIR": tmp_path / "runs"}
+    command = [*jobs.torchrun(), "train.py", "other-groups", "0"]
+    with jobs.start(tmp_path / "stuck", "pauses.py", command, {"PG_TIMEOUT": 600, **shared}) as stuck:
+        stuck.wait_for("PAUSES")
+        warm.start(SCRIPT, tmp_path, ["long-evaluation", "16"], jobs.rank_envs(**shared))
+        assert (warm.wait(), stuck.wait(60)) == ([0, 0], GUARD_EXIT_CODE)
+
+
+@pytest.mark.parametrize("kind", ["caught", "renumbered"])
+def test_a_rank_whose_counts_would_mislead_gives_none(kind, warm, tmp_path):
+    warm.start(SCRIPT, tmp_path, [kind, "0"], jobs.rank_envs())
+    assert warm.wait() == [0, 0], (tmp_path / "console.log").read_text()[-3000:]
+    (run,) = find_runs([tmp_path / "zerowatch-runs"])
+    assert [process.read_pause() is not None for process in run.processes] == [True, False]
 
 
 def _slow_runs():

@@ -19,6 +19,8 @@ _KNOWN_PACKAGE = re.compile(
     r"|((?:datasets|filelock|requests|urllib3|httpx|httpcore|tqdm|wandb|vllm|zerowatch)/.*)\.py"
 )
 _COMMUNICATION = re.compile(r"torch\.distributed|deepspeed\.comm|accelerate\.utils\.operations|zerowatch")
+_COLLECTIVES = re.compile(r"torch\.distributed\.(distributed_c10d|_functional_collectives)|deepspeed")
+_PICKLING = re.compile("_object_to_tensor|_tensor_to_object")
 _GATHER_WAITS = ("wait", "_allgather_params_coalesced", "_allgather_params_sequential")
 _DEVICE_WAITS = ("synchronize", "wait_stream", "empty_cache")
 _ON_THE_HOST = ("python", "torch.utils.data", "urllib", "requests", "httpx", "httpcore", "datasets", "filelock")
@@ -100,6 +102,12 @@ class CallStack:
         if self.is_joining or self.is_leaving or function == "<module>":
             return False
         return bool(_COMMUNICATION.match(library)) or (library.startswith("deepspeed") and function in _GATHER_WAITS)
+
+    @property
+    def is_in_collective(self) -> bool:
+        """Narrower: torch.distributed also writes checkpoints, and pickles objects before it sends them."""
+        library, function = self.innermost.library, self.innermost.function
+        return self.is_communicating and bool(_COLLECTIVES.match(library)) and not _PICKLING.search(function)
 
     @property
     def is_synchronising(self) -> bool:

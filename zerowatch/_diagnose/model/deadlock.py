@@ -19,7 +19,8 @@ from zerowatch._read.run import Run, find_runs
 class _Rank:
     pause: notes.Pause | None  # None for one that was killed, and so has not said how far it got
     is_gone: bool = False
-    surely_waits: bool = False
+    is_in_collective: bool = False
+    surely_waits: bool = False  # there, or for a GPU that runs collectives
 
     @property
     def lanes(self) -> dict[str, LanePosition]:
@@ -30,16 +31,23 @@ def _standing(process: Process) -> _Rank | None:
     """None unless it has gone, or stands where it could be waiting for a collective."""
     pause = process.read_pause()
     if process.is_known_dead:
-        return _Rank(pause if pause and pause.has_left else None, is_gone=True)
+        if pause and pause.has_left:
+            return _Rank(pause, is_gone=True)
+        return None if process.exit_code == 0 else _Rank(None, is_gone=True)
     if pause is None or not pause.threads:  # one that is still ending may yet run a handler with a barrier
         return None
     if pause.has_left:
         return _Rank(pause, is_gone=True)
     main, *others = [thread.frames for thread in pause.threads]
     stack = CallStack(training_thread(main, others))
+    if any(CallStack(frames).is_in_collective and frames != stack.frames[: len(frames)] for frames in others):
+        return None  # its counts do not say what the training thread waits for
+    surely_waits = stack.is_in_collective or (stack.is_synchronising and pause.is_asynchronous)
     # Under NCCL, any line that reads a tensor can be a wait. A late recorder may count from another point, though.
-    may_wait = pause.is_asynchronous and not stack.is_in_host_code and not process.header.joined_late
-    return _Rank(pause, surely_waits=stack.is_waiting) if stack.is_waiting or may_wait else None
+    is_at_work = stack.is_in_host_code or stack.innermost.library.startswith("torch.distributed")
+    is_at_work |= not {"save", "load", "data"}.isdisjoint(stack.phases)
+    may_wait = pause.is_asynchronous and not is_at_work and not process.header.joined_late
+    return _Rank(pause, False, stack.is_in_collective, surely_waits) if surely_waits or may_wait else None
 
 
 def _can_match(calls: set[Issued]) -> bool:
@@ -77,7 +85,7 @@ def _is_deadlock(ranks: dict[int, _Rank]) -> bool:
         return any(position.count > limits[lane] for lane, position in rank.lanes.items())
 
     needs_one_that_left = any(is_beyond(rank, answerable) for rank in living)
-    needs_one_that_died = all(rank.surely_waits and has_lost_one & rank.lanes.keys() for rank in living)
+    needs_one_that_died = all(rank.is_in_collective and has_lost_one & rank.lanes.keys() for rank in living)
     wait_for_each_other = all(rank.surely_waits and is_beyond(rank, answered) for rank in living)
     return needs_one_that_left or needs_one_that_died or wait_for_each_other or _have_mismatch(ranks)
 
@@ -101,7 +109,7 @@ def deadlocked_pauses(run: Run) -> dict[int, notes.Pause]:
     if not _is_comparable(run) or not any(process.is_running for process in run.processes):
         return {}
     ranks = _all_standing(run.processes)
-    if isinstance(ranks, Process) or not _is_deadlock(ranks):
+    if not isinstance(ranks, dict) or not _is_deadlock(ranks):
         return {}
     return {number: rank.pause for number, rank in ranks.items() if rank.pause and rank.pause.threads}
 
@@ -127,8 +135,14 @@ class DeadlockWatch:
         if run is None or not _is_comparable(run) or (self._blocker and _standing(self._blocker) is None):
             return False
         ranks = _all_standing(run.processes)
-        if isinstance(ranks, Process):
+        if not isinstance(ranks, dict):
             self._blocker = ranks
             return False
         is_new, self._judged = ranks != self._judged, ranks
         return is_new and _is_deadlock(ranks)
+
+    def tokens(self) -> list[str]:
+        """Of the pauses that were judged last."""
+        assert self._run is not None
+        folders = {number: process.folder.name for number, process in self._run.ranks.items()}
+        return [rank.pause.token(folders[number]) for number, rank in self._judged.items() if rank.pause]

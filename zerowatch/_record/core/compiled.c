@@ -2,7 +2,8 @@
  *
  * A Shortcut handles only the usual case of the wrapper that it stands in for. Before it has changed anything, it
  * hands every other case to that wrapper, so the two cannot differ there. It needs the GIL and Python's stable ABI,
- * and knows torch only through Python calls.
+ * and knows torch only through Python calls. Py_RETURN_NONE is avoided: in the headers of 3.12 and 3.13 it takes no
+ * reference, and a wheel that was built there would crash 3.10 and 3.11.
  */
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
@@ -117,10 +118,10 @@ static PyObject *Ring_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) 
 static PyObject *Ring_emit(Ring *ring, PyObject *argument) {
     uint64_t code = PyLong_AsUnsignedLongLong(argument);
     if (code == (uint64_t)-1 && PyErr_Occurred()) return NULL;
-    if (!ring->memory) Py_RETURN_NONE; /* the collector has cleared it */
+    if (!ring->memory) return Py_NewRef(Py_None); /* the collector has cleared it */
     store(ring, code);
     if (ring->count - ring->taken >= ring->longest) return PyObject_CallNoArgs(ring->on_full);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *Ring_take(Ring *ring, PyObject *unused) {
@@ -155,7 +156,7 @@ typedef struct {
     unsigned long fetching_thread, timed_thread;
     double waited_for_weights, waited_otherwise;
     char do_all_prefetch, times_fetches, is_watched, is_in_update, is_in_gather, may_recompute;
-    char counts_gradients, has_cached;
+    char counts_gradients, has_collective_raised, has_cached;
     CachedModule cache[CACHED_MODULES];
 } Tracer;
 COLLECTED(Tracer, depth)
@@ -167,12 +168,12 @@ static PyMemberDef Tracer_members[] = {
     FIELD(timed_thread, T_ULONG), FIELD(waited_for_weights, T_DOUBLE), FIELD(waited_otherwise, T_DOUBLE),
     FIELD(do_all_prefetch, T_BOOL), FIELD(times_fetches, T_BOOL), FIELD(is_watched, T_BOOL),
     FIELD(is_in_update, T_BOOL), FIELD(is_in_gather, T_BOOL), FIELD(may_recompute, T_BOOL),
-    FIELD(counts_gradients, T_BOOL), {NULL}};
+    FIELD(counts_gradients, T_BOOL), FIELD(has_collective_raised, T_BOOL), {NULL}};
 
 static PyObject *Tracer_forget_modules(Tracer *tracer, PyObject *unused) {
     if (tracer->has_cached) memset(tracer->cache, 0, sizeof tracer->cache);
     tracer->has_cached = 0;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef Tracer_methods[] = {{"forget_modules", (PyCFunction)Tracer_forget_modules, METH_NOARGS}, {NULL}};
@@ -331,7 +332,9 @@ static PyObject *issue_collective(Shortcut *self, Tracer *tracer, PyObject *args
     Ring *ring = open_ring(tracer);
     if (!event || !ring) return unusual(self, args);
     store(ring, event);
-    return PyObject_Call(self->original, args, NULL);
+    PyObject *result = PyObject_Call(self->original, args, NULL);
+    tracer->has_collective_raised |= !result;
+    return result;
 }
 
 static PyObject *time_wait(Shortcut *self, Tracer *tracer, PyObject *args) {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import mmap
 import time
 from collections.abc import Callable
@@ -14,36 +13,30 @@ class Ring:
     """Writes events. It calls `on_full` whenever `longest` of them have not been taken."""
 
     def __init__(self, memory: mmap.mmap, longest: int, on_full: Callable[[], None]) -> None:
-        self.taken = 0
-        self._piece: list[int] = []
-        piece, counter, now = self._piece, itertools.count(1), time.time_ns
+        self.count = self.taken = 0
         # A view for each word: between DeepSpeed's own work the caches are cold, and then `struct` is slower.
         numbers, times, codes, checks = (memoryview(memory).cast("Q")[word::4] for word in range(4))
-        last_slot = len(numbers) - 1
+        self._codes, last_slot, now = codes, len(numbers) - 1, time.time_ns
 
         def emit(code: int) -> None:
-            number, moment = next(counter), now()
+            moment = now()  # first, because another thread can take over at a call, and at nothing below
+            number = self.count = self.count + 1
             slot = number & last_slot
             numbers[slot] = number
             times[slot] = moment
             codes[slot] = code
             checks[slot] = number ^ code ^ moment
-            piece.append(code)
-            if len(piece) >= longest:
+            if number - self.taken >= longest:
                 on_full()
 
         self.emit = emit
 
-    @property
-    def count(self) -> int:
-        return self.taken + len(self._piece)
-
     def take(self) -> tuple[int, int, int]:
         """Ends a piece. Returns where it begins and ends, and a key that is equal for pieces with equal codes."""
-        piece, first = tuple(self._piece), self.taken
-        del self._piece[: len(piece)]
-        self.taken += len(piece)
-        return first, self.taken, hash(piece)
+        first, end = self.taken, self.count
+        self.taken, start = end, (first + 1) % len(self._codes)
+        piece = self._codes[start : start + end - first]
+        return first, end, hash(piece.tobytes() + self._codes[: end - first - len(piece)].tobytes())
 
 
 @dataclass(slots=True)
@@ -64,6 +57,7 @@ class Tracer:
     is_in_update: bool = False  # the innermost phase is backward, or the optimizer's step
     is_in_gather: bool = False
     counts_gradients: bool = False  # some weight has yet to get one, or may keep an old one
+    has_collective_raised: bool = False  # it was counted, and may never have been sent
     timed_thread: int = 0  # whose waits for collectives are added up, until the clock takes them
     waited_for_weights: float = 0
     waited_otherwise: float = 0

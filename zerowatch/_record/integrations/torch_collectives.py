@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import sys
 import threading
@@ -65,6 +66,7 @@ class Collectives:
         self._recorder, self._tracer = context.recorder, context.tracer
         self._lanes: Attached[str] = Attached()  # by process group
         self._codes: dict[_CallKey, int] = {}
+        self._numbers = itertools.count(1)
         self._tracer.lanes, self._tracer.calls = self._lanes.entries, self._codes
 
     def _learn_lane(self, group: Any) -> str:
@@ -73,12 +75,14 @@ class Collectives:
         try:
             name, backend = group.group_name, distributed.get_backend(group)
             ranks = distributed.get_process_group_ranks(group)
+            place = distributed.get_rank(), distributed.get_world_size()
         except (KeyError, ValueError, RuntimeError, AttributeError):
             return self._lanes.put(group, "")
         if not re.fullmatch(r"\d+|[0-9a-f]{40}", name):  # torch's own naming; weight-sync groups choose theirs
             return self._lanes.put(group, "")
-        lane = name[:8]
-        if len(ranks) != self._recorder.header.world:
+        lane, header = name[:8], self._recorder.header
+        self._context.lanes.is_renumbered |= place != (header.rank, header.world)
+        if len(ranks) != header.world:
             lane += f"-{layout.stable_key(ranks):x}"
         row = tables.Group(
             lane=lane, ranks=as_ranges(ranks), backend=str(backend), timeout=_timeout(group), owner=_owner(group)
@@ -101,7 +105,7 @@ class Collectives:
             self._context.loop.is_model_parallel = True
         dtype = dtype and str(dtype).removeprefix("torch.")
         call = tables.Call(
-            id=len(self._codes) + 1,
+            id=next(self._numbers),
             lane="" if operation in layout.UNALIGNED_OPERATIONS else lane,
             operation=operation,
             dtype=dtype,
@@ -145,6 +149,9 @@ class Collectives:
         code = self._codes.get(key) or self._learn_call(key)
         self._recorder.emit(code | (size & layout.SIZE_MASK) << layout.SIZE_SHIFT)
 
+    def on_raise(self) -> None:
+        self._tracer.has_collective_raised = True
+
     def note_default_group(self, exists: bool) -> None:
         self._recorder.progress += 1
         self._recorder.note(notes.DefaultGroup(exists=exists), pin=exists)
@@ -170,6 +177,7 @@ def _observer(owner: type, method: str, operation: str, measured: int | None) ->
                 return original(group, *args, **kwargs)
             except BaseException as error:
                 hide_own_frame(error)
+                probe.run(Collectives.on_raise)
                 raise
 
         # pybind11 tells a Python override from a call to the base method by the running frame's name. A

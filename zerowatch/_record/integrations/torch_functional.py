@@ -57,6 +57,7 @@ def _observe(original: Any, operation: str, names: list[str]) -> Callable[..., A
             return original(*args, **kwargs)
         except BaseException as error:
             hide_own_frame(error)
+            probe.run(Collectives.on_raise)
             raise
         finally:
             if is_outermost:

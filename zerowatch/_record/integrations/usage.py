@@ -129,10 +129,11 @@ probe = Probe("usage", Usage)
 def _timed_wait(original: Any) -> Callable[..., Any]:
     now, this_thread = time.perf_counter, threading.get_ident
 
-    def wait(*args: Any, **kwargs: Any) -> Any:  # pybind11 tells an override from the base method by this name
+    # pybind11 tells an override from the base method by this name and its first argument.
+    def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
         start = now()
         try:
-            result = original(*args, **kwargs)
+            result = original(work, *args, **kwargs)
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise

@@ -14,7 +14,7 @@ from zerowatch._format import layout, notes
 from zerowatch._record import explainer
 from zerowatch._record.integrations import torch_collectives
 from zerowatch._record.monitors.watchdog import all_stacks, main_frames
-from zerowatch._record.storage.claims import claim, was_said
+from zerowatch._record.storage.claims import claim, is_proved
 from zerowatch._record.storage.copier import copy_interval
 from zerowatch._record.storage.location import Storage
 from zerowatch._record.tracking.context import Context
@@ -42,11 +42,13 @@ class Pauses:
         self._ended: threading.Event | None = None  # while a pause is noted
         self._last_look = -math.inf
 
-    def _write(self, idle: float, is_ending: bool = False) -> bool:
+    def _write(self, idle: float, is_ending: bool = False) -> notes.Pause | None:
         recorder, lanes = self._context.recorder, self._context.lanes
         events = recorder.events
-        if not (events and recorder.header.world > 1) or recorder.impaired:
-            return False
+        if not (events and recorder.header.world > 1 and lanes.is_comparable) or recorder.impaired:
+            return None
+        if not is_ending and lanes.may_wait_elsewhere():
+            return None
         pause = notes.Pause(
             event=events,
             step=recorder.step,
@@ -60,8 +62,8 @@ class Pauses:
         with contextlib.suppress(OSError):
             if recorder.events == events:
                 self._file.write_bytes(layout.encode_line(pause))
-                return True
-        return False
+                return pause
+        return None
 
     def on_idle(self, idle: float) -> None:
         """At each tick of the watchdog. `idle` is 0 after progress."""
@@ -70,10 +72,10 @@ class Pauses:
             self._place, self._still_since = place, idle
             self.end()
         is_due = idle >= max(_PAUSE_SECONDS, self._still_since + _STILL_SECONDS) and not self._ended
-        if is_due and torch_collectives.probe.state and self._write(idle):
-            self._ended = threading.Event()
-            if self._looks:
-                arguments = time.time() - idle, self._ended
+        if is_due and torch_collectives.probe.state:
+            self._ended, pause = threading.Event(), self._write(idle)
+            if pause and self._looks:
+                arguments = time.time() - idle, pause.token(self._storage.folder.name), self._ended
                 threading.Thread(target=self._look, args=arguments, name="zerowatch-pause", daemon=True).start()
 
     def end(self) -> None:
@@ -89,7 +91,7 @@ class Pauses:
         if is_comparable:
             self._write(0, is_ending=True)
 
-    def _look(self, began: float, ended: threading.Event) -> None:
+    def _look(self, began: float, token: str, ended: threading.Event) -> None:
         storage, header = self._storage, self._storage.header
         # A job that pauses often must not keep shared storage busy.
         if ended.wait(max(0, self._last_look + 2 * copy_interval(header.world) - time.monotonic())):
@@ -97,13 +99,14 @@ class Pauses:
         self._last_look = time.monotonic()
         storage.hurry()
         request = explainer.Request.about("deadlock", storage.target, header)
-        request = replace(request, claims=str(storage.claims), since=began)
+        request = replace(request, claims=str(storage.claims), since=began, pause=token)
         lookout = None
         with contextlib.suppress(OSError, RuntimeError):
-            while not was_said(storage.claims, header.run, "deadlock", began):
+            while not is_proved(storage.claims, header.run, token):
                 if lookout is None and claim(storage.claims, header.run, "lookout", began).is_mine:
                     lookout = explainer.start(request)
                     threading.Thread(target=lookout.wait, name="zerowatch-lookout", daemon=True).start()
                 if ended.wait(max(_POLL_SECONDS, (time.time() - began) / 100)):
                     return
-            self._on_deadlock(time.time() - began)
+            if not ended.is_set():
+                self._on_deadlock(time.time() - began)

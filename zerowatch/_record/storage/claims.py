@@ -35,11 +35,16 @@ def _latest(folder: Path, stem: str) -> int:
     return max((int(path.suffix[1:]) for path in folder.glob(f"{stem}.*")), default=0)
 
 
-def was_said(folder: Path, run: str, occasion: str, since: float) -> bool:
-    stem = claim_stem(run, occasion)
-    latest = _latest(folder, stem)
-    path = folder / f"{stem}.{latest}"
-    return bool(latest) and path.stat().st_mtime >= since and path.read_text() == _SAID
+def proof_file(folder: Path, run: str) -> Path:
+    """It lists the pauses of a proved deadlock. Two jobs can have one key, so a rank looks for its own there."""
+    return folder / f"{claim_stem(run, 'proof')}.1"
+
+
+def is_proved(folder: Path, run: str, token: str) -> bool:
+    try:
+        return token in proof_file(folder, run).read_text().splitlines()
+    except FileNotFoundError:
+        return False
 
 
 def claim(folder: Path, run: str, occasion: str, since: float) -> Claim:
