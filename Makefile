@@ -8,9 +8,10 @@ READY := $(VENV)/ready
 demo: $(READY)
 	$(BIN)/zerowatch demo
 
-# Unit tests, replays of real recordings, and live jobs forked from a warm parent.
+# Unit tests, replays of real recordings, and live jobs forked from a warm parent. A live job needs both cores.
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not live and not long and not slow" -n 2 --dist loadfile
+	$(BIN)/pytest -m "live and not long and not slow"
 
 # Launchers, installing, deadlocks, W&B, notebooks, compiled graphs and AddressSanitizer.
 test-long: $(READY)
@@ -20,9 +21,9 @@ test-long: $(READY)
 test-founding: $(READY)
 	$(BIN)/pytest -m founding
 
-# The tests of all that runs inside a job, on the Python twin of the compiled path.
+# The quick tests of all that runs inside a job, on the Python twin of the compiled path.
 test-twin: $(READY)
-	ZEROWATCH_COMPILED=0 $(BIN)/pytest -m "not long and not slow" tests/record tests/test_scenarios_live.py
+	ZEROWATCH_COMPILED=0 $(BIN)/pytest tests/record
 
 # Everything, with every scenario live on every stack where it applies.
 test-all: $(READY)
