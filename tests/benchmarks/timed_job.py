@@ -55,7 +55,7 @@ def keep_variants(replace):
             inner = clocked(original, account, INSIDE)
             counted, clocks = clocked(build(inner), account, AROUND), clocked(inner, account, AROUND)
             variants = {"off": stored, "counted": counted, "clocks": clocks}
-            variants["on"] = variants["deep"] = getattr(owner, name)
+            variants["on"] = variants["deep"] = inspect.getattr_static(owner, name)
             patches.append((owner, name, variants))
 
     return replace_and_keep

@@ -42,8 +42,9 @@ def see_signatures():
         *(deepspeed.DeepSpeedEngine, deepspeed.zero.Init, deepspeed.zero.GatheredParameters),
         *(zero.parameter_offload.DeepSpeedZeRoOffload, zero.parameter_offload.PartitionedParameterCoordinator),
     ):
-        for name, function in sorted(vars(owner).items()):
-            if inspect.isfunction(function):
+        for name, stored in sorted(vars(owner).items()):
+            if hasattr(stored, "__code__"):
+                function = getattr(owner, name)
                 spec = inspect.getfullargspec(function)
                 names = spec.args, spec.varargs, spec.varkw, spec.kwonlyargs, len(spec.defaults or ())
                 see("signature", owner.__name__, name, function.__module__, function.__qualname__, names)

@@ -13,7 +13,7 @@ from zerowatch._format import notes
 from zerowatch._imports import skip_in_warnings, when_imported
 from zerowatch._record import core
 from zerowatch._record.hooks.traced import observed
-from zerowatch._record.hooks.wrapping import disguise
+from zerowatch._record.hooks.wrapping import as_method, disguise
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.phases import Finish
 from zerowatch._settings import RAISE
@@ -140,7 +140,10 @@ class Probe(Generic[S]):
             original = stored.__func__
         wrapper = disguise(build(original), original)
         setattr(wrapper, _WRAPPED, (*getattr(original, _WRAPPED, ()), self.name))
-        setattr(owner, name, type(stored)(wrapper) if isinstance(stored, staticmethod | classmethod) else wrapper)
+        if isinstance(stored, staticmethod | classmethod):
+            setattr(owner, name, type(stored)(wrapper))
+        else:
+            setattr(owner, name, as_method(wrapper) if wrapper in self._shortcuts else wrapper)
 
     def wrap(self, owner: Any, name: str, observer: Callable[..., Finish | None], wakes: str | None = None) -> None:
         """Call `observer(state, *arguments)` before every call.

@@ -26,6 +26,13 @@ def disguise(wrapper: Callable[..., Any], original: Any) -> Callable[..., Any]:
     return wrapper
 
 
+def as_method(wrapper: Callable[..., Any]) -> Any:
+    """A compiled wrapper, stored as pybind11 stores its methods. torch.compile calls any other without its `self`."""
+    import ctypes  # the twin needs none, and a Python can be built without it
+
+    return ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyInstanceMethod_New", ctypes.pythonapi))(wrapper)
+
+
 def hide_own_frame(error: BaseException) -> None:
     """Leave the traceback as it would be without zerowatch. A bare `raise` does not add the frame again."""
     if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
