@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test test-long test-founding test-twin test-all test-cuda cuda-wheels recordings docs bench lint setup
+.PHONY: demo test test-long test-founding test-twin test-all test-cuda cuda-wheels recordings docs bench lint setup stacks
 
 demo: $(READY)
 	$(BIN)/zerowatch demo
@@ -61,9 +61,16 @@ lint: $(READY)
 
 setup: $(READY)
 
+# The tests build a stack when they first need it. `make -j2 setup stacks` is quicker.
+stacks: stack-2024-10 stack-2025-02 stack-2025-11
+
+stack-%:
+	$(PYTHON) -c "from tests import jobs; jobs.stack('$*')"
+
 # torch goes first, so that nothing else picks its build.
 $(READY): pyproject.toml tests/stacks/current.txt zerowatch/_boot.pth hatch_build.py zerowatch/_record/core/compiled.c
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q $$(head -n 1 tests/stacks/current.txt)
 	$(BIN)/pip install -q -r tests/stacks/current.txt -e ".[dev]"
+	$(BIN)/python -m compileall -q zerowatch
 	touch $@

@@ -101,8 +101,8 @@ def until_it_stands(job):
     ("kind", "cause", "ranks", "summary"),
     [
         ("saves", "subset-of-ranks", [0], "rank 0 is saving"),
-        ("spins", None, [1], "still running"),
-        ("one-more-batch", None, [1], "in a pass that the others do not run"),
+        pytest.param("spins", None, [1], "still running", marks=pytest.mark.slow),
+        pytest.param("one-more-batch", None, [1], "in a pass that the others do not run", marks=pytest.mark.slow),
     ],
 )
 def test_other_hangs(kind, cause, ranks, summary, tmp_path):

@@ -50,7 +50,8 @@ def test_it_is_within_5_percent_of_a_real_jobs_states(zero, bf16, world, warm, t
     assert warm.wait() == [0] * world, (tmp_path / "console.log").read_text()[-2000:]
     run = zerowatch.load(tmp_path)
     measured = run.ledger.query("rank == 0 and account != 'rest'")
-    pools = floor(Job(read_configs([settings]), run.versions, world, None), read_model_sizes(model), world)
+    job = Job(read_configs([settings], world), run.versions, world, None)
+    pools = floor(job, read_model_sizes(model), world)
     print(measured, pools)
     assert sum(sum(pool.values()) for pool in pools) == pytest.approx(measured["bytes"].sum(), rel=0.05)
 

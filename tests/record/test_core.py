@@ -105,9 +105,10 @@ def records(process):
     "script",
     [
         "frozen_recompute.py",
+        pytest.param("healthy_grpo.py", marks=pytest.mark.long),
         *(
-            pytest.param(script, marks=pytest.mark.long)
-            for script in ("two_engines_deque.py", "trace_thrash.py", "healthy_grpo.py", "gather_in_forward.py")
+            pytest.param(script, marks=pytest.mark.slow)
+            for script in ("two_engines_deque.py", "trace_thrash.py", "gather_in_forward.py")
         ),
     ],
 )

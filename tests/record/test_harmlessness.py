@@ -132,7 +132,7 @@ def test_a_message_stays_on_the_machine_and_a_credential_is_never_recorded(warm,
         assert [name for name in bundle.namelist() if b"CANARY" in bundle.read(name)] == []
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_caught_exception_costs_little_in_a_model_of_20_000_modules(warm, tmp_path):
     codes, _, console = outcome(warm, tmp_path, ["huge-model", "--watch"], jobs.rank_envs())
     assert codes == [0, 0], console
@@ -184,7 +184,7 @@ def test_a_mount_that_is_dead_from_the_start(warm, tmp_path):
         check_sound(jobs.explain(*(tmp_path / "scratch").glob("zerowatch-*")))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_mount_that_dies_in_mid_run_holds_up_neither_training_nor_the_launcher(tmp_path):
     env = {"ZEROWATCH_DIR": tmp_path / "shared" / "runs", "ZEROWATCH_LOCAL_DIR": tmp_path / "scratch"}
     with jobs.start(tmp_path, "hazards.py", [*jobs.torchrun(), "train.py", "mount-dies"], env) as job:

@@ -29,9 +29,9 @@ def ranks(tmp_path, hosts=1):
 @pytest.mark.parametrize(
     ("kind", "hosts", "codes"),
     [
-        ("other-groups", 1, [GUARD_EXIT_CODE] * 2),
+        pytest.param("other-groups", 1, [GUARD_EXIT_CODE] * 2, marks=pytest.mark.slow),
         ("late-mismatch", 2, [GUARD_EXIT_CODE] * 2),
-        ("exits", 1, [GUARD_EXIT_CODE, 0]),
+        pytest.param("exits", 1, [GUARD_EXIT_CODE, 0], marks=pytest.mark.slow),
         ("killed", 1, [GUARD_EXIT_CODE, -9]),
     ],
 )
@@ -80,7 +80,7 @@ def test_a_rank_whose_counts_would_mislead_gives_none(kind, warm, tmp_path):
 
 def _slow_runs():
     for number in range(50):
-        yield pytest.param(HEALTHY[number % len(HEALTHY)], number, marks=[pytest.mark.slow] * (number >= len(HEALTHY)))
+        yield pytest.param(HEALTHY[number % len(HEALTHY)], number, marks=[pytest.mark.slow] * (number not in (0, 3)))
 
 
 @pytest.mark.parametrize(("kind", "seed"), list(_slow_runs()))

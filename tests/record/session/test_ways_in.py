@@ -51,7 +51,11 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
+def each_way(*in_ci):
+    return [pytest.param(way, marks=[pytest.mark.slow] * (way not in in_ci)) for way in WAYS]
+
+
+@pytest.mark.parametrize("way", each_way("accelerate", "all-at-once"))
 def test_same_losses(way, unwatched, tmp_path):
     launcher, flags, env = WAYS[way]
     job = jobs.run(tmp_path, "losses.py", [*launcher(), "train.py", *flags], env)
@@ -64,7 +68,7 @@ def test_same_losses(way, unwatched, tmp_path):
     assert [p.has_probe("modules") for p in run.processes] == [True, True]
 
 
-@pytest.mark.parametrize("way", [pytest.param(way, marks=[pytest.mark.slow] * (way != "callback")) for way in WAYS])
+@pytest.mark.parametrize("way", each_way("callback"))
 def test_failure_is_explained_once_after_the_tracebacks(way, tmp_path):
     launcher, flags, env = WAYS[way]
     job = jobs.run(tmp_path, "losses.py", [*launcher(), "train.py", "--fail", *flags], env)
@@ -77,6 +81,7 @@ def test_failure_is_explained_once_after_the_tracebacks(way, tmp_path):
         assert after.splitlines()[-1].startswith("zerowatch: to read this again")
 
 
+@pytest.mark.slow
 def test_stage_2_records_trainer_facts_and_says_so(tmp_path):
     job = jobs.run(tmp_path, "losses.py", [*jobs.torchrun(), "train.py", "--stage=2", "--fail"])
     assert job.console.count("this engine runs ZeRO stage 2") == 1
