@@ -12,15 +12,22 @@ from dataclasses import replace
 
 from zerowatch._format import layout, notes
 from zerowatch._record import explainer
+from zerowatch._record.children import start_python, wait_or_kill
 from zerowatch._record.integrations import torch_collectives
 from zerowatch._record.monitors.watchdog import all_stacks, main_frames
-from zerowatch._record.storage.claims import claim, is_proved
+from zerowatch._record.storage.claims import CLAIMS_FOLDER, claim, is_proved
 from zerowatch._record.storage.copier import copy_interval
-from zerowatch._record.storage.location import Storage
+from zerowatch._record.storage.location import PATIENCE_SECONDS, Storage
 from zerowatch._record.tracking.context import Context
 
 _PAUSE_SECONDS, _STILL_SECONDS = 6, 2
 _POLL_SECONDS = 0.25
+_YES = 3  # Python itself exits with 1 or 2
+_ASK_FOR_PROOF = f"""\
+from pathlib import Path
+from zerowatch._record.storage.claims import is_proved
+sys.exit({_YES} * is_proved(Path(sys.argv[1]), *sys.argv[2:]))
+"""
 
 
 def _is_leaving() -> bool:
@@ -41,6 +48,7 @@ class Pauses:
         self._still_since = 0.0  # in seconds of this pause
         self._ended: threading.Event | None = None  # while a pause is noted
         self._last_look = -math.inf
+        self._latest: tuple[float, str] | None = None  # when the latest noted pause began, and its token
 
     def _write(self, idle: float, is_ending: bool = False) -> notes.Pause | None:
         recorder, lanes = self._context.recorder, self._context.lanes
@@ -75,7 +83,8 @@ class Pauses:
         if is_due and torch_collectives.probe.state:
             self._ended, pause = threading.Event(), self._write(idle)
             if pause and self._looks:
-                arguments = time.time() - idle, pause.token(self._storage.folder.name), self._ended
+                self._latest = time.time() - idle, pause.token(self._storage.folder.name)
+                arguments = *self._latest, self._ended
                 threading.Thread(target=self._look, args=arguments, name="zerowatch-pause", daemon=True).start()
 
     def end(self) -> None:
@@ -90,6 +99,16 @@ class Pauses:
         self.end()
         if is_comparable:
             self._write(0, is_ending=True)
+
+    def look_once_more(self) -> None:
+        """In a failing rank, which may have lost ranks that heard of the proof before it did."""
+        if self._latest is None:
+            return
+        (began, token), storage = self._latest, self._storage
+        arguments = [str(storage.target.parents[1] / CLAIMS_FOLDER), storage.header.run, token]
+        with contextlib.suppress(OSError, RuntimeError):
+            if wait_or_kill(start_python(_ASK_FOR_PROOF, arguments, is_bare=True), PATIENCE_SECONDS) == _YES:
+                self._on_deadlock(time.time() - began)
 
     def _look(self, began: float, token: str, ended: threading.Event) -> None:
         storage, header = self._storage, self._storage.header

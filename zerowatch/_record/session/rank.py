@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import os
 import sys
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -49,7 +50,7 @@ class RankSession:
         self._cells = Cells(self._context, storage, self._wandb.send_findings)
         self.ending = Ending(self._recorder, self._on_fatal, self._cells.is_interactive)
         self._stalls = StallReporter(storage, self._wandb.send_findings)
-        self._guards = settings.guards
+        self._guards, self._guard_lock = settings.guards, threading.Lock()
         self._pauses = Pauses(self._context, storage, settings.guards, self._on_deadlock)
         self._watchdog = Watchdog(
             self._recorder,
@@ -84,13 +85,19 @@ class RankSession:
             self._stalls.on_stall(idle)
 
     def _on_deadlock(self, idle: float) -> None:
-        """It is proved, and has been explained. The main thread will never return, so no exit handler can run."""
+        """It is proved, and has been explained."""
         if self._guards:
+            with self._guard_lock:
+                self._exit_by_guard(idle)
+        else:
+            self._wandb.send_findings()
+
+    def _exit_by_guard(self, idle: float) -> None:
+        """The main thread may never return, so no exit handler can run."""
+        if threading.current_thread() is not threading.main_thread():  # which has left the place where it waited
             self._recorder.note(notes.Stall(idle=round(idle, 1), threads=all_stacks()))
-            self._recorder.keep(notes.GuardStop())
+        self._recorder.keep(notes.GuardStop())
         self._wandb.send_findings()
-        if not self._guards:
-            return
         time.sleep(_GUARD_GRACE_SECONDS)
         self._recorder.keep(notes.Exit(code=GUARD_EXIT_CODE))
         self._storage.close()
@@ -103,6 +110,8 @@ class RankSession:
     def _on_fatal(self) -> None:
         self._storage.hurry()
         self._wandb.look_for_run()
+        if self._guards:
+            self._pauses.look_once_more()
 
     def _settle(self) -> None:
         if self._is_open:
