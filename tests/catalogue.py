@@ -106,6 +106,7 @@ MISMATCH = ("Timed out waiting", "op.preamble.length", "isagreement", "Connectio
 PARTED = {"prints": MISMATCH, "symptom": ANY_SYMPTOM, "outcome": "crashed or stalled",
           "env": {"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "2"}}
 OLD_AND_NEW = ("current", "2024-10")
+SUBGROUPS = {**PARTED, "script": "subgroups", "world": 4}
 RANKS = [
     Scenario("vision_skipped", "module-divergence", **PARTED, stacks=ANY, module="vision", step=3,
              says=("rank 1 skipped vision", "dummy")),
@@ -129,6 +130,13 @@ RANKS = [
     Scenario("rank0_all_reduce", "subset-of-ranks", **PARTED, script="rank0_only", args=("--reduce",), ranks=(0,),
              fixable=False, says=("all_reduce",)),
     Scenario("rank0_generate_trainer", "subset-of-ranks", **PARTED, ranks=(0,), step=2, says=("generate",)),
+    Scenario("subgroups_saves", "subset-of-ranks", **SUBGROUPS, args=("--saves",), ranks=(3,), says=("saved",)),
+    Scenario("subgroups_runs_out", "uneven-batches", **SUBGROUPS, args=("--runs-out",), ranks=(3,), step=2,
+             fixable=False),
+    Scenario("subgroups_skips", "subset-of-ranks", **SUBGROUPS, args=("--skips",), ranks=(2,), fixable=False,
+             says=("(ranks 2-3)", "rank 3 began a training pass")),
+    Scenario("subgroups_wrong_group", "subset-of-ranks", **SUBGROUPS, args=("--wrong-group",), ranks=(2, 3),
+             fixable=False, says=("different process groups", "(ranks 2-3)", "rank 3 in the default group")),
     Scenario("uneven_batches", "uneven-batches", **PARTED, stacks=OLD_AND_NEW, ranks=(1,), step=3),
     Scenario("uneven_batches_4", "uneven-batches", **PARTED, script="uneven_batches", world=4, ranks=(3,), step=1,
              fixable=False),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from zerowatch._diagnose.endings.timeouts import group_of
 from zerowatch._diagnose.findings.finding import Finding, Site
 from zerowatch._diagnose.findings.wording import rank_list
 from zerowatch._diagnose.model.case import Case
@@ -12,6 +13,8 @@ from zerowatch._diagnose.ranks.divergence_kinds import Divergence
 from zerowatch._diagnose.ranks.lanes import Entry
 from zerowatch._diagnose.replay.actions import describe_collective
 from zerowatch._format import layout
+from zerowatch._read.names import expand
+from zerowatch._read.process import Process
 
 LONGER_TIMEOUT = "a longer timeout, or NCCL settings: the ranks would never meet"
 
@@ -24,14 +27,28 @@ def contrast(divergence: Divergence) -> str:
     )
 
 
-def _describe_entry(entry: Entry) -> str:
+def describe_group(process: Process, lane: str | None) -> str:
+    group = group_of(process, lane)
+    if group is None:
+        return "an unrecorded group"
+    if group.owner:
+        return "the default group" if group.owner == "default" else "DeepSpeed's group"
+    return f"group {group.lane.partition('-')[0]} ({rank_list(expand(group.ranks))})"
+
+
+def _describe_entry(entry: Entry, others: list[Entry]) -> str:
     if entry.lane == layout.GRADIENT_LANE:
         return f"the gradients of {entry.process.names.module(entry.code >> layout.INDEX_SHIFT)}"
-    return describe_collective(entry.process, entry.code)
+    call = describe_collective(entry.process, entry.code)
+    elsewhere = (other for other in others if other.lane not in (entry.lane, layout.GRADIENT_LANE))
+    if any(describe_collective(other.process, other.code) == call for other in elsewhere):
+        return f"{call} in {describe_group(entry.process, entry.lane)}"
+    return call
 
 
 def _what_followed(case: Case, divergence: Divergence) -> list[str]:
-    sent = [f"{rank_list(side.ranks)}: {_describe_entry(side.entry)}" for side in divergence.sides[:6] if side.entry]
+    entries = {rank_list(side.ranks): side.entry for side in divergence.sides[:6] if side.entry}
+    sent = [f"{ranks}: {_describe_entry(entry, list(entries.values()))}" for ranks, entry in entries.items()]
     lines = [f"The first collective {'that differs' if len(sent) > 1 else 'left unanswered'}: {'; '.join(sent)}."]
     last_step = min(process.stream.tail.step for process in case.run.processes)
     went_on = case.ranks_that("completed") or last_step > divergence.step

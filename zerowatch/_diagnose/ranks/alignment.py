@@ -6,6 +6,7 @@ first entry on which they differ means anything, and a rank that is merely less 
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -34,6 +35,11 @@ class Alignment:
         """The ranks that others wait for, and that wait for nobody themselves."""
         needed = {rank for lane in {entry.lane for entry in self.pending.values()} for rank in self.members[lane]}
         return sorted(needed & self.ranks - self.pending.keys())
+
+    @functools.cached_property
+    def subgroups(self) -> set[str]:
+        """The lanes that leave some rank out."""
+        return {lane for lane, members in self.members.items() if not self.ranks <= members}
 
     @property
     def is_asynchronous(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from zerowatch._diagnose.ranks.alignment import Alignment
@@ -56,16 +57,40 @@ def _at_entry(side: RankGroup) -> RankGroup:
     return replace(side, action=Action(moment_at(side.process, side.position), side.entry.code))
 
 
-def _part(a: RankGroup, b: RankGroup, steps_back: int, is_coarse: bool) -> tuple[int, RankGroup, RankGroup]:
-    """How many actions two sides share, and the two with their first differing actions filled in."""
+def _part(a: RankGroup, b: RankGroup, steps_back: int, alignment: Alignment) -> tuple[int, RankGroup, RankGroup]:
+    """How many of the job's actions two sides share, and the two with their first differing actions filled in."""
+    subgroups = alignment.subgroups
+    # Ranks rightly differ in a group that holds only one of them.
+    apart = {lane for lane in subgroups if not {a.process.rank, b.process.rank} <= alignment.members[lane]}
+
+    def mirrored(side: RankGroup, chapters: list[Chapter]) -> Iterator[Action]:
+        return (action for action in actions(side.process, chapters) if action.lane not in apart)
+
     if common := _from_common_start(a, b, steps_back):
-        pairs = itertools.zip_longest(actions(a.process, common[0]), actions(b.process, common[1]))
-        for shared, (ours, theirs) in enumerate(pairs):
-            if ours is None or theirs is None or not _are_alike(ours, theirs, is_coarse):
+        shared = 0
+        for ours, theirs in itertools.zip_longest(mirrored(a, common[0]), mirrored(b, common[1])):
+            if ours is None or theirs is None or not _are_alike(ours, theirs, alignment.is_coarse):
                 if (ours or not a.entry) and (theirs or not b.entry):
                     return shared, _at_action(a, ours), _at_action(b, theirs)
                 break
+            shared += ours.lane not in subgroups
     return 1 << 62, _at_entry(a), _at_entry(b)
+
+
+def _pairs_in_subgroups(
+    sides: list[RankGroup], entries: dict[int, Entry], alignment: Alignment
+) -> Iterator[tuple[RankGroup, RankGroup]]:
+    """Those of a subgroup's members that did something else, and those that called it."""
+
+    def within(side: RankGroup, members: set[int]) -> RankGroup | None:
+        ranks = [rank for rank in side.ranks if rank in members]
+        entry = next((entries[r] for r in ranks if r in entries and entries[r].process.rank in members), None)
+        return RankGroup(ranks, entry.process, entry) if entry else None
+
+    for side in sides:
+        if side.entry and side.entry.lane in alignment.subgroups:
+            others = (within(other, alignment.members[side.entry.lane]) for other in sides if other is not side)
+            yield from ((other, side) for other in others if other)
 
 
 def find_divergence(run: Run, alignment: Alignment, finished: list[int]) -> Divergence | None:
@@ -75,8 +100,11 @@ def find_divergence(run: Run, alignment: Alignment, finished: list[int]) -> Dive
     if len(sides) < 2:
         return None
 
+    pairs = list(itertools.islice(_pairs_in_subgroups(sides, entries, alignment), _MOST_SIDES))
+    pairs += [(sides[0], side) for side in sides[1:_MOST_SIDES]]
+
     def parted_within(steps_back: int) -> Divergence:
-        partings = (_part(sides[0], side, steps_back, alignment.is_coarse) for side in sides[1:_MOST_SIDES])
+        partings = (_part(*pair, steps_back, alignment) for pair in pairs)
         _, major, minor = min(partings, key=lambda parting: parting[0])
         divergence = classify(major, minor, sides)
         divergence.is_certain = divergence.is_certain and not alignment.is_coarse

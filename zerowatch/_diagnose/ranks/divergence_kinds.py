@@ -12,7 +12,9 @@ from zerowatch._format import notes
 from zerowatch._format.parts import BlockKind
 from zerowatch._read.process import Process
 
-Kind = Literal["shape", "generation", "modules", "backward", "data", "subset", "exception", "detached", "build"]
+Kind = Literal[
+    "shape", "group", "generation", "modules", "backward", "data", "subset", "exception", "detached", "build"
+]
 
 
 @dataclass
@@ -70,13 +72,14 @@ def _swallowed(side: RankGroup, other: RankGroup) -> notes.Error | None:
     return next((note for note in reversed(ours) if note.event <= position and note.message not in shared), None)
 
 
-def _is_one_call(a: Action | None, b: Action | None) -> bool:
-    if not (a and b and a.call and b.call and a.is_own_collective and b.is_own_collective):
+def _is_one_call(a: Action, b: Action) -> bool:
+    """In whichever group."""
+    if not (a.call and b.call and a.is_own_collective and b.is_own_collective):
         return False
     lines = [[(frame.function, frame.line) for frame in action.site.frames] for action in (a, b)]
     is_same_line = lines[0] == lines[1] and a.site.through == b.site.through
     is_if_else = bool(a.blocks("rank-test") & b.blocks("rank-test"))
-    return (a.call.operation, a.call.lane) == (b.call.operation, b.call.lane) and (is_same_line or is_if_else)
+    return a.call.operation == b.call.operation and (is_same_line or (is_if_else and a.lane == b.lane))
 
 
 def _left_generate_first(side: RankGroup, other: RankGroup) -> bool:
@@ -182,8 +185,8 @@ def classify(major: RankGroup, minor: RankGroup, sides: list[RankGroup]) -> Dive
     for side, other in both_ways:
         if _backward_reached_nothing(side, other):
             return Divergence("detached", side, other, sides)
-    if _is_one_call(major.action, minor.action):
-        return Divergence("shape", minor, major, sides)
+    if major.action and minor.action and _is_one_call(major.action, minor.action):
+        return Divergence("shape" if major.action.lane == minor.action.lane else "group", minor, major, sides)
     for side, other in both_ways:
         if _left_generate_first(side, other):
             return Divergence("generation", side, other, sides)

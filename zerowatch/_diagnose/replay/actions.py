@@ -65,6 +65,10 @@ class Action:
         return self.moment.process.table(tables.Call).get(self.index)
 
     @property
+    def lane(self) -> str | None:
+        return call.lane if (call := self.call) else None
+
+    @property
     def module(self) -> Module | None:
         return self.moment.process.names.module(self.index) if self.kind in layout.ENTRIES else None
 

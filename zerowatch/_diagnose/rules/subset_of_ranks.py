@@ -4,19 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from zerowatch._diagnose.describe.divergence import contrast, divergence_finding
+from zerowatch._diagnose.describe.divergence import contrast, describe_group, divergence_finding
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import rank_list
 from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.ranks.divergence_kinds import Divergence, RankGroup
 from zerowatch._diagnose.rules import Rule
 from zerowatch._known.causes import subset_of_ranks as known
 
 
+def _group_of(side: RankGroup) -> str:
+    return describe_group(side.process, side.action.lane if side.action else None)
+
+
+def _in_other_groups(case: Case, divergence: Divergence) -> Finding:
+    """Neither side is more to blame than the other."""
+    a, b = sorted((divergence.odd, divergence.rest), key=lambda side: side.ranks)
+    evidence = (
+        f"At step {divergence.step} {rank_list(a.ranks)} {a.describe(b)} in {_group_of(a)}, and "
+        f"{rank_list(b.ranks)} in {_group_of(b)}."
+    )
+    summary = "ranks made the same call in different process groups"
+    return divergence_finding(
+        case, divergence, summary, [evidence], fix=known.SAME_GROUP, ranks=sorted(a.ranks + b.ranks)
+    )
+
+
 def survey(case: Case) -> Iterator[Finding]:
     divergence = case.divergence
-    if divergence is None or divergence.kind != "subset" or (action := divergence.odd.action) is None:
+    if divergence is None or (action := divergence.odd.action) is None or case.external_read:
         return
-    if case.external_read:
+    if divergence.kind == "group":
+        yield _in_other_groups(case, divergence)
+    if divergence.kind != "subset":
         return
     evidence = [contrast(divergence)]
     tests = action.blocks("rank-test")
@@ -33,6 +53,8 @@ def survey(case: Case) -> Iterator[Finding]:
     else:
         fix = known.ALL_OR_NONE
     summary = f"only {rank_list(divergence.odd.ranks)} made a call that needs every rank"
+    if action.lane in case.alignment.subgroups:
+        summary += f" of {_group_of(divergence.odd)}"
     yield divergence_finding(case, divergence, summary, evidence, fix=fix)
 
 
