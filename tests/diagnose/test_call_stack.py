@@ -11,7 +11,7 @@ from zerowatch._diagnose.endings.call_stack import printed_frame
         ("multiprocessing/connection.py", "python"),
         ("/src/DeepSpeed/deepspeed/comm/comm.py", "deepspeed.comm.comm"),
         ("/src/trl/examples/scripts/sft.py", ""),
-        ("/work/datasets/mine.py", ""),
+        ("/project/datasets/mine.py", ""),
         ("train.py", ""),
     ],
 )

@@ -57,10 +57,9 @@ elif kind == "renumbered":
     sys.exit()
 
 # Deadlocks:
-elif kind == "other-groups":
-    dist.all_reduce(torch.ones(2), group=first if RANK == 0 else second)
-elif kind == "hears-late":  # as on a host that looks seldom, so that rank 0 is gone first
-    sys.modules["zerowatch._record.monitors.pauses"]._POLL_SECONDS += 60 * RANK
+elif kind in ("other-groups", "hears-late"):
+    if kind == "hears-late":  # as on a host that looks seldom, so that rank 0 is gone first
+        sys.modules["zerowatch._record.monitors.pauses"]._POLL_SECONDS += 60 * RANK
     dist.all_reduce(torch.ones(2), group=first if RANK == 0 else second)
 elif kind == "late-mismatch":
     time.sleep(seconds * (RANK == 1))

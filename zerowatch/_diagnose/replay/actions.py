@@ -161,7 +161,7 @@ def actions(process: Process, chapters: list[Chapter]) -> Iterator[Action]:
         if kind not in layout.ENTRIES and kind != layout.COLLECTIVE:
             continue
         action = Action(moment, code)
-        if kind == layout.COLLECTIVE and not (action.call and action.call.lane):
+        if kind == layout.COLLECTIVE and not action.lane:
             continue
         began = next((position for phase, position in moment.phases if phase.name == "generate"), None)
         if began is not None and began != generation_began:

@@ -15,7 +15,7 @@ from zerowatch._record import explainer
 from zerowatch._record.children import start_python, wait_or_kill
 from zerowatch._record.integrations import torch_collectives
 from zerowatch._record.monitors.watchdog import all_stacks, main_frames
-from zerowatch._record.storage.claims import CLAIMS_FOLDER, claim, is_proved
+from zerowatch._record.storage.claims import claim, is_proved
 from zerowatch._record.storage.copier import copy_interval
 from zerowatch._record.storage.location import PATIENCE_SECONDS, Storage
 from zerowatch._record.tracking.context import Context
@@ -105,7 +105,7 @@ class Pauses:
         if self._latest is None:
             return
         (began, token), storage = self._latest, self._storage
-        arguments = [str(storage.target.parents[1] / CLAIMS_FOLDER), storage.header.run, token]
+        arguments = [str(storage.run_claims), storage.header.run, token]
         with contextlib.suppress(OSError, RuntimeError):
             if wait_or_kill(start_python(_ASK_FOR_PROOF, arguments, is_bare=True), PATIENCE_SECONDS) == _YES:
                 self._on_deadlock(time.time() - began)

@@ -94,7 +94,8 @@ class RankSession:
 
     def _exit_by_guard(self, idle: float) -> None:
         """The main thread may never return, so no exit handler can run."""
-        if threading.current_thread() is not threading.main_thread():  # which has left the place where it waited
+        # If the main thread is here, it has left the place where it waited, and its stack would mislead.
+        if threading.current_thread() is not threading.main_thread():
             self._recorder.note(notes.Stall(idle=round(idle, 1), threads=all_stacks()))
         self._recorder.keep(notes.GuardStop())
         self._wandb.send_findings()

@@ -60,7 +60,8 @@ class Storage:
         local = local_launch_for(target.parent)
         self.target = target  # in the run's folder
         self.folder = local / target.name if local else target  # where this process writes
-        self.claims = (local or target.parents[1]) / CLAIMS_FOLDER  # shared by this host's processes at least
+        self.run_claims = target.parents[1] / CLAIMS_FOLDER  # for all hosts, so it may be on a file server
+        self.claims = local / CLAIMS_FOLDER if local else self.run_claims  # shared by this host's processes at least
         self.is_copied = local is not None
         self.header = header
         if local:
