@@ -60,6 +60,12 @@ import atexit, os, sys
 if "LOCAL_RANK" in os.environ:
     import deepspeed, torch
     deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
+    # DeepSpeed 0.18.2 waits for the last of several gathers only. On gloo an earlier one then overwrites a load.
+    def gather_and_wait(*args, _gather=deepspeed.comm.all_gather_into_tensor, **options):
+        if work := _gather(*args, **options):
+            work.wait()
+        return work
+    deepspeed.comm.all_gather_into_tensor = gather_and_wait
     if not any("ddp_backend" in word or word.endswith(".yaml") for word in sys.argv):
         sys.argv.append("--ddp_backend=gloo")
     atexit.register(lambda: torch.distributed.is_initialized() and torch.distributed.destroy_process_group())
