@@ -7,10 +7,11 @@ of a row in the table of sites, and `engine` that of an engine in its process.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from zerowatch._format import parts
 from zerowatch._format.record import ALWAYS_WRITTEN, NEVER_WRITTEN, Line
+from zerowatch._format.text import CheckpointName, Code, Config, Key, Private, Problem, SavedFile, Setting
 
 # How a probe's problem begins. What follows is an exception's message.
 NO_HOOK_POINT, PROBE_RAISED = "no hook point: ", "it raised "
@@ -47,7 +48,7 @@ class Chapter(Note, parts.StepSummary):
     id: int
     events: list[int]  # [first, end]
     outline: int | None
-    lanes: dict[str, list[int]]  # lane -> [entries before it, entries after it, running hash]
+    lanes: dict[Code, list[int]]  # lane -> [entries before it, entries after it, running hash]
     phases: list[int]  # open at its start
     next_phases: list[int]
     next_step: int
@@ -56,14 +57,14 @@ class Chapter(Note, parts.StepSummary):
 @dataclass(kw_only=True)
 class Probe(Note):
     KIND = "probe"
-    name: str
-    problem: str | None
+    name: Code
+    problem: Problem | None
 
 
 @dataclass(kw_only=True)
 class Versions(Note):
     KIND = "versions"
-    versions: dict[str, str]
+    versions: dict[Code, Code]
 
 
 @dataclass(kw_only=True)
@@ -81,12 +82,12 @@ class TableFull(Note):
 @dataclass(kw_only=True)
 class Impaired(Note):
     KIND = "impaired"
-    reason: str
+    reason: Problem
 
 
 @dataclass(kw_only=True)
 class Removed(Note):
-    """In a bundle, in the place of a note that must not be published."""
+    """In a bundle, in the place of a note whose kind is not declared."""
 
     KIND = "removed"
 
@@ -100,7 +101,7 @@ class Build(SitedNote):
 
     KIND = "build"
     parameters: int  # a row of that table
-    class_: str
+    class_: Code
     is_model_parallel: bool  # then ranks may rightly hold different parameters
     group_sizes: list[int]  # of the optimizer that it was given
     outside_model: list[list[int] | None]  # the shapes of the first few of the optimizer's parameters that it lacks
@@ -127,11 +128,11 @@ class Engine(SitedNote):
     accumulation: int
     micro_batch: int
     world: int
-    device: str
-    device_name: str | None
-    config: dict[str, Any]
+    device: Code
+    device_name: Code | None
+    config: Config
     leaves: list[int] = field(default_factory=list)  # modules that are gathered whole, with their children
-    optimizer: str | None = None  # the class inside DeepSpeed's wrapper
+    optimizer: Code | None = None  # the class inside DeepSpeed's wrapper
 
 
 @dataclass(kw_only=True)
@@ -167,16 +168,16 @@ class Trace(SitedNote):
 
     KIND = "trace"
     engine: int
-    coordinator: str
-    mode: str
-    by: str  # DeepSpeed's function
+    coordinator: Code
+    mode: Code
+    by: Code  # DeepSpeed's function
     length: int
     # Where the trace was dropped:
     expected: int | None = None  # the module that should have run
     began: parts.PassStart | None = None
     registrations: int = 0  # since then
     grad: bool | None = None
-    phases: list[str] = field(default_factory=list)
+    phases: list[Code] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -209,8 +210,8 @@ class LateParameters(SitedNote):
     KIND = "late-parameters"
     engine: int
     count: int
-    parameters: list[str]
-    modules: list[str]
+    parameters: list[Code]
+    modules: list[Code]
 
 
 @dataclass(kw_only=True)
@@ -219,7 +220,7 @@ class LateModules(SitedNote):
 
     KIND = "late-modules"
     engine: int
-    modules: list[str]
+    modules: list[Code]
 
 
 @dataclass(kw_only=True)
@@ -228,8 +229,8 @@ class TrainableChanged(Note):
 
     KIND = "trainable-changed"
     engine: int
-    unfrozen: list[str]
-    frozen: list[str]
+    unfrozen: list[Code]
+    frozen: list[Code]
 
 
 @dataclass(kw_only=True)
@@ -247,7 +248,7 @@ class OpaqueOutput(Note):
 
     KIND = "opaque-output"
     module: int
-    class_: str
+    class_: Code
 
 
 @dataclass(kw_only=True)
@@ -255,14 +256,14 @@ class Checkpoint(SitedNote):
     KIND = "checkpoint"
     action: CheckpointAction
     folder: int = 0  # equal on ranks that were given the same one
-    tag: str | None
+    tag: CheckpointName | None
     world: int
     failed: bool
     files: list[parts.CheckpointFile] = field(default_factory=list)  # this rank's own
-    missing: list[str] = field(default_factory=list)
+    missing: list[CheckpointName] = field(default_factory=list)
     # After a failed load:
     saved_ranks: int | None = None
-    other_tags: list[str] = field(default_factory=list)
+    other_tags: list[CheckpointName] = field(default_factory=list)
     # After a load that returned without loading anything:
     is_nothing_loaded: bool = False
     holds_shards: bool = False  # the folder that was given is itself a tag's
@@ -290,7 +291,7 @@ class StepNote(SitedNote):
 class NotFinite(StepNote):
     KIND = "not-finite"
     where: Literal["input", "forward", "backward"]  # the earliest that this rank saw
-    input: str | None
+    input: Key | None
     tokens: int | None  # of the micro-batch
     is_fp16: bool
     is_skipped: bool
@@ -368,7 +369,7 @@ class StaleGradient(SitedNote):
     KIND = "stale-gradient"
     engine: int
     window: Literal["step", "last-micro-batch"]
-    names: list[str]
+    names: list[Code]
 
 
 @dataclass(kw_only=True)
@@ -377,15 +378,15 @@ class WeightsLoaded(SitedNote):
 
     KIND = "weights-loaded"
     how: Literal["from_pretrained", "load_state_dict"]
-    class_: str
-    missing: list[str]  # the first few
+    class_: Code
+    missing: list[Code]  # the first few
     count: int
     share: float  # of the model's elements; with from_pretrained, without a task's head
     unexpected: int  # keys in the file that the model lacks
     mismatched: int  # of the missing, those that the file has in another shape
     buffers: int
-    prefix_to_add: str = ""  # would make the file's keys match
-    prefix_to_strip: str = ""
+    prefix_to_add: Code = ""  # would make the file's keys match
+    prefix_to_strip: Key = ""
 
 
 @dataclass(kw_only=True)
@@ -393,7 +394,7 @@ class EmptyMerge(SitedNote):
     """An adapter was merged into placeholders."""
 
     KIND = "empty-merge"
-    modules: list[str]  # the first few
+    modules: list[Code]  # the first few
     count: int
 
 
@@ -409,7 +410,7 @@ class States(Note):
 @dataclass(kw_only=True)
 class Peak(Note):
     KIND = "peak"
-    part: str  # of a step
+    part: Code  # of a step
     pool: parts.Pool
     size: int
     is_exact: bool  # it raised the process's own peak; otherwise it is the most that was seen at the part's end
@@ -424,7 +425,7 @@ class Growth(SitedNote):
     since_step: int
     per_step: int
     room: int
-    part: str | None  # of a step; `passes` for forward, backward and optimizer together
+    part: Code | None  # of a step; `passes` for forward, backward and optimizer together
     next_site: int
 
 
@@ -440,7 +441,7 @@ class Pretrained(SitedNote):
     """`from_pretrained` has returned a model."""
 
     KIND = "pretrained"
-    class_: str
+    class_: Code
     whole_bytes: int  # of the weights that are not partitioned
 
 
@@ -469,11 +470,11 @@ class Copy(SitedNote):
 @dataclass(kw_only=True)
 class EmptySave(SitedNote):
     KIND = "empty-save"
-    how: str
-    path: str | None
+    how: Code
+    path: SavedFile | None
     empty: int
     tensors: int
-    names: list[str]
+    names: list[Key]
     beside_main: bool = False  # the main process writes the same file, with the real weights
 
 
@@ -493,7 +494,7 @@ class Disagreement(Note):
     KIND = "disagreement"
     what: Literal["devices", "dtypes"]
     module: int
-    class_: str
+    class_: Code
     tensors: list[parts.NamedTensor]
 
 
@@ -536,7 +537,7 @@ class Setup(SitedNote):
 @dataclass(kw_only=True)
 class Accelerator(Setup):
     KIND = "accelerator"
-    runs: str  # its distributed type
+    runs: Code  # its distributed type
 
 
 @dataclass(kw_only=True)
@@ -547,18 +548,18 @@ class TrainCall(Setup):
 @dataclass(kw_only=True)
 class Trainer(Setup):
     KIND = "trainer"
-    class_: str | None
+    class_: Code | None
     batches_per_epoch: int | None
     accumulation: int
     batch_size: int
     max_steps: int
     epochs: int
     checkpointing: bool
-    wrapper: str | None  # the class around the model
+    wrapper: Code | None  # the class around the model
     steps_at_epoch_end: bool
     has_engine: bool
     accelerate_sets_boundary: bool | None
-    settings: dict[str, Any] = field(default_factory=dict)  # its arguments' numbers, switches and choices
+    settings: dict[Code, Setting] = field(default_factory=dict)  # its arguments' numbers, switches and choices
 
 
 @dataclass(kw_only=True)
@@ -578,7 +579,7 @@ class OpenWindow(Note):
 class Role(Note):
     KIND = "role"
     model: int
-    role: str
+    role: Code
 
 
 @dataclass(kw_only=True)
@@ -589,9 +590,9 @@ class Generate(Note, parts.Generation):
 @dataclass(kw_only=True)
 class Wandb(Note):
     KIND = "wandb"
-    id: str
-    project: str | None
-    entity: str | None
+    id: Private
+    project: Private | None
+    entity: Private | None
 
 
 # Stalls and endings
@@ -614,7 +615,7 @@ class Pause(Stall):
     """Long before it counts as a stall. It has a small file of its own, which is enough to prove a deadlock."""
 
     KIND = "pause"
-    lanes: dict[str, parts.LanePosition]
+    lanes: dict[Code, parts.LanePosition]
     is_asynchronous: bool = False  # its host can run ahead of a collective
     has_left: bool = False  # it is ending, or is destroying the default group
 
@@ -639,18 +640,18 @@ class Error(Note, parts.ErrorSummary):
     KIND = "exception"
     site: parts.CallSite
     earlier: list[parts.ErrorSummary]  # those that it was raised from, or while handling
-    through: str | None  # the function that it passed out of; None if it ended the process
+    through: Code | None  # the function that it passed out of; None if it ended the process
     first_seen: int | None  # the number of the note from where it first passed a probe
     model: parts.ModelSurvey | None
     held: list[parts.HeldParameter]
-    gathered: dict[str, int]  # bytes of whole weights, by the reason
+    gathered: dict[Code, int]  # bytes of whole weights, by the reason
     phases: list[int]
     in_module_call: bool
     generation: parts.Generation | None
     engines: list[parts.EngineProgress]
     memory: parts.MemoryUse
     inputs: list[parts.InputHistory] = field(default_factory=list)  # of the latest forward of an engine
-    config: dict[str, Any] | None = None  # that DeepSpeed was reading
+    config: Config | None = None  # that DeepSpeed was reading
     ledger: parts.Ledger | None = None  # if memory ran out
 
 
@@ -671,7 +672,7 @@ class EndedBy(Note):
 @dataclass(kw_only=True)
 class StrictStop(Note):
     KIND = "strict-stop"
-    cause: str
+    cause: Code
 
 
 @dataclass(kw_only=True)

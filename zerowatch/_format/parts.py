@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from zerowatch._format.text import CheckpointName, Code, Key, Message, SourceFile, ThreadName, Variable
+
 Ranges = list[list[int]]  # [[first, count], ...]
 BlockKind = Literal["loop", "rank-test", "setting-test", "test"]  # every rank should answer a setting-test alike
 Autograd = Literal["graph", "leaf", "none", "inference"]  # it has a grad_fn; only requires_grad; neither
@@ -13,25 +15,26 @@ TensorKind = Literal["parameter", "buffer", "attribute"]
 
 @dataclass(kw_only=True)
 class Tensor:
-    device: str
-    dtype: str
+    device: Code
+    dtype: Code
     shape: list[int] | None
     # Of a ZeRO-3 weight only:
     parameter: int | None = None  # DeepSpeed's id
-    status: str | None = None
+    status: Code | None = None
     full_shape: list[int] | None = None
 
 
 @dataclass(kw_only=True)
 class NamedTensor(Tensor):
-    name: str
+    name: Key
 
 
 @dataclass(kw_only=True)
 class FrameTensor(NamedTensor):
+    name: Variable
     argument: bool
     on_line: bool  # the frame's line names it
-    state: str | None  # its name in the model, if it belongs to that
+    state: Code | None  # its name in the model, if it belongs to that
     copied_at: int | None = None  # the site of the deep copy that made it empty
     autograd: Autograd | None = None
     extremes: list[int] | None = None  # of the ids that an embedding on the CPU failed on: the lowest and the highest
@@ -39,8 +42,9 @@ class FrameTensor(NamedTensor):
 
 @dataclass(kw_only=True)
 class ModelTensor(NamedTensor):
-    module: str
-    kind: str
+    name: Code
+    module: Code
+    kind: Code
 
 
 class Block(NamedTuple):
@@ -50,20 +54,20 @@ class Block(NamedTuple):
 
 @dataclass(kw_only=True)
 class Frame:
-    file: str
+    file: SourceFile
     line: int
-    function: str
-    library: str = ""  # a dotted module; "python" for the standard library; empty for the user's own
-    name: str = ""  # a library function's qualified name
+    function: Code
+    library: Code = ""  # a dotted module; "python" for the standard library; empty for the user's own
+    name: Code = ""  # a library function's qualified name
     # In a call site:
     blocks: list[Block] = field(default_factory=list)  # around its line, from the outside in
-    settings: list[str] = field(default_factory=list)  # that a framework reads there
+    settings: list[Code] = field(default_factory=list)  # that a framework reads there
     # In an exception:
-    module: str | None = None  # the name of its `self` in the model
+    module: Code | None = None  # the name of its `self` in the model
     tensors: list[FrameTensor] = field(default_factory=list)
     raises: bool = False  # its line is a `raise` or an `assert`
-    flags: dict[str, bool] = field(default_factory=dict)
-    argument_types: dict[str, str] = field(default_factory=dict)
+    flags: dict[Variable, bool] = field(default_factory=dict)
+    argument_types: dict[Code, Code] = field(default_factory=dict)
 
     @property
     def package(self) -> str | None:
@@ -74,7 +78,7 @@ class Frame:
 @dataclass(kw_only=True)
 class CallSite:
     frames: list[Frame]  # the job's own, from the inside out
-    through: list[str]  # the library calls beneath them, each as "package name", from the inside out
+    through: list[Code]  # the library calls beneath them, each as "package name", from the inside out
 
     def passes_through(self, *packages: str) -> bool:
         return any(call.partition(" ")[0] in packages for call in self.through)
@@ -82,7 +86,7 @@ class CallSite:
 
 @dataclass(kw_only=True)
 class ThreadStack:
-    name: str
+    name: ThreadName
     frames: list[Frame]  # from the inside out
 
 
@@ -101,8 +105,8 @@ class MemorySample:
 class Issued(NamedTuple):
     """A collective, as far as its members must agree on it."""
 
-    operation: str
-    dtype: str | None
+    operation: Code
+    dtype: Code | None
     elements: int
 
 
@@ -117,7 +121,7 @@ class LanePosition:
 class PassStart:
     step: int
     site: int
-    phases: list[str] = field(default_factory=list)
+    phases: list[Code] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -152,15 +156,15 @@ class DeviceSurvey:
 
 @dataclass(kw_only=True)
 class ModelSurvey:
-    class_: str
+    class_: Code
     model: int | None  # None if no engine knows it
-    devices: dict[str, DeviceSurvey]
+    devices: dict[Code, DeviceSurvey]
 
 
 @dataclass(kw_only=True)
 class ErrorSummary:
-    type: str
-    message: str
+    type: Code
+    message: Message
     frames: list[Frame]  # from the outside in
 
 
@@ -177,7 +181,7 @@ class MemoryUse(NamedTuple):
 
 @dataclass(kw_only=True)
 class InputHistory:
-    name: str
+    name: Key
     shape: list[int]
     earlier_passes: int  # in which it was given
     smallest: list[int] | None  # of those, by their elements
@@ -186,7 +190,7 @@ class InputHistory:
 
 @dataclass(kw_only=True)
 class CheckpointFile:
-    name: str
+    name: CheckpointName
     size: int
     is_cut_short: bool = False
 
@@ -221,7 +225,7 @@ class Ledger:
 
 @dataclass(kw_only=True)
 class SavedState:
-    tag: str
+    tag: CheckpointName
     step: int
 
 
@@ -242,7 +246,7 @@ UntrainedReason = Literal["checkpoint", "no-grad", "unreached", "not-run", "left
 @dataclass(kw_only=True)
 class UntrainedWeights:
     reason: UntrainedReason
-    names: list[str]  # the first few
+    names: list[Code]  # the first few
     count: int
     share: float  # of the model's trainable elements
     site: int
@@ -256,7 +260,7 @@ class UntrainedWeights:
 @dataclass(kw_only=True)
 class Generation:
     site: int
-    class_: str
+    class_: Code
     prompt_shape: list[int] | None
     asked_synced: bool | None
     synced: bool | None  # what generate settled on; known once its loop runs
@@ -272,7 +276,7 @@ class Generation:
 class StepSummary:
     """What the integrations have learnt during a chapter."""
 
-    memory: dict[str, MemoryUse] = field(default_factory=dict)  # after the first phase of each name
+    memory: dict[Code, MemoryUse] = field(default_factory=dict)  # after the first phase of each name
     epoch: float | None = None
     engine_step: int | None = None
     micro_batches: int | None = None  # by the trainer's count

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from zerowatch._format.parts import CallSite, Ranges, TensorKind
 from zerowatch._format.record import Line
+from zerowatch._format.text import Code
 
 
 class Row(Line):
@@ -19,16 +20,16 @@ class NumberedRow(Row):
 
 
 class ModuleEntry(NamedTuple):
-    name: str
-    class_: str
+    name: Code
+    class_: Code
 
 
 class StateEntry(NamedTuple):
     position: int  # of its module
-    name: str
+    name: Code
     kind: TensorKind
     shape: list[int] | None
-    dtype: str
+    dtype: Code
     deepspeed_id: int | None
     trainable: bool
     persistent: bool
@@ -43,9 +44,9 @@ class Model(NumberedRow):
 
 
 class ParameterEntry(NamedTuple):
-    name: str
+    name: Code
     shape: list[int] | None
-    dtype: str
+    dtype: Code
     trainable: bool
 
 
@@ -62,8 +63,8 @@ class Placement(NumberedRow):
     """Of the model whose `first` is this `id`."""
 
     KIND = "placement"
-    device: str | None  # the usual one
-    others: dict[str, str]  # by row of the model's state
+    device: Code | None  # the usual one
+    others: dict[Code, Code]  # by row of the model's state
 
 
 @dataclass(kw_only=True)
@@ -74,7 +75,7 @@ class Site(NumberedRow, CallSite):
 @dataclass(kw_only=True)
 class Phase(NumberedRow):
     KIND = "phase"
-    name: str
+    name: Code
     site: int
     grad: bool | None
     engine: int | None
@@ -83,9 +84,9 @@ class Phase(NumberedRow):
 @dataclass(kw_only=True)
 class Group(Row):
     KIND = "group"
-    lane: str
+    lane: Code
     ranks: Ranges
-    backend: str
+    backend: Code
     timeout: float | None = None
     owner: Literal["default", "deepspeed"] | None = None
 
@@ -93,9 +94,9 @@ class Group(Row):
 @dataclass(kw_only=True)
 class Call(NumberedRow):
     KIND = "call"
-    lane: str  # empty if it is not compared across ranks
-    operation: str
-    dtype: str | None
+    lane: Code  # empty if it is not compared across ranks
+    operation: Code
+    dtype: Code | None
     parameters: Ranges  # the weights that it carries
     site: int
     grad: bool | None
@@ -105,7 +106,7 @@ class Call(NumberedRow):
 @dataclass(kw_only=True)
 class Pattern(NumberedRow):
     KIND = "pattern"
-    codes: str  # zlib, then base64
+    codes: Code  # zlib, then base64
 
 
 @dataclass(kw_only=True)
