@@ -26,6 +26,7 @@ class Scenario:
     parameter: str | None = None
     step: int | None = None
     says: tuple[str, ...] = ()  # texts that the finding must hold
+    never: tuple[str, ...] = ()  # and must not
     confidence: str = "established"
     outcome: str = "crashed"
     severity: str = "error"
@@ -223,6 +224,7 @@ CLUSTERS = [
     Scenario("nccl_stuck_rank", "rank-stalled", **STUCK, says=("SIGABRT on rank 1 is NCCL's watchdog",)),
     Scenario("nccl_stuck_rank_3", "rank-stalled", **STUCK, world=3, fixable=False,
              env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": "3"}),
+    Scenario("nccl_unnamed_backend", "rank-stalled", **STUCK, args=("--no-backend",), fixable=False),
     Scenario("nccl_garbage_object", "rank-stalled", **STUCK, args=("--object",), fixable=False,
              says=("data that had never arrived",)),
     Scenario("nccl_first_barrier", "rank-stalled", "ncclUniqueId", "collective-timeout", **NCCL, ranks=(0,)),
@@ -386,6 +388,8 @@ HEALTH = [
     Scenario("resume_mixed_steps", "checkpoint-mixed", "Adam is at step 3", **SILENT, stacks=ANY, ranks=(1,)),
     *(Scenario(f"healthy_{kind}_curves", script="healthy_curves", args=(kind,))
       for kind in ("fp16", "experts", "lora")),
+    *(Scenario(f"healthy_{kind}", script="unusual_loops", args=(kind,))
+      for kind in ("policy_gradient", "curriculum", "failed_save", "ulysses")),
     Scenario("healthy_equal_rewards", script="healthy_grpo", args=("--equal-rewards",)),
 ]
 FULL = {"prints": "can't allocate memory", "simulated": "an address-space limit for a full GPU"}
@@ -411,9 +415,35 @@ RESOURCES = [
     Scenario("partitioned_generation", "zero3-overhead", **SLOW, severity="info", script="takes_long", fixable=False,
              args=("generation",), says=("for each token",)),
 ]
+
+
+def on_gpu(fault, cause, prints="out of memory", name=None, **expected):
+    expected = {"symptom": ANY_SYMPTOM, "fixable": False, "simulated": "scenarios/toy_cuda.py for a GPU", **expected}
+    name = name or f"gpu_{fault.replace('-', '_')}"
+    return Scenario(name, cause, prints, script="on_simulated_gpu", args=(fault,), **expected)
+
+
+ON_GPU = {**SLOW, "severity": "warning", "confidence": "likely", "ranks": (1,)}
+ANY_RANK = {"ranks": ANY_RANKS}
+GPU = [
+    on_gpu("full-in-backward", "out-of-memory", **ANY_RANK, fixable=True, says=("held 68.0 GiB", "half the micro"),
+           never=("expandable", "pieces")),
+    on_gpu("fragments", "out-of-memory", **ANY_RANK, says=("PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",)),
+    on_gpu("fragments", "out-of-memory", **ANY_RANK, name="gpu_fragments_expandable", never=("expandable",),
+           env={"PYTORCH_ALLOC_CONF": "expandable_segments:True"}),
+    on_gpu("other-process", "out-of-memory", **ANY_RANK, says=("Other processes held 70.0",), never=("micro-batch",)),
+    on_gpu("vllm", "out-of-memory", **ANY_RANK, says=("activations 6.0 GiB", "vllm_gpu_memory_utilization")),
+    on_gpu("pinning", "out-of-memory", **ANY_RANK, says=("host memory", "pin_memory"), never=("micro-batch",)),
+    on_gpu("leak", "memory-growth", **ANY_RANK, warns=True, says=("3.0 GiB a step", "script's own code")),
+    on_gpu("slow-host", "straggler", **ON_GPU, fixable=True, says=("script's own code",)),
+    on_gpu("slow-host-then-mean", "straggler", **ON_GPU, says=("script's own code",)),
+    on_gpu("slow-host-later", "slowdown", **ON_GPU | {"confidence": "established"}, step=20, never=("hot device",)),
+    on_gpu("slow-device", "straggler", **ON_GPU | {"severity": "info"}, says=("backward",)),
+    on_gpu("assert", "device-error", "device-side assert", ranks=(1,), step=3),
+]
 # fmt: on
 
 SCENARIOS = {
     scenario.name: scenario
-    for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS, *LAWS, *REPORTED, *HEALTH, *RESOURCES)
+    for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS, *LAWS, *REPORTED, *HEALTH, *RESOURCES, *GPU)
 }

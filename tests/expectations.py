@@ -33,6 +33,7 @@ def check_finding(scenario, report):
     assert scenario.module in (None, *top["modules"][:1])
     assert scenario.parameter in (None, *top["parameters"][:1])
     assert [text for text in scenario.says if text not in json.dumps(top)] == []
+    assert [text for text in scenario.never if text in json.dumps(top)] == []
     assert [f["cause"] for f in report["findings"][1:] if f["severity"] == "error"] == []
     source = (TESTS / "scenarios" / scenario.file).read_text().splitlines()
     marked = {number for number, line in enumerate(source, 1) if line.endswith(BLAME)}

@@ -22,14 +22,15 @@ def install() -> None:
     lifecycle.install()
 
 
-def load(*paths: "str | PathLike[str]", run: int | None = None) -> "Run":
+def load(*paths: "str | PathLike[str]", run: int | str | None = None) -> "Run":
     """Open a recording: a folder, several hosts' folders, or a bundle. This needs no torch.
 
-    The default is `$ZEROWATCH_DIR`, or `./zerowatch-runs`. Of several runs it takes the latest, or number `run`,
-    counting from 1. It raises ValueError if there is no recording that it can read.
+    The default is `$ZEROWATCH_DIR`, or `./zerowatch-runs`. Of several runs it takes the one that was at work last, or
+    `run`: a name, or a number counting from 1. It raises ValueError if there is no recording that it can read.
     """
     from zerowatch._api.run import Run
-    from zerowatch._read.run import find_runs, select_run
+    from zerowatch._read.run import find_runs
+    from zerowatch._read.selection import select_run
     from zerowatch._settings import recordings_folder
 
     return Run(*select_run(find_runs(paths or [recordings_folder()]), run, "run=N"))

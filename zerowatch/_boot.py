@@ -54,6 +54,8 @@ def _enter(action: str, *arguments: object) -> None:
 
         getattr(lifecycle, action)(*arguments)
     except Exception as error:
-        if os.environ.get("_ZEROWATCH_RAISE"):
+        from zerowatch._interruptions import is_interruption
+
+        if is_interruption(error) or os.environ.get("_ZEROWATCH_RAISE"):
             raise
         print(f"zerowatch: could not start ({error!r}); the job goes on unrecorded", file=sys.stderr)

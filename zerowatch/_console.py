@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import sys
+
+from zerowatch._interruptions import tolerating
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -16,6 +17,6 @@ def printable(text: str) -> str:
 def say(*lines: str) -> None:
     """One message on the job's console. A closed console is no reason to fail."""
     text = "\n  ".join(map(printable, lines))
-    with contextlib.suppress(Exception):
+    with tolerating(Exception):
         sys.stderr.write(f"zerowatch: {text}\n")
         sys.stderr.flush()

@@ -68,7 +68,7 @@ def test_damage_never_swaps_the_cause(name, seeds, tmp_path, monkeypatch):
             continue
         for finding in found.findings:
             assert finding.cause in (None, *whole), done
-            if finding.cause and finding.confidence == "established":
+            if finding.cause and finding.confidence != "possible":
                 assert set(finding.ranks) <= set(whole[finding.cause].ranks), done
         for process in find_runs([folder])[-1].processes:
             assert set(all_codes(process)) <= {0, *events[process.rank]}, done

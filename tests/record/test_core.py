@@ -4,8 +4,10 @@ import gc
 import mmap
 import os
 import pickle
+import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -82,6 +84,66 @@ def test_a_shortcut_hands_whatever_it_does_not_know_to_its_twin_and_leaks_nothin
     del args
     gc.collect()
     assert (sys.getrefcount(value), sys.getrefcount(tracer)) == references
+
+
+class Group:
+    pass
+
+
+class Whole:
+    dtype = "float32"
+
+    def numel(self):
+        return 4
+
+
+def collective_shortcut(group):
+    settings = {"owner": Group, "tensor": Whole, "operation": "all_gather"}
+    shortcut = compiled.Shortcut("collective", lambda *_: "twin", pytest.fail, **settings)
+    tracer = shortcut.tracer = compiled.Tracer()
+    tracer.lanes, tracer.calls = {id(group): (None, "lane")}, {}
+    tracer.fetching_thread = threading.get_ident()
+    return shortcut, tracer
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="from 3.12, an allocation collects no garbage")
+def test_what_was_fetched_is_held_while_garbage_is_collected():
+    group, whole, counts = Group(), Whole(), set()
+    shortcut, tracer = collective_shortcut(group)
+    tracer.fetched = tuple(range(3))
+    alone, thresholds = sys.getrefcount(tracer.fetched), gc.get_threshold()
+
+    def count_references(*_):
+        counts.add(sys.getrefcount(tracer.fetched) - alone)
+
+    gc.callbacks.append(count_references)
+    try:
+        for threshold in range(1, 6):  # so that one of the collections falls on the key
+            hoard = [(number,) * 6 for number in range(3000)]  # or the key would come from a free list
+            gc.collect(0)
+            gc.set_threshold(threshold, 10**6)
+            hoard.append(shortcut(group, whole))
+            gc.set_threshold(*thresholds)
+    finally:
+        gc.callbacks.remove(count_references)
+    assert 1 in counts
+
+
+def test_a_shortcut_passes_on_what_a_signal_handler_raises(monkeypatch):
+    def stop(*_):
+        raise TimeoutError
+
+    group = Group()
+    shortcut, _ = collective_shortcut(group)
+    monkeypatch.setattr(Whole, "numel", lambda _: 1 / 0)
+    assert shortcut(group, Whole()) == "twin"
+    monkeypatch.setattr(Whole, "numel", lambda _: signal.raise_signal(signal.SIGUSR1))
+    previous = signal.signal(signal.SIGUSR1, stop)
+    try:
+        with pytest.raises(TimeoutError):
+            shortcut(group, Whole())
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
 
 
 def test_a_shortcut_is_bound_and_pickled_like_a_function():

@@ -111,6 +111,10 @@ def test_a_swallowed_exception_keeps_nothing_alive(warm, tmp_path):
     assert compare(warm, tmp_path, "exception-swallowed").count("freed [True, True]") == 2
 
 
+def test_a_pass_without_a_backward_keeps_no_labels_alive(warm, tmp_path):
+    assert compare(warm, tmp_path, "no-backward").count("freed True") == 2
+
+
 @pytest.mark.slow
 def test_two_jobs_sharing_a_folder(warm, tmp_path):
     codes, said, _ = outcome(warm, tmp_path / "on", ["none", "--watch"], jobs.rank_envs() + jobs.rank_envs())

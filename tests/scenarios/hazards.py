@@ -75,6 +75,16 @@ def activation_is_freed_at_once(engine):
     return [reference() is None for reference in references]
 
 
+def labels_are_freed_at_once(engine):
+    """After a pass that gets no backward."""
+    engine.module.forward = lambda ids, labels: TinyLM.forward(engine.module, ids)
+    labels = batch(0)
+    reference = weakref.ref(labels)
+    engine(batch(0), labels=labels)
+    del labels
+    return reference() is None
+
+
 def seconds_for_a_caught_exception(engine):
     def fail(*_):
         raise MemoryError
@@ -143,6 +153,8 @@ def main(hazard):
         engine.step()
     if hazard == "exception-swallowed":
         say(f"freed {activation_is_freed_at_once(engine)}")
+    if hazard == "no-backward":
+        say(f"freed {labels_are_freed_at_once(engine)}")
     if hazard == "huge-model":
         sys.stdout.write(f"SECONDS {seconds_for_a_caught_exception(engine)}\n")
     if hazard == "calls-fill-then-part" and RANK == 0:

@@ -10,7 +10,7 @@ import toy_nccl
 
 # isort: split
 import torch.distributed as dist
-from toy import FIXED, RANK, TinyLM, batch, config, done, lm_loss, log, make_engine, setup, update
+from toy import FIXED, RANK, TIMEOUT, TinyLM, batch, config, done, lm_loss, log, make_engine, setup, update
 
 
 def ask_for_rewards(step):
@@ -18,6 +18,8 @@ def ask_for_rewards(step):
     return [1.0]
 
 
+if "--no-backend" in sys.argv:
+    dist.init_process_group(timeout=TIMEOUT)
 setup()
 engine = make_engine(TinyLM(4), config(stage3_prefetch_bucket_size=2000, stage3_max_reuse_distance=0))
 toy_nccl.start()

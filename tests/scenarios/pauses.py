@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+import queue
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
@@ -20,6 +23,12 @@ setup()
 engine = make_engine(TinyLM())
 first, second = dist.new_group(), dist.new_group()
 train(engine, 3)
+
+
+def tell(*_):
+    dist.broadcast(torch.ones(1), 0, group=first)
+
+
 dist.barrier()
 log(f"PAUSES at {time.time()}")
 
@@ -44,6 +53,22 @@ elif kind == "other-order":  # neither call blocks, so they meet in the end
     time.sleep(seconds * (RANK == 1))
     dist.all_reduce(torch.ones(2), group=groups[1])
     work.wait()
+elif kind in ("saver-thread", "timer", "pool"):  # rank 0's other thread tells the rest when it has saved
+    if RANK == 1:
+        tell()
+    elif kind == "saver-thread":
+        threading.Thread(target=lambda: (time.sleep(seconds), tell())).start()
+    elif kind == "timer":
+        threading.Timer(seconds, tell).start()
+    else:
+        ThreadPoolExecutor().submit(time.sleep, seconds).add_done_callback(tell)
+elif kind == "unseen-thread":  # one that passes for a library's service, so that the deadlock seems proved
+    if RANK == 1:
+        tell()
+    else:
+        scope = {"__name__": "tqdm", "time": time, "seconds": seconds, "tell": tell}
+        source = compile("time.sleep(seconds); tell()", "/site-packages/tqdm/monitor.py", "exec")
+        threading.Thread(target=exec, args=(source, scope)).start()
 
 # Healthy, but from here on rank 1's counts cannot be set against rank 0's:
 elif (kind, RANK) == ("caught", 1):
@@ -57,6 +82,11 @@ elif kind == "renumbered":
     sys.exit()
 
 # Deadlocks:
+elif kind == "beside-threads":  # one waits for work, and one has a file to write first
+    threading.Thread(target=lambda: queue.Queue().get(), daemon=True).start()
+    threading.Thread(target=lambda: (time.sleep(seconds), log(f"SAVED, and PAUSES at {time.time()}"))).start()
+    if RANK == 1:
+        dist.broadcast(torch.ones(2), 0)
 elif kind in ("other-groups", "hears-late"):
     if kind == "hears-late":  # as on a host that looks seldom, so that rank 0 is gone first
         sys.modules["zerowatch._record.monitors.pauses"]._POLL_SECONDS += 60 * RANK

@@ -108,10 +108,17 @@ assert "torch" not in sys.modules, "import toy_nccl before torch"
 sys.meta_path.insert(0, _BeforeC10d)
 import torch  # noqa: E402
 
-_real_backend = torch.distributed.get_backend
-torch.distributed.get_backend = lambda group=None: (
-    "nccl" if sys._getframe(1).f_globals["__name__"].startswith("zerowatch") else _real_backend(group)
-)
+
+def _named_nccl(real):
+    def name(group=None):
+        is_for_zerowatch = sys._getframe(1).f_globals["__name__"].startswith("zerowatch")
+        return real(group).replace("cpu:", "cuda:").replace("gloo", "nccl") if is_for_zerowatch else real(group)
+
+    return name
+
+
+torch.distributed.get_backend = _named_nccl(torch.distributed.get_backend)
+torch.distributed.get_backend_config = _named_nccl(torch.distributed.get_backend_config)
 
 
 def _synchronising(real):

@@ -19,7 +19,7 @@ def _add_recording(parser: argparse.ArgumentParser, what: str = "a folder of rec
         "paths", nargs="*", metavar="PATH", help=f"{what} (default: $ZEROWATCH_DIR, or ./zerowatch-runs)"
     )
     parser.add_argument(
-        "--run", type=int, metavar="N", help="which of several runs, counting from 1 (default: the latest)"
+        "--run", metavar="RUN", help="which of several runs: its name, or its number from 1 (default: the last at work)"
     )
 
 
@@ -94,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
         "Exits 0 if no difference is found, and 1 if one is.",
     )
     _add_recording(compare, "a recording, and optionally a second to compare it with")
-    compare.add_argument("--other-run", type=int, metavar="N", help="the run to compare with (default: the one before)")
+    compare.add_argument("--other-run", metavar="RUN", help="the run to compare with (default: the one before)")
 
     for name, purpose, default in (
         ("report", "write a report: self-contained HTML, or with -o report.md a bug report", "report.html"),

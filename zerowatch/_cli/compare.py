@@ -11,7 +11,8 @@ from zerowatch._diagnose.comparison.curves import CurveComparison, Parting, comp
 from zerowatch._diagnose.findings.wording import counted
 from zerowatch._errors import UnreadableInput
 from zerowatch._output.terminal import aligned
-from zerowatch._read.run import Run, select_run
+from zerowatch._read.run import Run
+from zerowatch._read.selection import select_run
 
 
 def _two_runs(arguments: Namespace) -> tuple[Run, Run]:

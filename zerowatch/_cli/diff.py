@@ -14,6 +14,7 @@ from zerowatch._errors import UnreadableInput
 from zerowatch._known.causes import module_divergence
 from zerowatch._read.process import Process
 from zerowatch._read.run import Run, find_runs
+from zerowatch._read.selection import select_run
 
 _MOST_LINES, _MOST_PLACES = 12, 20
 
@@ -56,7 +57,7 @@ def main(arguments: Namespace) -> int:
         raise UnreadableInput("diff takes one recording, or two")
     other_paths, arguments.paths = arguments.paths[1:], arguments.paths[:1]
     run = chosen_run(arguments)
-    other_run = find_runs(other_paths)[-1] if other_paths else run
+    other_run = select_run(find_runs(other_paths), None)[0] if other_paths else run
     fault = next(
         (finding for finding in diagnose_run(run).findings if finding.step is not None and finding.ranks), None
     )
@@ -66,6 +67,11 @@ def main(arguments: Namespace) -> int:
     if not other_paths and arguments.other_rank is None and arguments.other_step is None:
         other_rank, other_step = _counterpart(run, fault, rank, step)
     ours, theirs = module_trace(_rank(run, rank), step), module_trace(_rank(other_run, other_rank), other_step)
+    if not (ours or theirs):
+        raise UnreadableInput(
+            f"no module was called in step {step} of rank {rank} or in step {other_step} of rank {other_rank}, so "
+            "there are no traces to compare. --step chooses another; zerowatch explain also compares collectives"
+        )
     lines = [
         f"--- rank {rank}, step {step}",
         f"+++ rank {other_rank}, step {other_step}{''.join(f' of {path}' for path in other_paths)}",

@@ -26,47 +26,54 @@ def _turns(request: Request, folder: Path, world: int) -> Iterator[None]:
         time.sleep(max(0.5, world / _FILES_A_SECOND, (time.time() - request.since) / 30))
 
 
-def _report(request: Request, tokens: list[str]) -> None:
+def _report(request: Request, tokens: list[str]) -> bool:
+    """Whether it has printed the verdict."""
     from zerowatch._cli.verdict import answer
 
     shared = request.claims_folders[-1]
     turn = claim(shared, request.run, "deadlock", request.since)
     if not turn.is_mine:
-        return
+        return False
     if answer(request) is None:
         turn.path.unlink()
-        return
+        return False
     if Settings.from_environment().guards:
         say(f"the deadlock is proved, so ZEROWATCH_GUARD ends the job, with exit code {layout.GUARD_EXIT_CODE}")
     claim(shared, request.run, "stall", request.since).close(has_reported=True)  # there will be no more to say then
     turn.close(has_reported=True)
     proof_file(shared, request.run).write_text("\n".join(tokens))
+    return True
 
 
-def _look(request: Request, held: list[Claim]) -> None:
+def _look(request: Request, held: list[Claim]) -> bool:
     from zerowatch._diagnose.model.deadlock import DeadlockWatch
 
     own, shared = request.claims_folders[0], request.claims_folders[-1]
     name = Path(request.place).name
     folder = Path(request.place) if own == shared else own.parent / name
-    watch = DeadlockWatch(request.launch, name)
+    watch = DeadlockWatch(request.launch, name, Settings.from_environment().guards)
+    has_spoken = False
     for _ in _turns(request, folder, read_header(folder).world):
         if own != shared and not held and (turn := claim(shared, request.run, "lookout", request.since)).is_mine:
             held.append(turn)
         if (own == shared or held) and watch.has_new_proof():
-            _report(request, watch.tokens())
+            has_spoken |= _report(request, watch.tokens())
         if is_proved(shared, request.run, request.pause):
             if own != shared:  # which tells this host's ranks
                 proof_file(own, request.run).write_bytes(proof_file(shared, request.run).read_bytes())
-            return
+            break
+    return has_spoken
 
 
-def keep_looking(request: Request) -> None:
+def keep_looking(request: Request) -> bool:
+    """Whether it has printed a verdict."""
+    has_spoken = False
     held: list[Claim] = []
     with contextlib.suppress(OSError, ValueError, TypeError):  # the report of the stall will still come
-        _look(request, held)
+        has_spoken = _look(request, held)
     # So that a rank which still waits can take over.
     own = request.claims_folders[0].glob(f"{claim_stem(request.run, 'lookout')}.*")
     with contextlib.suppress(OSError):
         for path in (*own, *(turn.path for turn in held)):
             path.unlink(missing_ok=True)
+    return has_spoken

@@ -11,8 +11,9 @@ from argparse import Namespace
 from zerowatch._console import say
 from zerowatch._errors import UnreadableInput
 from zerowatch._record.session.identity import launch_folder
+from zerowatch._record.session.inheritance import leave_parent, stamp
 from zerowatch._record.session.launcher import explain_launch
-from zerowatch._settings import LAUNCH_FOLDER, OFF, Settings
+from zerowatch._settings import LAUNCH_FOLDER, OFF, OWNER, Settings
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGQUIT)
 
@@ -42,6 +43,7 @@ def main(arguments: Namespace) -> int:
     command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not command:
         raise UnreadableInput("no command given. Example: zerowatch run -- torchrun --nproc-per-node 8 train.py")
+    leave_parent(is_launcher=True)
     environment = dict(os.environ)
     if environment.get("ZEROWATCH", "").strip().lower() in OFF:
         environment["ZEROWATCH"] = "1"
@@ -54,7 +56,7 @@ def main(arguments: Namespace) -> int:
     launch = launch_folder(Settings.from_environment(), os.getpid())
     directory = os.getcwd()
     if explains:
-        environment[LAUNCH_FOLDER] = str(launch)
+        environment |= {LAUNCH_FOLDER: str(launch), OWNER: stamp()}
     try:
         code = _wait(command, environment)
     except OSError as error:

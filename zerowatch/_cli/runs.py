@@ -23,7 +23,7 @@ def _row(number: int, run: Run) -> list[str]:
         run.name,
         run.first.header.program,
         str(run.world),
-        str(diagnosis.run.steps if diagnosis.run else 0),
+        str(diagnosis.run.steps) if diagnosis.run and diagnosis.run.steps is not None else "",
         f"{losses[-1]:.4g}" if len(losses) else "",
         diagnosis.outcome,
         label(faults[0]) if faults else "",

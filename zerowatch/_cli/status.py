@@ -9,7 +9,7 @@ from argparse import Namespace
 from zerowatch._cli.common import runs_in
 from zerowatch._diagnose.model.case import Case
 from zerowatch._output.status import render_status
-from zerowatch._read.run import select_run
+from zerowatch._read.selection import select_run
 
 
 def main(arguments: Namespace) -> int:

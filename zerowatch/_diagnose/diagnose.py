@@ -7,16 +7,18 @@ from collections.abc import Iterable
 
 from zerowatch._diagnose.describe.examined import describe_examined
 from zerowatch._diagnose.describe.frameworks import add_setting
-from zerowatch._diagnose.describe.stopped import describe_stop
+from zerowatch._diagnose.describe.stopped import describe_endings, describe_stop
 from zerowatch._diagnose.describe.unexplained import describe_coverage, describe_failure, describe_other_setup
+from zerowatch._diagnose.endings.call_stack import CallStack, threads_at_work
 from zerowatch._diagnose.endings.failure import Failure
+from zerowatch._diagnose.endings.stacks import open_stall
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding, Outcome, RunSummary, by_severity
-from zerowatch._diagnose.findings.wording import duration, rank_list
+from zerowatch._diagnose.findings.wording import at, duration, rank_list
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule, all_rules
 from zerowatch._diagnose.weights.placement import add_first_disagreement
 from zerowatch._format import notes
-from zerowatch._known.causes import job_killed
+from zerowatch._known.causes import job_cancelled, job_killed
 from zerowatch._read.run import Run
 from zerowatch._settings import RAISE
 
@@ -86,12 +88,18 @@ class _Diagnoser:
                 finding.evidence.append("ZEROWATCH_STRICT stopped the job here.")
         if not any(f.provisional or (f.severity == "error" and f.cause != job_killed.CAUSE.code) for f in findings):
             findings = [*describe_stop(case), *findings]
+        if all(finding.severity == "info" and finding.cause != job_cancelled.CAUSE.code for finding in findings):
+            findings = [*describe_endings(case), *findings]
         for finding in findings:
             self._admit_gaps(finding)
+            self._admit_threads(finding)
             add_setting(finding)
         findings = by_severity([*findings, *describe_other_setup(case)])
         if findings and findings[0].severity == "error":
             self._fold_consequences(findings[0])
+            for finding in findings[1:]:
+                if finding.cause == job_cancelled.CAUSE.code:
+                    finding.fix = job_cancelled.FIX_THE_FAULT_FIRST
         return findings
 
     def _admit_gaps(self, finding: Finding) -> None:
@@ -104,6 +112,25 @@ class _Diagnoser:
             finding.evidence.append(
                 f"The fault may lie with {rank_list(run.missing)} too, of which there is no recording."
             )
+
+    def _admit_threads(self, finding: Finding) -> None:
+        """Ranks that only wait for each other can still meet, if another thread issues the call that is missing."""
+        case = self.case
+        if not case.alignment.is_circular or finding.severity != "error" or case.own_failures or case.killed:
+            return
+        for process in case.run.processes:
+            stall = open_stall(process)
+            if threads := threads_at_work(stall.threads if stall else []):
+                site = CallStack(threads[0].frames).site
+                finding.confidence = "possible"
+                finding.evidence.append(
+                    f"Another thread of rank {process.rank} was at work{at(site)}, and may be what the ranks wait for."
+                )
+                if case.stalled and not case.ranks_that("raised", "signalled", "exited", "vanished"):
+                    finding.severity = "warning"
+                    finding.provisional = True
+                    finding.evidence.append("This is withdrawn if the job goes on.")
+                return
 
     def _fold_consequences(self, root: Finding) -> None:
         case = self.case
@@ -168,8 +195,11 @@ def _locate(run: Run, finding: Finding) -> None:
 def diagnose_case(case: Case) -> Diagnosis:
     run, diagnoser = case.run, _Diagnoser(case)
     findings = diagnoser.findings()
+    counts_steps = any(process.counts_steps for process in run.processes)
     for finding in findings:
         _locate(run, finding)
+        if not counts_steps:
+            finding.step = None
     if case.alignment.lost_conflict:
         diagnoser.notes.append(
             "the ranks' collectives differed at some point whose events are no longer in the recording"
@@ -179,7 +209,7 @@ def diagnose_case(case: Case) -> Diagnosis:
         world=run.world,
         missing_ranks=run.missing,
         started=run.started,
-        steps=max(process.stream.tail.step for process in run.processes),
+        steps=max(process.stream.tail.step for process in run.processes) if counts_steps else None,
         directory=run.first.header.cwd,
         versions={"python": run.first.header.python, **case.versions},
     )

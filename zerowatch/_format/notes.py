@@ -314,6 +314,7 @@ class Streak(StepNote):
     has_generated: bool
     is_loss_finite: bool
     loss_scale: float | None
+    may_be_unrewarded: bool = False  # it is still short enough for RL, and the loss is no plain cross-entropy
 
 
 @dataclass(kw_only=True)
@@ -476,6 +477,8 @@ class EmptySave(SitedNote):
     tensors: int
     names: list[Key]
     beside_main: bool = False  # the main process writes the same file, with the real weights
+    has_raised: bool = False
+    is_forestalled: bool = False  # noted before the call, so that ZEROWATCH_STRICT stops the job in time
 
 
 # Deep mode

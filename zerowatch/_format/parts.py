@@ -88,6 +88,7 @@ class CallSite:
 class ThreadStack:
     name: ThreadName
     frames: list[Frame]  # from the inside out
+    is_at_work: bool = False  # beside the main thread, it may yet issue a collective or write a file
 
 
 @dataclass(kw_only=True)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _PARTS = 4
+_LEAST_INPUT_GROWTH = 1.2
 _LEAST_SHARE = 0.4  # of the mean rise, which each part must have
 
 
@@ -36,3 +37,13 @@ def steady_growth(steps: Sequence[int], levels: Sequence[float], fewest: int) ->
             return growth
         length = length * 3 // 4
     return None
+
+
+def follows_inputs(growth: SteadyGrowth, until: int, largest: Sequence[tuple[int, int]]) -> bool:
+    """Whether the batches grew all along too, as in a curriculum. `largest` has each new largest's step and size."""
+    span = (until - growth.since_step) / _PARTS
+    sizes = []
+    for part in range(1, _PARTS + 1):
+        sizes.append(max((size for step, size in largest if step <= growth.since_step + part * span), default=0))
+    is_steady = all(earlier < later for earlier, later in itertools.pairwise(sizes))
+    return is_steady and sizes[-1] >= _LEAST_INPUT_GROWTH * sizes[0]

@@ -64,7 +64,7 @@ def _memory_lines(process: Process) -> Iterator[str]:
         yield "Memory: no ledger is recorded."
         return
     for pool in pools_of(note.ledger):
-        ledger = PoolLedger.of(note.ledger, pool)
+        ledger = PoolLedger.of(note.ledger, pool, process.settings.uses_vllm)
         yield f"{pool.capitalize()} memory of rank {process.rank}, at step {note.step}"
         table = [[label, amount(size)] for label, size in (*ledger.rows(), ("in all", ledger.total))]
         if pool == "device" and note.ledger.device_reserved:

@@ -57,7 +57,7 @@ def _row(case: Case, process: Process) -> list[str]:
         str(process.rank),
         process.host,
         _state(case, process.rank),
-        str(moment.step),
+        str(moment.step) if process.counts_steps else "-",
         moment.label or "-",
         "-" if moment.module is None else str(process.names.module(moment.module)),
         _last_collective(process),

@@ -106,8 +106,11 @@ def verdict(diagnosis: Diagnosis) -> str:
     state = {"running": "is running", "unknown": "ended in a way that was not recorded"}.get(
         diagnosis.outcome, diagnosis.outcome
     )
-    ending = "" if diagnosis.findings else "; no fault found"
-    return f"run {run.name} {state} ({counted(run.world, 'rank')}, step {run.steps}){ending}"
+    step = "" if run.steps is None else f", step {run.steps}"
+    ending = ""
+    if diagnosis.is_clear and not diagnosis.findings:
+        ending = "; no fault found" if diagnosis.examined else "; too little is recorded to judge it"
+    return f"run {run.name} {state} ({counted(run.world, 'rank')}{step}){ending}"
 
 
 def scope_lines(diagnosis: Diagnosis) -> list[str]:
@@ -121,7 +124,7 @@ def scope_lines(diagnosis: Diagnosis) -> list[str]:
 
 def render(diagnosis: Diagnosis, colour: bool = False, all_clear: str | None = None) -> str:
     blocks = [render_finding(finding, diagnosis.directory, colour) for finding in diagnosis.findings]
-    if diagnosis.is_clear:
+    if diagnosis.is_clear or not blocks:
         scope = [line for text in scope_lines(diagnosis) for line in wrap(text, "  ", "      ")]
         blocks.append("\n".join([f"zerowatch: {printable(all_clear or verdict(diagnosis))}", *scope]))
     if diagnosis.notes:

@@ -8,6 +8,7 @@ from zerowatch._format import layout, notes
 from zerowatch._format.liveness import is_alive
 from zerowatch._format.notes import Probe, Table
 from zerowatch._format.series import CURVES, USAGE
+from zerowatch._known.job_settings import JobSettings
 from zerowatch._read.damage import find_damage
 from zerowatch._read.files import Events, read_bytes
 from zerowatch._read.lines import Lines
@@ -74,6 +75,19 @@ class Process(Records):
         for note in self.pinned(notes.Versions):
             versions |= note.versions
         return versions
+
+    @functools.cached_property
+    def settings(self) -> JobSettings:
+        trainer = self.last(notes.Trainer)
+        configs = [note.config for note in self.pinned(notes.Engine) if note.trains]
+        arguments = trainer.settings if trainer else {}
+        return JobSettings(self.versions, self.header.environment, arguments, configs[-1] if configs else {})
+
+    @functools.cached_property
+    def counts_steps(self) -> bool:
+        """Only a DeepSpeed engine or a Trainer tells zerowatch of a step. Before either is built, it is step 0."""
+        kinds = (notes.Engine, notes.Build, notes.Partitioned, notes.TrainCall, notes.Trainer)
+        return bool(self.damage) or self.stream.tail.step > 0 or any(map(self.pinned, kinds))
 
     @functools.cached_property
     def _probes(self) -> dict[str, Probe]:

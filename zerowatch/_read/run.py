@@ -7,6 +7,7 @@ import os
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from pathlib import Path
 
 from zerowatch._archives import open_zip
@@ -55,6 +56,16 @@ class Run:
         restart = _restart(self.first)
         name = self.first.header.environment.get("ZEROWATCH_RUN_ID") or self.first.header.launch
         return f"{name} (restart {restart})" if restart != "0" else name
+
+    @property
+    def full_name(self) -> str:
+        """Unlike its name, which a user may give again, and its number, this never comes to mean another run."""
+        started = datetime.fromtimestamp(self.first.started, timezone.utc)
+        return f"{self.name}@{started:%Y%m%dT%H%M%S.%f}"
+
+    @property
+    def last_seen(self) -> float:
+        return max(process.last_seen for process in self.ranks.values())
 
 
 def _restart(process: Process) -> str:
@@ -150,7 +161,7 @@ def _belongs(process: Process, attempt: list[Process], ranks: set[int]) -> bool:
 def _group(processes: Iterable[Process]) -> list[Run]:
     everyone = {(p.host, p.header.pid, p.started): p for p in processes}.values()  # a folder may be given twice
     launchers = [process for process in everyone if process.header.role == "launcher"]
-    ranks = [p for p in everyone if p.header.role == "rank" and not (p.header.world == 1 and p.only_started_a_job)]
+    ranks = [p for p in everyone if p.header.role == "rank" and not p.only_started_a_job]
     ranks.sort(key=lambda process: (process.header.run, process.started))
     attempts: list[list[Process]] = []
     for _, same_key in itertools.groupby(ranks, key=lambda process: process.header.run):
@@ -211,14 +222,3 @@ def find_runs(paths: Sequence[str | os.PathLike[str]]) -> list[Run]:
     for run in runs:
         run.unreadable = unreadable
     return runs
-
-
-def select_run(runs: list[Run], number: int | None, option: str = "--run N") -> tuple[Run, list[str]]:
-    """`number` counts from 1, oldest first; the default is the latest. With it comes a note if there was a choice."""
-    if number is not None and not 1 <= number <= len(runs):
-        raise UnreadableInput(f"there is no run {number}: the runs here are numbered 1 to {len(runs)}")
-    run = runs[-1 if number is None else number - 1]
-    if len(runs) == 1:
-        return run, []
-    which = "the latest" if run is runs[-1] else f"number {number}"
-    return run, [f"this is {run.name}, {which} of {len(runs)} runs here; {option} chooses another, 1 being the oldest"]

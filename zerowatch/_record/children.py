@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import IO
 
+from zerowatch._interruptions import raise_if_interruption
+
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
 
 
@@ -32,7 +34,8 @@ def wait_or_kill(child: subprocess.Popen[bytes], seconds: float) -> int | None:
     """Its exit code, or None if it took too long."""
     try:
         return child.wait(seconds)
-    except subprocess.TimeoutExpired:
+    except subprocess.TimeoutExpired as error:
+        raise_if_interruption(error)
         return None
     finally:
         if child.returncode is None:

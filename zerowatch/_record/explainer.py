@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import shlex
 import subprocess
@@ -14,10 +13,11 @@ from typing import IO, Literal
 
 from zerowatch._console import say
 from zerowatch._format.header import Header
+from zerowatch._interruptions import tolerating
 from zerowatch._record.children import start_python, wait_or_kill
 from zerowatch._record.storage.claims import CLAIMS_FOLDER
 
-SAID_PROVISIONALLY = 3
+HAS_SPOKEN = 3  # the exit code of one that has printed a verdict on a job that still runs
 _PATIENCE_SECONDS = 60
 
 
@@ -60,9 +60,9 @@ def start(request: Request, output: IO[bytes] | None = None) -> subprocess.Popen
 
 def explain(request: Request) -> None:
     for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             stream.flush()
-    with contextlib.suppress(OSError, KeyboardInterrupt):
+    with tolerating(OSError, KeyboardInterrupt):
         if wait_or_kill(start(request), _PATIENCE_SECONDS) is not None:
             return
     say(f"for the explanation, run: zerowatch explain {shlex.quote(str(request.launch))}")

@@ -47,15 +47,6 @@ def test_the_guard_ends_a_deadlock(kind, hosts, codes, warm, tmp_path):
     assert top["cause"] == cause and "ZEROWATCH_GUARD ended the job" in top["evidence"][-1]
 
 
-def test_by_default_it_is_explained_within_15_s_and_goes_on_hanging(tmp_path):
-    command = [*jobs.torchrun(), "train.py", "other-groups", "0"]
-    with jobs.start(tmp_path, "pauses.py", command, {"PG_TIMEOUT": 600}) as job:
-        job.wait_for("zerowatch: error[")
-        assert time.time() - last_pause(job.console) < 15
-        time.sleep(3)
-        assert job.process.poll() is None and jobs.explain(job.recording)["outcome"] == "stalled"
-
-
 def test_torchrun_exits_with_the_guards_code(tmp_path):
     command = [*jobs.torchrun(), "train.py", "other-groups", "0"]
     job = jobs.run(tmp_path, "pauses.py", command, {"PG_TIMEOUT": 600, "ZEROWATCH_GUARD": 1})
@@ -77,6 +68,42 @@ def test_a_rank_whose_counts_would_mislead_gives_none(kind, warm, tmp_path):
     assert warm.wait() == [0, 0], (tmp_path / "console.log").read_text()[-3000:]
     (run,) = find_runs([tmp_path / "zerowatch-runs"])
     assert [process.read_pause() is not None for process in run.processes] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "kind", ["saver-thread", *(pytest.param(k, marks=pytest.mark.slow) for k in ("timer", "pool"))]
+)
+def test_a_thread_at_work_is_no_deadlock(kind, warm, tmp_path):
+    warm.start(SCRIPT, tmp_path, [kind, "19"], jobs.rank_envs(ZEROWATCH_GUARD=1, ZEROWATCH_STALL=13))
+    codes, console = warm.wait(), (tmp_path / "console.log").read_text()
+    assert (codes, "zerowatch: error" in console) == ([0, 0], False), console[-3000:]
+    assert "withdrawn" in console.partition("Another thread of rank 0 was at work")[2].partition("resumed")[2]
+
+
+def test_the_guard_lets_a_thread_finish_its_work(warm, tmp_path):
+    warm.start(SCRIPT, tmp_path, ["beside-threads", "14"], ranks(tmp_path))
+    codes, console = warm.wait(), (tmp_path / "console.log").read_text()
+    assert (codes, console.count("SAVED")) == ([GUARD_EXIT_CODE] * 2, 2), console[-3000:]
+
+
+def test_an_error_that_the_job_outlives_is_withdrawn(warm, tmp_path):
+    warm.start(SCRIPT, tmp_path, ["unseen-thread", "15"], jobs.rank_envs())
+    codes, console = warm.wait(), (tmp_path / "console.log").read_text()
+    assert (codes, console.partition("zerowatch: error[")[2].count("is withdrawn")) == ([0, 0], 1), console[-3000:]
+    assert not [found for found in jobs.explain(tmp_path / "zerowatch-runs")["findings"] if found["severity"] != "info"]
+
+
+def test_by_default_it_is_explained_within_15_s_and_hangs_until_it_is_stopped(tmp_path):
+    command = [*jobs.torchrun(), "train.py", "other-groups", "0"]
+    with jobs.start(tmp_path, "pauses.py", command, {"PG_TIMEOUT": 600}) as job:
+        job.wait_for("zerowatch: error[")
+        assert time.time() - last_pause(job.console) < 15
+        time.sleep(3)
+        assert job.process.poll() is None and jobs.explain(job.recording)["outcome"] == "stalled"
+    root, stop = jobs.explain(job.recording)["findings"]
+    assert (root["severity"], stop["cause"], "resume" in stop["fix"]) == ("error", "job-cancelled", False)
+    diff = jobs.zerowatch("diff", job.recording)
+    assert (diff.returncode, "no module was called in step 3" in diff.stderr) == (2, True)
 
 
 def _slow_runs():

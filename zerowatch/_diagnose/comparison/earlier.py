@@ -45,7 +45,9 @@ def note_changes(run: Run, diagnosis: Diagnosis) -> None:
     if not diagnosis.has_error or diagnosis.run is None:
         return
     with contextlib.suppress(OSError, ValueError, TypeError):  # another run's damage must not cost this one's verdict
-        earlier = next((each for each in _earlier_first_ranks(run) if _got_further(each, diagnosis.run.steps)), None)
+        earlier = next(
+            (each for each in _earlier_first_ranks(run) if _got_further(each, diagnosis.run.steps or 0)), None
+        )
         if earlier is None:
             return
         found = changes(run.first, earlier)

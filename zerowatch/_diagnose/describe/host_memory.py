@@ -8,7 +8,7 @@ from zerowatch._diagnose.findings.wording import amount
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.replay.moment import moment_at
 from zerowatch._diagnose.resources.growth import growth_sentence, recorded_growth
-from zerowatch._diagnose.resources.ledger import PoolLedger, steady_ledger
+from zerowatch._diagnose.resources.ledger import PoolLedger, growth_outside, steady_ledger
 from zerowatch._format import notes
 from zerowatch._format.parts import MemorySample
 from zerowatch._known.causes import loaded_whole, memory_growth, out_of_memory
@@ -53,6 +53,9 @@ def _with_story(lines: list[str], process: Process, resident: int) -> HostMemory
     elif process.has_probe("loading") and not process.pinned(notes.Engine) and not process.pinned(notes.Partitioned):
         lines.append("No engine was built yet, and no weight had been partitioned by zero.Init.")
         memory.fix = f"if it was loading the model, {loaded_whole.FROM_PRETRAINED}; otherwise {memory.fix}"
+    elif grown := growth_outside(process, "host", resident):
+        lines.append(f"It held {amount(grown)} more than after its second step, in no tensor of DeepSpeed's.")
+        memory.fix = out_of_memory.FIND_WHAT_GREW
     elif accounts and accounts.savings():
         memory.fix = f"{'; '.join(accounts.savings())}; or {memory.fix}"
     if accounts:

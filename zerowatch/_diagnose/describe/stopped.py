@@ -118,3 +118,25 @@ def _describe_exit(case: Case) -> list[Finding]:
             fix=f"read what {rank_list(ranks)} printed last: the script, or a library, chose to exit",
         )
     ]
+
+
+def describe_endings(case: Case) -> list[Finding]:
+    """The last resort, so that no job that ended badly goes without a verdict."""
+    ranks = case.ranks_that("raised", "exited", "signalled")
+    if not ranks:
+        return []
+    alike: dict[str, list[int]] = {}
+    for rank, ending in case.endings.items():
+        alike.setdefault(ending.description, []).append(rank)
+    process = case.run.ranks[ranks[0]]
+    return [
+        Finding(
+            f"{rank_list(ranks)} did not finish, and the recording does not show why",
+            confidence="possible",
+            ranks=ranks,
+            step=process.stream.tail.step,
+            phase=moment_at(process).label,
+            evidence=[f"{rank_list(group).capitalize()} {how}." for how, group in alike.items()],
+            fix="read the last lines of the job's output, and ask the scheduler why the job ended",
+        )
+    ]

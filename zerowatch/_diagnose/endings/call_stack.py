@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 
 from zerowatch._format.frames import own_package
-from zerowatch._format.parts import CallSite, Frame
+from zerowatch._format.parts import CallSite, Frame, ThreadStack
 
 _INSTALLED = re.compile(
     r".*(?:site|dist)-packages/(.*)\.py|.*/(zerowatch)/_"
@@ -65,6 +65,13 @@ def training_thread(main: list[Frame], others: list[list[Frame]]) -> list[Frame]
             if any(frame.library.startswith("deepspeed.runtime") for frame in thread):
                 return [*thread, *main]
     return main
+
+
+def threads_at_work(threads: list[ThreadStack]) -> list[ThreadStack]:
+    """Beside the one that does the training."""
+    main, *others = [thread.frames for thread in threads] or [[]]
+    training = training_thread(main, others)
+    return [thread for thread in threads if thread.is_at_work and [*thread.frames, *main] != training]
 
 
 @dataclass

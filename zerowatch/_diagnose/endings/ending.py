@@ -35,6 +35,17 @@ class Ending:
         except ValueError:
             return f"signal {self.code}"
 
+    @property
+    def description(self) -> str:
+        """To follow "Rank 0" or "Ranks 0-3"."""
+        if self.failure:
+            return f"raised {self.failure.note.type}"
+        if self.how == "signalled":
+            return f"got {self.signal_name}{' from the launcher' if self.by_launcher else ''}"
+        if self.how == "exited":
+            return f"exited with code {self.code}"
+        return {"completed": "finished", "running": "had not ended", "vanished": "left no ending"}[self.how]
+
 
 @dataclass
 class _Child:

@@ -110,7 +110,7 @@ class RunSummary:
     world: int
     missing_ranks: list[int]
     started: float
-    steps: int
+    steps: int | None  # None if neither an engine nor a trainer counted them
     directory: str | None
     versions: dict[str, str | None]
 

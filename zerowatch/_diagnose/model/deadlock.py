@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from zerowatch._diagnose.endings.call_stack import CallStack, training_thread
+from zerowatch._diagnose.endings.call_stack import CallStack, threads_at_work, training_thread
 from zerowatch._errors import UnreadableInput
 from zerowatch._format import notes
 from zerowatch._format.parts import Issued, LanePosition
@@ -21,6 +21,7 @@ class _Rank:
     is_gone: bool = False
     is_in_collective: bool = False
     surely_waits: bool = False  # there, or for a GPU that runs collectives
+    has_thread_at_work: bool = False
 
     @property
     def lanes(self) -> dict[str, LanePosition]:
@@ -47,7 +48,9 @@ def _standing(process: Process) -> _Rank | None:
     is_at_work = stack.is_in_host_code or stack.innermost.library.startswith("torch.distributed")
     is_at_work |= not {"save", "load", "data"}.isdisjoint(stack.phases)
     may_wait = pause.is_asynchronous and not is_at_work and not process.header.joined_late
-    return _Rank(pause, False, stack.is_in_collective, surely_waits) if surely_waits or may_wait else None
+    if not (surely_waits or may_wait):
+        return None
+    return _Rank(pause, False, stack.is_in_collective, surely_waits, bool(threads_at_work(pause.threads)))
 
 
 def _can_match(calls: set[Issued]) -> bool:
@@ -87,7 +90,10 @@ def _is_deadlock(ranks: dict[int, _Rank]) -> bool:
     needs_one_that_left = any(is_beyond(rank, answerable) for rank in living)
     needs_one_that_died = all(rank.is_in_collective and has_lost_one & rank.lanes.keys() for rank in living)
     wait_for_each_other = all(rank.surely_waits and is_beyond(rank, answered) for rank in living)
-    return needs_one_that_left or needs_one_that_died or wait_for_each_other or _have_mismatch(ranks)
+    # Another thread may yet issue the call that is missing. It cannot bring a rank back, or undo a wrong call.
+    if wait_for_each_other and not any(rank.has_thread_at_work for rank in living):
+        return True
+    return needs_one_that_left or needs_one_that_died or _have_mismatch(ranks)
 
 
 def _all_standing(processes: list[Process]) -> dict[int, _Rank] | Process:
@@ -117,7 +123,8 @@ def deadlocked_pauses(run: Run) -> dict[int, notes.Pause]:
 class DeadlockWatch:
     """Asks again and again. While some rank is at work, each time costs one small file."""
 
-    def __init__(self, launch: Path, own_folder: str) -> None:
+    def __init__(self, launch: Path, own_folder: str, is_guarded: bool) -> None:
+        self._is_guarded = is_guarded
         self._launch, self._own_folder = launch, own_folder
         self._run: Run | None = None
         self._blocker: Process | None = None
@@ -138,6 +145,8 @@ class DeadlockWatch:
         if not isinstance(ranks, dict):
             self._blocker = ranks
             return False
+        if self._is_guarded and any(rank.has_thread_at_work for rank in ranks.values()):
+            return False  # the guard would end that thread, which may be writing the last checkpoint
         is_new, self._judged = ranks != self._judged, ranks
         return is_new and _is_deadlock(ranks)
 

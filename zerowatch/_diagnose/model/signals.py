@@ -27,6 +27,8 @@ def was_cancelled(states: RankStates) -> bool:
     others = [ending for ending in endings if not _was_told_to_stop(ending)]
     if all(ending.how == "completed" for ending in told):
         return False
+    if all(ending.by_launcher or ending.failure for ending in told):  # a rank that had finished needs no signal
+        others = [ending for ending in others if ending.how != "completed"]
     if not others:  # a launcher that signals all of its ranks was itself told to
         unprompted = [ending for ending in told if not ending.by_launcher and not ending.failure]
         return not unprompted or not any(ending.by_launcher for ending in told) or len(unprompted) > len(told) / 2

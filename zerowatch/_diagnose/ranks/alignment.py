@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from zerowatch._diagnose.ranks.lanes import Entry, Lane
-from zerowatch._format import layout, tables
+from zerowatch._format import layout, notes, tables
 from zerowatch._read.names import expand
 from zerowatch._read.run import Run
 
@@ -27,6 +27,7 @@ class Alignment:
     ranks: set[int] = field(default_factory=set)  # those whose recording can be compared
     conflict: dict[int, Entry] = field(default_factory=dict)  # if ranks differ: what each issued at that point
     pending: dict[int, Entry] = field(default_factory=dict)  # each rank's first collective that some member lacks
+    is_circular: bool = False  # the conflict is only that ranks wait for each other, in different groups
     lost_conflict: bool = False  # the hashes differ, but the events that would say where are overwritten
     is_coarse: bool = False  # some rank's table of calls filled, after which it no longer told weights apart
 
@@ -111,6 +112,9 @@ def align(run: Run) -> Alignment:
         usable = {rank: process for rank, process in usable.items() if not process.header.joined_late}
     alignment = Alignment(ranks=set(usable))
     alignment.backends = {group.backend for process in run.processes for group in process.rows(tables.Group)}
+    # zerowatch 0.1 did not record which backend torch had chosen. For a GPU that is NCCL.
+    if "undefined" in alignment.backends and any("cuda" in note.device for note in run.first.pinned(notes.Engine)):
+        alignment.backends.add("nccl")
     for process in usable.values():
         for group in process.rows(tables.Group):
             if group.lane not in alignment.members:
@@ -129,7 +133,8 @@ def align(run: Run) -> Alignment:
             answered = min(lane.length for lane in lanes.values())
             ahead = {rank: lane.entry(answered) for rank, lane in lanes.items() if lane.length > answered}
             _keep_earliest(alignment.pending, {rank: entry for rank, entry in ahead.items() if entry})
-    if alignment.conflict or _wait_for_each_other(alignment):
+    alignment.is_circular = not alignment.conflict and _wait_for_each_other(alignment)
+    if alignment.conflict or alignment.is_circular:
         is_at_the_end = not alignment.conflict or min(e.step for e in alignment.conflict.values()) >= min(
             (entry.step for entry in alignment.pending.values()), default=1 << 62
         )

@@ -2,18 +2,50 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from zerowatch._diagnose.endings.failure import Failure
 from zerowatch._diagnose.findings.wording import UNITS, amount
-from zerowatch._diagnose.resources.ledger import PoolLedger
+from zerowatch._diagnose.resources.ledger import PoolLedger, steady_ledger
 from zerowatch._format.parts import InputHistory, Ledger, Pool
 from zerowatch._known.causes.out_of_memory import is_out_of_memory
 
-_REQUEST = re.compile(r"[Tt]ried to allocate (\d+(?:\.\d+)?) (bytes|[KMG]iB)")
+_SIZE = r"(\d+(?:\.\d+)?) (bytes|[KMG]iB)"
 _ABSURD_REQUEST = 1 << 44
+_PINS = re.compile(r"(^|_)pin(ned)?(_|$)")
+
+
+def _size(pattern: str, message: str) -> int | None:
+    found = re.search(pattern.format(_SIZE), message)
+    return int(float(found[1]) * dict(UNITS).get(found[2], 1)) if found else None
+
+
+@dataclass
+class DeviceFigures:
+    """From torch's message. Its counters can be read only later, when autograd has freed what the failed call held."""
+
+    capacity: int
+    free: int
+    allocated: int
+    cached: int  # reserved, and not allocated
+    process: int | None  # all that this process holds. In a container torch cannot tell which process it is
+
+    @classmethod
+    def of(cls, message: str) -> DeviceFigures | None:
+        capacity = _size("total capaci?ty of {}", message)
+        free = _size("of which {} is free", message)
+        allocated = _size("{} is allocated by PyTorch", message)
+        cached = _size("{} is reserved by PyTorch but unallocated", message)
+        if capacity is None or free is None or allocated is None or cached is None:
+            return None
+        return cls(capacity, free, allocated, cached, _size("this process has {} memory in use", message))
+
+    @property
+    def outside_torch(self) -> int:
+        return self.capacity - self.free - self.allocated - self.cached
 
 
 @dataclass
@@ -22,21 +54,52 @@ class Exhaustion:
     pool: Pool
     request: int | None
     ledger: Ledger | None
+    figures: DeviceFigures | None
+    is_pinning: bool  # CUDA reports a failure to pin host memory as its own lack of memory
 
     @classmethod
     def of(cls, failure: Failure) -> Exhaustion | None:
         if not is_out_of_memory(failure.note.type, failure.message):
             return None
-        found = _REQUEST.search(failure.message)
-        request = int(float(found[1]) * dict(UNITS).get(found[2], 1)) if found else None
+        request = _size("[Tt]ried to allocate {}", failure.message)
         if request and request > _ABSURD_REQUEST:  # a wrong size, and no shortage
             return None
-        is_on_device = failure.note.type == "OutOfMemoryError" or "out of memory" in failure.message
-        return cls(failure, "device" if is_on_device else "host", request, failure.origin.ledger or failure.note.ledger)
+        figures = DeviceFigures.of(failure.message)
+        is_cuda_error = failure.note.type == "OutOfMemoryError" or "out of memory" in failure.message
+        is_pinning = is_cuda_error and not figures and any(_PINS.search(f.function) for f in failure.frames[-4:])
+        pool: Pool = "device" if is_cuda_error and not is_pinning else "host"
+        ledger = failure.origin.ledger or failure.note.ledger
+        if ledger and figures:
+            ledger = replace(ledger, device_total=figures.allocated, device_capacity=figures.capacity)
+        return cls(failure, pool, request, ledger, figures, is_pinning)
 
     @property
+    def is_in_pass(self) -> bool:
+        """Or in the loss, between forward and backward."""
+        moment, last_pass = self.failure.moment, self.failure.last_pass
+        if moment.phase("initialize", "step", "save", "generate", "load"):
+            return False
+        return bool(moment.phase("forward", "backward") or last_pass.modules)
+
+    @property
+    def level_between_steps(self) -> int | None:
+        rows = self.failure.process.usage()
+        levels = rows.where(rows.has(f"{self.pool}_bytes") & (rows["is_whole"] == 1))[f"{self.pool}_bytes"]
+        return int(levels[-1]) if len(levels) else None
+
+    @functools.cached_property
     def accounts(self) -> PoolLedger | None:
-        return PoolLedger.of(self.ledger, self.pool) if self.ledger else None
+        if self.ledger is None:
+            return None
+        process = self.failure.process
+        accounts = PoolLedger.of(self.ledger, self.pool, process.settings.uses_vllm)
+        if self.pool == "device" and self.is_in_pass:
+            # What is there between steps too, such as a colocated vLLM, is no activation.
+            steady = steady_ledger(process)
+            standing = PoolLedger.of(steady, "device").rest if steady else 0
+            standing = max(standing, (self.level_between_steps or 0) - sum(accounts.accounts.values()))
+            accounts.activations = max(0, accounts.rest - standing)
+        return accounts
 
     @property
     def steps_taken(self) -> int:
@@ -52,11 +115,17 @@ class Exhaustion:
             facts.append(f"It asked for {amount(self.request)} more{of_device}.")
         return facts
 
+    @property
+    def is_crowded_out(self) -> bool:
+        """Whether what torch does not hold is far more than CUDA and NCCL take, and would have been enough."""
+        if self.figures is None or self.request is None:
+            return False
+        outside = self.figures.outside_torch
+        return outside >= max(self.figures.capacity // 5, 4 << 30) and outside + self.figures.free >= self.request
+
     def larger_input(self, factor: float) -> InputHistory | None:
         """Of the pass that was running, if it was that many times as large as any before."""
-        if not self.failure.moment.phase("forward", "backward") and not self.failure.last_pass.modules:
-            return None
-        if self.failure.moment.phase("step", "save", "generate", "load"):
+        if not self.is_in_pass:
             return None
         seen = (given for given in self.failure.note.inputs if given.largest)
         return next((given for given in seen if math.prod(given.shape) > factor * math.prod(given.largest or ())), None)

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import math
+
 from zerowatch._diagnose.findings.wording import amount
+from zerowatch._format import notes
 from zerowatch._format.parts import Pool
-from zerowatch._known.growth import SteadyGrowth, steady_growth
+from zerowatch._known.growth import SteadyGrowth, follows_inputs, steady_growth
+from zerowatch._known.thresholds import GROWTH_STEPS, WARM_UP_STEPS
 from zerowatch._read.process import Process
 
-_WARM_UP_STEPS, _LEAST_GROWTH = 2, 64 << 20
+_LEAST_GROWTH = 64 << 20
 
 
-def recorded_growth(process: Process, pool: Pool, fewest: int = 8) -> SteadyGrowth | None:
+def largest_batches(process: Process) -> list[tuple[int, int]]:
+    """The step and the elements of each batch that was larger than all before it."""
+    return [(note.step, math.prod(note.shape)) for note in process.notes(notes.LargestBatch)]
+
+
+def recorded_growth(process: Process, pool: Pool, fewest: int = GROWTH_STEPS) -> SteadyGrowth | None:
     rows = process.usage()
     rows = rows.where(rows.has(f"{pool}_bytes") & (rows["is_whole"] == 1))
-    steps, levels = rows["step"][_WARM_UP_STEPS:].astype(int), rows[f"{pool}_bytes"][_WARM_UP_STEPS:]
+    steps, levels = rows["step"][WARM_UP_STEPS:].astype(int), rows[f"{pool}_bytes"][WARM_UP_STEPS:]
     growth = steady_growth(steps.tolist(), levels.tolist(), fewest)
-    return growth if growth and growth.total >= _LEAST_GROWTH else None
+    if growth is None or growth.total < _LEAST_GROWTH:
+        return None
+    return None if follows_inputs(growth, int(steps[-1]), largest_batches(process)) else growth
 
 
 def growth_sentence(growth: SteadyGrowth, pool: Pool) -> str:

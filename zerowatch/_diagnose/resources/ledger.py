@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from zerowatch._diagnose.findings.wording import amount
 from zerowatch._format import notes
 from zerowatch._format.parts import Account, Ledger, Pool
+from zerowatch._known.thresholds import WARM_UP_STEPS
 from zerowatch._read.process import Process
 
 REST = "the rest"
@@ -22,7 +23,19 @@ LABELS: dict[Account, str] = {
     "buckets": "buckets",
     "other-models": "other models",
 }
-_LEAST_SHARE = 0.02
+_LEAST_SHARE, _LARGE_SHARE = 0.02, 0.25
+
+
+def _fitted(accounts: dict[Account, int], total: int) -> dict[Account, int]:
+    """No more than was measured. zerowatch 0.1 counted pages that were never written, and those are the buckets'."""
+    excess = sum(accounts.values()) - total
+    if excess <= 0:
+        return accounts
+    fitted = dict(accounts)
+    if "buckets" in fitted:
+        fitted["buckets"] = max(0, fitted["buckets"] - excess)
+    scale = min(1, total / max(1, sum(fitted.values())))
+    return {account: int(size * scale) for account, size in fitted.items()}
 
 
 @dataclass
@@ -31,27 +44,31 @@ class PoolLedger:
     accounts: dict[Account, int]
     total: int
     is_for_compute: bool  # activations live here
+    activations: int = 0  # of the rest, on a device and in a pass
+    uses_vllm: bool = False
 
     @classmethod
-    def of(cls, ledger: Ledger, pool: Pool) -> PoolLedger:
+    def of(cls, ledger: Ledger, pool: Pool, uses_vllm: bool = False) -> PoolLedger:
         if pool == "device":
-            return cls(pool, ledger.device, ledger.device_total or 0, is_for_compute=True)
-        return cls(pool, ledger.host, ledger.host_total, is_for_compute=not ledger.device)
+            total = ledger.device_total or 0
+            return cls(pool, _fitted(ledger.device, total), total, is_for_compute=True, uses_vllm=uses_vllm)
+        return cls(pool, _fitted(ledger.host, ledger.host_total), ledger.host_total, is_for_compute=not ledger.device)
 
     @property
     def rest(self) -> int:
-        """On the host, a buffer that was never written is counted and is not resident."""
-        return max(0, self.total - sum(self.accounts.values()))
+        return self.total - sum(self.accounts.values())
 
     @property
     def rest_label(self) -> str:
         if self.pool == "device":
-            return f"{REST} (activations)"
+            return f"{REST} ({'vLLM, and ' if self.uses_vllm else ''}tensors that DeepSpeed does not own)"
         return f"{REST} ({'activations, ' if self.is_for_compute else ''}data and the libraries)"
 
     def rows(self) -> list[tuple[str, int]]:
         rows = [(label, self.accounts[account]) for account, label in LABELS.items() if account in self.accounts]
-        return [*rows, (self.rest_label, self.rest)]
+        if self.activations:
+            rows.append(("activations", self.activations))
+        return [*rows, (self.rest_label, self.rest - self.activations)]
 
     def sentence(self, rank: int, when: str = "") -> str:
         parts = ", ".join(f"{label} {amount(size)}" for label, size in self.rows())
@@ -73,8 +90,12 @@ class PoolLedger:
             (held["whole"] // 2, "ZeRO stage 3"),
         ]
         texts = [(size, f"{setting} frees {amount(size)}") for size, setting in options]
-        if self.pool == "device":
-            texts.append((self.rest // 2, f"half the micro-batch frees up to {amount(self.rest // 2)}"))
+        texts.append((self.activations // 2, f"half the micro-batch frees up to {amount(self.activations // 2)}"))
+        if self.uses_vllm:
+            size = self.rest - self.activations
+            texts.append(
+                (size, f"a lower vllm_gpu_memory_utilization, or vLLM as a server, frees up to {amount(size)}")
+            )
         worthwhile = [entry for entry in texts if entry[0] and entry[0] >= _LEAST_SHARE * self.total]
         return [text for _, text in sorted(worthwhile, reverse=True)[:3]]
 
@@ -83,6 +104,15 @@ def steady_ledger(process: Process) -> Ledger | None:
     """As it stood between two early steps."""
     note = process.last(notes.States)
     return note.ledger if note else None
+
+
+def growth_outside(process: Process, pool: Pool, level: int) -> int:
+    """By how much a level between steps lies above that after the second step. DeepSpeed's own tensors do not grow."""
+    note = process.last(notes.States)
+    if note is None or note.step < WARM_UP_STEPS:
+        return 0
+    growth = level - PoolLedger.of(note.ledger, pool).total
+    return growth if growth >= _LARGE_SHARE * level else 0
 
 
 def latest_ledger(process: Process) -> notes.Error | notes.States | None:

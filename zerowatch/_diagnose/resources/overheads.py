@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from zerowatch._diagnose.replay.moment import replay
 from zerowatch._diagnose.resources.times import shares, steady, step_seconds
-from zerowatch._format import layout, notes, tables
+from zerowatch._format import layout, tables
 from zerowatch._known.causes import zero3_overhead as known
+from zerowatch._known.job_settings import JobSettings
+from zerowatch._known.releases import either
 from zerowatch._read.process import Process
 from zerowatch._read.series import Rows
 
@@ -63,21 +65,16 @@ def _of_gathers(process: Process, split: dict[str, float]) -> Iterator[Overhead]
         yield Overhead(what, split["generation"], "Generation", known.GATHER_ONCE)
 
 
-def _of_offload(config: dict[str, Any], split: dict[str, float]) -> Iterator[Overhead]:
-    def place(key: str) -> str | None:
-        setting = (config.get("zero_optimization") or {}).get(key)
-        device = setting.get("device") if isinstance(setting, dict) else None
-        return device if device in ("cpu", "nvme") else None
-
-    if device := place("offload_optimizer"):
-        yield Overhead(f"the optimizer is offloaded to {device}", split["optimizer"], "Its step", known.KEEP_OPTIMIZER)
-    if device := place("offload_param"):
-        yield Overhead(
-            f"the weights are offloaded to {device}", split["weights"], "Waiting for them", known.KEEP_WEIGHTS
-        )
+def _of_offload(settings: JobSettings, split: dict[str, float]) -> Iterator[Overhead]:
+    if device := settings.offloaded_to("offload_optimizer"):
+        fix = known.KEEP_OPTIMIZER + ("" if settings.pins("offload_optimizer") else known.PIN)
+        yield Overhead(f"the optimizer is offloaded to {device}", split["optimizer"], "Its step", fix)
+    if device := settings.offloaded_to("offload_param"):
+        fix = known.KEEP_WEIGHTS + ("" if settings.pins("offload_param") else known.PIN)
+        yield Overhead(f"the weights are offloaded to {device}", split["weights"], "Waiting for them", fix)
 
 
-def _of_retries(rows: Rows) -> Iterator[Overhead]:
+def _of_retries(settings: JobSettings, rows: Rows) -> Iterator[Overhead]:
     has_retried = np.diff(rows["allocator_retries"]) > 0
     seconds = step_seconds(rows)[1:]
     if has_retried.sum() < 3:
@@ -85,15 +82,19 @@ def _of_retries(rows: Rows) -> Iterator[Overhead]:
     what = f"the allocator emptied its cache and retried in {has_retried.sum()} of {len(seconds)} recorded steps"
     usual = seconds.min() if has_retried.all() else np.median(seconds[~has_retried])
     extra = np.maximum(0, seconds[has_retried] - usual).sum()
-    yield Overhead(what, float(extra / seconds.sum()), "Their extra time", known.RELIEVE_ALLOCATOR)
+    yield Overhead(
+        what,
+        float(extra / seconds.sum()),
+        "Their extra time",
+        either(settings.expand_segments, known.RELIEVE_ALLOCATOR),
+    )
 
 
 def overheads(process: Process) -> list[Overhead]:
     """The largest first."""
     rows = steady(process.usage())
-    engine = next((note for note in reversed(process.pinned(notes.Engine)) if note.trains), None)
-    if not len(rows) or engine is None:
+    if not len(rows):
         return []
     split = shares(rows)
-    found = [*_of_gathers(process, split), *_of_offload(engine.config, split), *_of_retries(rows)]
+    found = [*_of_gathers(process, split), *_of_offload(process.settings, split), *_of_retries(process.settings, rows)]
     return sorted(found, key=lambda overhead: -overhead.share)

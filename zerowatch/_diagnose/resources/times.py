@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zerowatch._format.series import WAITS, WORK
+from zerowatch._known.thresholds import WARM_UP_STEPS
 from zerowatch._read.run import Run
 from zerowatch._read.series import Column, Rows
 
@@ -22,7 +23,7 @@ LABELS = {part: part for part in PARTS} | {
     "collectives": "waiting in other collectives",
     "other": "the script's own code",
 }
-_WARM_UP_STEPS = 2
+_DEVICE_CLOCK = "the device's clock"
 _MOST_CELLS = 1 << 17  # ranks times steps
 _KEPT = (*WORK, *WAITS, "generation_waiting", "pause_waiting")
 
@@ -47,11 +48,11 @@ def step_seconds(rows: Rows) -> Column:
 def steady(rows: Rows) -> Rows:
     """Whole steps, without the first, in which traces are recorded and memory is first touched."""
     whole = rows.where(rows["is_whole"] == 1)
-    return whole.last(len(whole) - _WARM_UP_STEPS) if len(whole) > 2 * _WARM_UP_STEPS else whole
+    return whole.last(len(whole) - WARM_UP_STEPS) if len(whole) > 2 * WARM_UP_STEPS else whole
 
 
 def clock_of(rows: Rows) -> str:
-    return "the device's clock" if rows["is_device_clock"].any() else "the host's clock"
+    return _DEVICE_CLOCK if rows["is_device_clock"].any() else "the host's clock"
 
 
 @dataclass
@@ -82,6 +83,14 @@ class Times:
         parts = {part: values[:, is_shared] for part, values in parts.items()}
         return cls(sorted(run.ranks), steps[is_shared], parts, clock_of(first))
 
+    @property
+    def is_on_device(self) -> bool:
+        return self.clock == _DEVICE_CLOCK
+
+    @property
+    def has_all_waits(self) -> bool:
+        return not np.isnan(self.parts["weights"]).any()
+
     def with_waits(self) -> Times:
         """The steps in which every rank's waits for weights were measured."""
         is_known = ~np.isnan(self.parts["weights"]).any(axis=0)
@@ -96,8 +105,11 @@ class Times:
 
     def own_work(self) -> dict[str, Column]:
         """The parts that hold no wait for another rank."""
-        own = {part: self.parts[part] for part in ("data", "forward", "backward", "optimizer")}
+        own = {"data": self.parts["data"]}
+        if self.has_all_waits:
+            own |= {part: self.parts[part] for part in ("forward", "backward", "optimizer")}
         if not np.isnan(self.parts["collectives"]).any():
             own["other"] = self.parts["other"]
+        if not np.isnan(self.parts["generation_waiting"]).any():
             own["generation"] = self.parts["generation"] - self.parts["generation_waiting"]
         return own

@@ -59,12 +59,17 @@ def explain(case: Case, failure: Failure) -> Finding | None:
             f"GatheredParameters asked for {counted(len(weights), 'weight') if weights else 'weights'} at once{total}."
         )
         is_for_generation = any("unwrap_model_for_generation" in call for call in failure.note.site.through)
-        fix = known.NO_GATHER_FOR_GENERATION if is_for_generation else known.GATHER_LESS
+        fix = known.GATHER_LESS
+        if is_for_generation:
+            can_skip = failure.process.settings.can_generate_ungathered
+            fix = known.NO_GATHER_FOR_GENERATION if can_skip else known.MAKE_ROOM_FOR_GENERATION
     resident, device = failure.origin.memory
     users = f"; the users are {some(list(dict.fromkeys(holders)))}" if holders else ""
     on_device = f" and {amount(device)} on its device" if device else ""
     exhaustion = Exhaustion.of(failure)
     ledger = exhaustion.facts() if exhaustion and exhaustion.ledger else []
+    if exhaustion and (exhaustion.is_crowded_out or exhaustion.is_pinning):
+        return None
     if exhaustion and ledger and not is_explicit and _is_the_last_straw(exhaustion):
         return None
     if exhaustion and exhaustion.accounts and not is_explicit:

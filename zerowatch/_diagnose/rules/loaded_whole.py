@@ -67,7 +67,7 @@ def _while_loading(case: Case, exhaustion: Exhaustion) -> Finding | None:
 
 def explain(case: Case, failure: Failure) -> Finding | None:
     exhaustion = Exhaustion.of(failure)
-    if exhaustion is None:
+    if exhaustion is None or exhaustion.is_crowded_out or exhaustion.is_pinning:
         return None
     build = _whole_build(case, failure.process)
     is_partitioning = failure.frames_in("_configure_distributed_model", "_convert_to_zero_parameters")

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from zerowatch._diagnose.endings.failure import Failure
 from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.findings.wording import rank_list
 from zerowatch._diagnose.health.streaks import first_streak
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.rules import Rule
@@ -123,7 +124,18 @@ def _finding(case: Case) -> Finding | None:
         sites=[Site.of("the backward pass of that loss", process.names.site(note.site))],
         fix=known.fix(replace(note, checkpoint=(applied or note).checkpoint), case.versions, applied is not None),
     )
-    if note.where == "backward":
+    unseen = sorted({*case.run.missing, *(p.rank for p in case.run.processes if p.damage)} - set(finding.ranks))
+    if note.where == "backward" and unseen:
+        # Gradients are averaged, so a NaN in the loss of one rank reaches every other in backward.
+        finding.summary = "the gradients were not finite, and it is not known where that began"
+        finding.confidence = "possible"
+        finding.ranks = sorted({*finding.ranks, *unseen})
+        finding.evidence.append(
+            f"Gradients are averaged over the ranks, and the recording of {rank_list(unseen)} is not whole. It may "
+            "have begun there, in the input, the forward pass or the loss."
+        )
+        finding.fix = f"give explain a whole recording of {rank_list(unseen)}, or run the job again with ZEROWATCH=deep"
+    elif note.where == "backward":
         if note.site:
             finding.evidence.append(
                 "Every recorded loss of that step was finite, so the NaN or infinity arose in backward."

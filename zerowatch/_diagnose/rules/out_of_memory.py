@@ -7,7 +7,7 @@ from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import amount, counted
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.resources.exhaustion import Exhaustion
-from zerowatch._diagnose.resources.ledger import peaks
+from zerowatch._diagnose.resources.ledger import growth_outside, peaks
 from zerowatch._diagnose.rules import Rule
 from zerowatch._known.causes import out_of_memory as known
 
@@ -29,19 +29,48 @@ def _large_batch(exhaustion: Exhaustion) -> _Story | None:
     return "at a batch that was larger than all before it", evidence, fix
 
 
+def _pinning(exhaustion: Exhaustion) -> _Story | None:
+    if not exhaustion.is_pinning:
+        return None
+    is_loader = any(frame.library.startswith("torch.utils.data") for frame in exhaustion.failure.frames)
+    evidence = ["CUDA words that as its own error, but the call asked for page-locked memory on the host."]
+    return "while it was being pinned", evidence, known.UNPIN_BATCHES if is_loader else known.UNPIN_OFFLOAD
+
+
+def _crowded_out(exhaustion: Exhaustion) -> _Story | None:
+    figures = exhaustion.figures
+    if figures is None or not exhaustion.is_crowded_out:
+        return None
+    evidence = [
+        f"Of the device's {amount(figures.capacity)}, {amount(figures.outside_torch)} lay outside its allocator."
+    ]
+    if figures.process is None:
+        return "because much of it was held elsewhere", evidence, known.FIND_THE_OTHER_USER
+    others = figures.capacity - figures.free - figures.process
+    if 2 * others > figures.outside_torch:
+        evidence = [f"Other processes held {amount(others)} of the device's {amount(figures.capacity)}."]
+        return "because other processes held much of it", evidence, known.FIND_THE_OTHER_USER
+    return "because this process held much of it outside torch", evidence, known.FIND_THE_OTHER_ALLOCATOR
+
+
 def _fragmented(exhaustion: Exhaustion) -> _Story | None:
-    ledger = exhaustion.ledger
-    if exhaustion.pool != "device" or not (ledger and ledger.device_reserved and exhaustion.request):
+    figures, advice = exhaustion.figures, exhaustion.failure.process.settings.expand_segments
+    if figures is None or advice is None or not exhaustion.request:
         return None
-    idle = ledger.device_reserved - (ledger.device_total or 0)
-    if idle < max(exhaustion.request, ledger.device_reserved // 10):
+    if figures.cached < max(exhaustion.request, (figures.allocated + figures.cached) // 10):
         return None
-    evidence = [f"The allocator had reserved {amount(idle)} more than it had given out, in pieces too small for that."]
-    return (
-        "although enough was reserved and not allocated",
-        evidence,
-        f"{known.DEFRAGMENT}, to free up to {amount(idle)}",
-    )
+    idle = amount(figures.cached)
+    evidence = [f"The allocator had reserved {idle} more than it had given out, in pieces too small for that."]
+    return "although enough was reserved and not allocated", evidence, f"{advice}, to free up to {idle}"
+
+
+def _grown(exhaustion: Exhaustion) -> _Story | None:
+    level = exhaustion.level_between_steps
+    grown = growth_outside(exhaustion.failure.process, exhaustion.pool, level) if level else 0
+    if not grown:
+        return None
+    evidence = [f"Between steps it held {amount(grown)} more than after the second, in no tensor of DeepSpeed's."]
+    return "after it had grown", evidence, known.FIND_WHAT_GREW
 
 
 def _in_a_pause(exhaustion: Exhaustion) -> _Story | None:
@@ -53,14 +82,18 @@ def _in_a_pause(exhaustion: Exhaustion) -> _Story | None:
     seen = peaks(failure.process, exhaustion.pool)
     if training := [seen[name].size for name in ("forward", "backward", "optimizer") if name in seen]:
         evidence.append(f"Training itself had fitted, with a peak of {amount(max(training))}.")
-    return f"in {part}", evidence, known.FOR_PART[part]
+    fix = known.FOR_PART[part]
+    if part == "generation" and failure.process.settings.can_generate_ungathered:
+        fix += ", or set ds3_gather_for_generation=False"
+    return f"in {part}", evidence, fix
 
 
 def _story(exhaustion: Exhaustion) -> _Story:
     failure, accounts = exhaustion.failure, exhaustion.accounts
     savings = accounts.savings() if accounts else []
-    if story := _in_a_pause(exhaustion) or _large_batch(exhaustion) or _fragmented(exhaustion):
-        return story
+    for tell in (_pinning, _crowded_out, _in_a_pause, _large_batch, _fragmented, _grown):
+        if story := tell(exhaustion):
+            return story
     is_in_pass = failure.moment.phase("forward", "backward")
     if is_in_pass and exhaustion.pool == "host" and accounts and accounts.is_for_compute:
         savings.insert(0, _HALVE)

@@ -45,7 +45,7 @@ def _finding(case: Case, process: Process, register: notes.Register, trace: Open
             f"At step {register.step}, before that trace was closed, {who}{at(site)}. That changed every id: "
             f"{modules[0].name or 'the root module'} went from {old_id} to {new_id}.",
         ],
-        fix=known.fix(case.versions, site, is_other_engine),
+        fix=known.fix(process.settings, site, is_other_engine),
         wont_help=known.wont_help(site, is_other_engine),
     )
 
@@ -72,7 +72,7 @@ def explain(case: Case, failure: Failure) -> Finding | None:
             f"{counted(unreadable.lost, 'module')} in the half-recorded trace had ids that it did not know.",
             "The registration that changed them is not in the recording. ZEROWATCH=1 records from the very start.",
         ],
-        fix=known.fix(case.versions, failure.note.site, is_other_engine=False),
+        fix=known.fix(process.settings, failure.note.site, is_other_engine=False),
         wont_help=known.wont_help(failure.note.site, is_other_engine=False),
     )
 

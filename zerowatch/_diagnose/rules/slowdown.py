@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from zerowatch._diagnose.findings.finding import Finding
-from zerowatch._diagnose.findings.wording import rank_list, seconds_text
+from zerowatch._diagnose.findings.wording import seconds_text
 from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.resources.growth import largest_batches
 from zerowatch._diagnose.resources.times import LABELS, Times
 from zerowatch._diagnose.rules import Rule
+from zerowatch._format import notes
 from zerowatch._known.causes import slowdown as known
+from zerowatch._known.thresholds import SLOWDOWN_STEPS
+from zerowatch._read.process import Process
 from zerowatch._read.series import Column
 
-_FEWEST_STEPS, _LEAST_SECONDS = 6, 0.05
+_LEAST_SECONDS, _LONGER_BATCHES = 0.05, 1.3
 _WARNED_FACTOR, _WARNED_SECONDS = 2, 5
 
 
 def _turning_point(seconds: Column) -> int | None:
     """Where the steps part best into quick and slow ones, if the two hardly overlap."""
     count = len(seconds)
-    if count < 2 * _FEWEST_STEPS:
+    if count < 2 * SLOWDOWN_STEPS:
         return None
     logarithms = np.log(np.maximum(seconds, 1e-6))
     shortfall = np.cumsum(logarithms.mean() - logarithms)
-    turn = _FEWEST_STEPS + int(shortfall[_FEWEST_STEPS - 1 : count - _FEWEST_STEPS].argmax())
+    turn = SLOWDOWN_STEPS + int(shortfall[SLOWDOWN_STEPS - 1 : count - SLOWDOWN_STEPS].argmax())
     before, after = float(np.median(seconds[:turn])), float(np.median(seconds[turn:]))
     is_slower = after > max((1.33 if before > 1 else 2) * before, before + _LEAST_SECONDS)
     is_apart = np.percentile(seconds[turn:], 20) > np.percentile(seconds[:turn], 80)
@@ -41,7 +46,8 @@ def _what_grew(times: Times, turn: int, rise: float) -> tuple[str, list[int], fl
         return np.median(filled[:, :turn], axis=1), np.median(filled[:, turn:], axis=1)
 
     own = {part: medians(values) for part, values in times.own_work().items()}
-    if np.sum([after - before for before, after in own.values()], axis=0).max() < rise / 2:
+    is_own_work = np.sum([after - before for before, after in own.values()], axis=0).max() >= rise / 2
+    if not is_own_work:
         own = {part: medians(times.parts[part]) for part in LABELS if part not in ("evaluation", "saving")}
     part = max(own, key=lambda part: (own[part][1] - own[part][0]).max())
     before, after = own[part]
@@ -49,16 +55,23 @@ def _what_grew(times: Times, turn: int, rise: float) -> tuple[str, list[int], fl
     ranks = [
         rank for rank, gain in zip(times.ranks, after - before, strict=True) if gain >= (after - before)[worst] / 2
     ]
-    return part, ranks, before[worst], after[worst]
+    # A rank whose wait has grown is not to blame for it, and the others may be.
+    return part, ranks if is_own_work else times.ranks, before[worst], after[worst]
 
 
-def _longer_batches(case: Case, rank: int, step: int) -> list[str]:
-    rows = case.run.ranks[rank].curves()
+def _batch_sizes(process: Process, step: int) -> tuple[float, float]:
+    """Before that step and from it on: the labels of a step or, failing that, the elements of the largest input."""
+    rows = process.curves()
     rows = rows.where(rows.has("tokens"))
     before, after = rows["tokens"][rows["step"] < step], rows["tokens"][rows["step"] >= step]
-    if not (len(before) and len(after)) or np.median(after) < 1.3 * np.median(before):
-        return []
-    return [f"Its batches grew too, from {np.median(before):,.0f} labels to {np.median(after):,.0f}."]
+    if len(before) and len(after):
+        return float(np.median(before)), float(np.median(after))
+    largest = largest_batches(process)
+    # The median steps on each side lie half way through it.
+    middles = step / 2, (step + process.stream.tail.step) / 2
+    early, late = (max((size for at, size in largest if at <= middle), default=0) for middle in middles)
+    first = next((note.before for note in process.notes(notes.LargestBatch)), [0])
+    return early or math.prod(first), late
 
 
 def survey(case: Case) -> Iterator[Finding]:
@@ -70,18 +83,26 @@ def survey(case: Case) -> Iterator[Finding]:
     before, after = float(np.median(times.seconds[:turn])), float(np.median(times.seconds[turn:]))
     part, ranks, part_before, part_after = _what_grew(times, turn, after - before)
     lost = (after - before) * (times.steps[-1] - step + 1)
-    yield Finding(
+    finding = Finding(
         f"the steps are {after / before:.1f} times slower from step {step} on, mostly in {LABELS[part]}",
         severity="warning" if after >= _WARNED_FACTOR * before and lost >= _WARNED_SECONDS else "info",
         ranks=ranks,
         step=step,
         evidence=[
             f"The median step went from {seconds_text(before)} to {seconds_text(after)}, by {times.clock}.",
-            f"On {rank_list(ranks)}, that part went from {seconds_text(part_before)} to {seconds_text(part_after)}.",
-            *_longer_batches(case, ranks[0], step),
+            f"That part went from {seconds_text(part_before)} to {seconds_text(part_after)}.",
         ],
-        fix=known.FIX,
+        fix=known.fix(part),
     )
+    if part in ("forward", "backward") and not times.has_all_waits:
+        finding.evidence.append("On a GPU it includes the waits for weights, so a single slow rank does this too.")
+    small, large = _batch_sizes(case.run.ranks[ranks[0]], step)
+    if small and large >= _LONGER_BATCHES * small:
+        finding.evidence.append(f"The batches are {large / small:.1f} times as large too.")
+        if after / before <= _WARNED_FACTOR * (large / small) ** 2:  # attention grows with the square
+            finding.severity = "info"
+            finding.fix = known.LARGER_BATCHES
+    yield finding
 
 
 RULE = Rule(known.CAUSE, survey=survey, precedence=8, evidence="absence")

@@ -10,14 +10,15 @@ from zerowatch._diagnose.findings.finding import Finding, Site
 from zerowatch._diagnose.findings.wording import rank_list, seconds_text
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.resources.slow_module import slow_module
-from zerowatch._diagnose.resources.times import LABELS
+from zerowatch._diagnose.resources.times import LABELS, Times
 from zerowatch._diagnose.rules import Rule
 from zerowatch._format import notes, tables
 from zerowatch._known.causes import straggler as known
+from zerowatch._known.thresholds import STRAGGLER_STEPS
 from zerowatch._read.process import Process
 from zerowatch._read.series import Column, Mask
 
-_FEWEST_STEPS, _LEAST_SHARE_OF_STEPS, _LEAST_SECONDS = 5, 0.15, 0.03
+_LEAST_SHARE_OF_STEPS, _LEAST_SECONDS = 0.15, 0.03
 _LONG_RUN = 50
 _WARNED_SHARE, _WARNED_SECONDS = 0.25, 5
 
@@ -37,7 +38,7 @@ def _slow_places(work: Column, seconds: Column) -> Mask:
     counts = (lag > least_lag).sum(axis=1)
     usual = np.sort(counts)[(len(counts) - 1) // 2]
     # Of many ranks, one is the unluckiest by chance.
-    least = max(_FEWEST_STEPS, _LEAST_SHARE_OF_STEPS * steps, 3 * usual + 2 * np.log2(len(lag)) * (usual > 0))
+    least = max(STRAGGLER_STEPS, _LEAST_SHARE_OF_STEPS * steps, 3 * usual + 2 * np.log2(len(lag)) * (usual > 0))
     is_slow: Mask = counts >= least
     if steps >= _LONG_RUN:
         is_slow |= (lag > np.maximum(0.1 * seconds, _LEAST_SECONDS)).mean(axis=1) >= 0.9
@@ -55,28 +56,25 @@ def _sites(process: Process, part: str) -> list[Site]:
     return [Site.of(label, names.site(phase.site))] if phase else []
 
 
-def survey(case: Case) -> Iterator[Finding]:
-    if len(case.run.ranks) < 2:
-        return
-    times = case.times.with_waits()
-    if len(times.steps) < _FEWEST_STEPS:
-        return
+def _compare(case: Case, times: Times) -> Finding | None:
+    if len(times.steps) < STRAGGLER_STEPS:
+        return None
     own = times.own_work()
     work = np.sum(list(own.values()), axis=0)
     lag = work - _usual(work)
     is_slow = _slow_places(work, times.seconds)
     if not is_slow.any():
-        return
+        return None
     worst, quickest = int(np.where(is_slow, lag.sum(axis=1), 0).argmax()), int(lag.sum(axis=1).argmin())
     part = max(own, key=lambda part: (own[part][worst] - _usual(own[part])).sum())
     process, peer = case.run.ranks[times.ranks[worst]], case.run.ranks[times.ranks[quickest]]
     ranks = [rank for rank, slow in zip(times.ranks, is_slow, strict=True) if slow]
     lost = float(np.maximum(0, lag[worst]).sum())
     share = lost / times.seconds.sum()
-    is_on_host = not np.isnan(times.parts["collectives"]).any()
+    is_on_host = not times.is_on_device
     module = slow_module(process, peer, part) if is_on_host and part in ("forward", "backward") else None
     where = LABELS[part] if module is None else f"the {part} of {module or 'the root module'}"
-    yield Finding(
+    return Finding(
         f"the other ranks wait for {rank_list(ranks)}, which {'loses' if len(ranks) == 1 else 'lose'} time in {where}",
         severity="warning" if share >= _WARNED_SHARE and lost >= _WARNED_SECONDS else "info",
         confidence="established" if is_on_host else "likely",
@@ -88,8 +86,18 @@ def survey(case: Case) -> Iterator[Finding]:
             f"{peer.rank} {seconds_text(own[part][quickest].mean())}.",
             f"Waiting for it takes {share:.0%} of the {len(times.steps)} steps that were compared, by {times.clock}.",
         ],
-        fix=known.FIX[part],
+        fix=known.fix(part, process.settings),
     )
+
+
+def survey(case: Case) -> Iterator[Finding]:
+    if len(case.run.ranks) < 2:
+        return
+    finding = _compare(case, case.times.with_waits())
+    if finding is None and not case.times.has_all_waits:  # the other steps still show a slow host
+        finding = _compare(case, case.times)
+    if finding:
+        yield finding
 
 
 RULE = Rule(known.CAUSE, survey=survey, precedence=8, evidence="absence")

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from zerowatch._known.cause import Cause
 
+FIX_THE_FAULT_FIRST = "fix the error above before you start it again: more time would not have helped"
 RESUME = "resume from the last checkpoint; if a time limit did it, ask for more time"
 
 

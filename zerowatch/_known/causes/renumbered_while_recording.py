@@ -9,7 +9,8 @@ TRL registers the hooks whenever `unwrap_model_for_generation` ends, and so does
 the same modules. With no trace half recorded, both are harmless.
 
 **Fix.** Under TRL: DeepSpeed 0.19.2 or TRL 1.5.0, either alone; or `ds3_gather_for_generation=False`, which makes
-generation slower. With two engines on one model no upgrade helps, because each engine drops only its own trace: use
+generation slower and does not go with vLLM.
+With two engines on one model no upgrade helps, because each engine drops only its own trace: use
 one engine, or destroy the first before building the second.
 """
 
@@ -18,6 +19,7 @@ from __future__ import annotations
 from zerowatch._format import notes
 from zerowatch._format.parts import CallSite
 from zerowatch._known.cause import Cause, EarlyWarning, LiveJob
+from zerowatch._known.job_settings import JobSettings
 from zerowatch._known.laws import Law
 from zerowatch._known.releases import Release, Releases, Versions, either
 
@@ -25,14 +27,14 @@ _DEEPSPEED_FIX, _TRL_FIX = Release("deepspeed", "0.19.2"), Release("trl", "1.5.0
 UNDER_TRL = Releases(fixed_in=(_DEEPSPEED_FIX, _TRL_FIX))
 IN_A_PEFT_TRAINER = Releases(since=(Release("deepspeed", "0.15.4"),), fixed_in=UNDER_TRL.fixed_in)
 _DESTROY_UNHOOKS = Release("deepspeed", "0.18.2")  # older ones leave a hook behind
-_HAS_GATHER_SETTING = Release("trl", "0.15.0")
 ONCE_IS_ENOUGH = "entering the generation context only once: one exit after a forward pass is enough"
 NO_GATHER_FOR_GENERATION = "set ds3_gather_for_generation=False"
 ONE_ENGINE = "use one engine, or destroy() the first"
 
 
-def fix(versions: Versions, site: CallSite, is_other_engine: bool) -> str:
+def fix(settings: JobSettings, site: CallSite, is_other_engine: bool) -> str:
     """`site` is that of the hook registration."""
+    versions = settings.versions
     if is_other_engine:
         one_engine = (
             "use one engine for these modules (it can run under torch.no_grad() too), or give each its own copy"
@@ -47,7 +49,7 @@ def fix(versions: Versions, site: CallSite, is_other_engine: bool) -> str:
     is_in_trainer = site.passes_through("transformers") or any("Trainer." in call for call in site.through)
     if not is_in_trainer:
         options.append("move the earlier forward pass inside the unwrap_model_for_generation block")
-    elif not _HAS_GATHER_SETTING.is_newer_than(versions):
+    elif settings.can_generate_ungathered:
         options.append(f"{NO_GATHER_FOR_GENERATION} (generation gets slower)")
     return either(options)
 
@@ -73,7 +75,9 @@ def foresee(note: notes.Note, job: LiveJob) -> EarlyWarning | None:
         "this hook registration renumbered modules in a half-recorded trace; the pass that now begins will raise "
         "`pop from an empty deque`"
     )
-    return EarlyWarning(register, what, fix(job.versions, job.sites[register.site], note.engine != register.engine))
+    trainer = job.latest.get(notes.Trainer)
+    settings = JobSettings(job.versions, trainer=trainer.settings if isinstance(trainer, notes.Trainer) else {})
+    return EarlyWarning(register, what, fix(settings, job.sites[register.site], note.engine != register.engine))
 
 
 CAUSE = Cause("renumbered-while-recording", __doc__, symptoms=("empty-deque",), law=Law.HOOKED_MODEL, foresee=foresee)

@@ -34,9 +34,12 @@ def save_with(saver: str) -> str:
 
 
 def foresee(note: notes.Note, job: LiveJob) -> EarlyWarning | None:
-    if not isinstance(note, notes.EmptySave) or note.beside_main:  # the main process's real weights usually come last
+    if not isinstance(note, notes.EmptySave) or note.has_raised:
         return None
-    what = f"{note.how} is writing {note.empty} of {note.tensors} tensors empty, because they are partitioned"
+    if note.beside_main:  # the main process's real weights usually come last
+        return None
+    verb = "is about to write" if note.is_forestalled else "has written"
+    what = f"{note.how} {verb} {note.empty} of {note.tensors} tensors empty, because they are partitioned"
     return EarlyWarning(note, what, "save with trainer.save_model() or engine.save_16bit_model(), on every rank")
 
 

@@ -13,22 +13,27 @@ that rank's device for throttling.
 from __future__ import annotations
 
 from zerowatch._known.cause import Cause
+from zerowatch._known.job_settings import JobSettings
 from zerowatch._known.laws import Law
 
-_IN_PASSES = (
-    "if that rank's batches are longer, balance them (group_by_length, or packing); otherwise check its device for "
-    "throttling and for other users"
-)
-FIX = {
+_FIX = {
     "data": "give the loader workers (num_workers, or dataloader_num_workers), prepare the data beforehand, or move it "
     "to local storage",
-    "forward": _IN_PASSES,
-    "backward": _IN_PASSES,
     "optimizer": "with offload, check that rank's cores, NUMA node and NVMe; otherwise its device",
     "generation": "its completions are longer, or its device is slower: cap the length, or balance the prompts",
     "other": "look at what the script does on that rank between the engine's calls: reading data without a DataLoader, "
     "logging, or a reward",
 }
+
+
+def fix(part: str, settings: JobSettings) -> str:
+    if part in _FIX:
+        return _FIX[part]
+    ways = f"{settings.group_by_length}, or packing" if settings.group_by_length else "by packing, or by sorting"
+    return (
+        f"if that rank's batches are longer, balance them ({ways}); otherwise check its device for throttling and for "
+        "other users"
+    )
 
 
 CAUSE = Cause("straggler", __doc__, law=Law.STEADY)

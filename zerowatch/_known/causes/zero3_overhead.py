@@ -23,9 +23,10 @@ FEWER_GATHERS = (
 GATHER_ONCE = (
     "if the whole model fits, gather it once: ds3_gather_for_generation=True, or GatheredParameters around generate"
 )
-KEEP_OPTIMIZER = "if its state fits on the device, drop offload_optimizer; else set its pin_memory, and accumulate more"
-KEEP_WEIGHTS = "if the weights fit on the device, drop offload_param; else set its pin_memory"
-RELIEVE_ALLOCATOR = "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or lower the micro-batch size"
+KEEP_OPTIMIZER = "if its state fits on the device, drop offload_optimizer; else accumulate more"
+KEEP_WEIGHTS = "if the weights fit on the device, drop offload_param; else use a larger micro-batch"
+PIN = ", and set its pin_memory"
+RELIEVE_ALLOCATOR = "lower the micro-batch size"
 
 
 CAUSE = Cause("zero3-overhead", __doc__)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 from typing import Any
 
+from zerowatch._interruptions import tolerating
 from zerowatch._record.core import twin
 from zerowatch._settings import wants_compiled_core
 
 _core: Any = twin
 if wants_compiled_core():
-    with contextlib.suppress(ImportError):
+    with tolerating(ImportError):
         _core = importlib.import_module(f"{__name__}.compiled")
 
 IS_COMPILED = _core is not twin

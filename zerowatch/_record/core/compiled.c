@@ -18,7 +18,7 @@ enum { FORWARD = 1, FORWARD_END, BACKWARD, BACKWARD_END, RECOMPUTE, RECOMPUTE_EN
 #define SIZE_SHIFT 24
 #define SIZE_MASK ((UINT64_C(1) << 39) - 1)
 
-static PyObject *RingType, *TracerType, *MethodType, *NO_ARGUMENTS, *ZERO, *NUMEL, *DTYPE, *DS_ID;
+static PyObject *RingType, *TracerType, *MethodType, *RaiseIfInterruption, *NO_ARGUMENTS, *ZERO, *NUMEL, *DTYPE, *DS_ID;
 
 static uint64_t nanoseconds(clockid_t clock) {
     struct timespec now;
@@ -221,11 +221,24 @@ struct Shortcut {
 };
 COLLECTED(Shortcut, handle)
 
+/* Clears the pending exception, unless it is the job's own: under a torch mode even `numel` runs Python. */
+static int clear_own_fault(void) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) return 0;
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (traceback) PyException_SetTraceback(error, traceback);
+    PyObject *result = PyObject_CallFunctionObjArgs(RaiseIfInterruption, error, NULL);
+    int is_own = result != NULL;
+    Py_XDECREF(result);
+    Py_XDECREF(traceback);
+    Py_XDECREF(error);
+    Py_XDECREF(type);
+    return is_own;
+}
+
 static PyObject *unusual(Shortcut *self, PyObject *args) {
-    if (PyErr_Occurred()) {
-        if (!PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
-        PyErr_Clear(); /* the twin meets it again, and turns its probe off */
-    }
+    if (PyErr_Occurred() && !clear_own_fault()) return NULL; /* the twin meets a fault again, and turns its probe off */
     return PyObject_Call(self->twin, args, NULL);
 }
 
@@ -314,8 +327,12 @@ static uint64_t collective_event(Shortcut *self, Tracer *tracer, PyObject *args)
     PyObject *lane = size && PyLong_CheckExact(size) ? by_identity(tracer->lanes, group) : NULL;
     uint64_t event = 0;
     if (lane && PyTuple_CheckExact(lane) && PyTuple_Size(lane) == 2) {
-        PyObject *fetched = tracer->fetched ? tracer->fetched : Py_None;
-        PyObject *key = PyTuple_Pack(6, PyTuple_GetItem(lane, 1), self->operation, dtype, fetched, ZERO, Py_None);
+        /* Making the key can collect garbage, and a finaliser or another thread can then drop either of these. */
+        PyObject *name = Py_NewRef(PyTuple_GetItem(lane, 1));
+        PyObject *fetched = Py_NewRef(tracer->fetched ? tracer->fetched : Py_None);
+        PyObject *key = PyTuple_Pack(6, name, self->operation, dtype, fetched, ZERO, Py_None);
+        Py_DECREF(fetched);
+        Py_DECREF(name);
         PyObject *code = look_up(tracer->calls, key);
         if (code && PyLong_CheckExact(code)) {
             event = PyLong_AsUnsignedLongLongMask(code) | (PyLong_AsUnsignedLongLongMask(size) & SIZE_MASK) << SIZE_SHIFT;
@@ -431,13 +448,16 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "compiled", NULL, -1};
 
 PyMODINIT_FUNC PyInit_compiled(void) {
     PyObject *module = PyModule_Create(&definition), *types = module ? PyImport_ImportModule("types") : NULL;
-    int is_ready = types && (MethodType = PyObject_GetAttrString(types, "MethodType"))
+    PyObject *interruptions = types ? PyImport_ImportModule("zerowatch._interruptions") : NULL;
+    int is_ready = interruptions && (MethodType = PyObject_GetAttrString(types, "MethodType"))
+        && (RaiseIfInterruption = PyObject_GetAttrString(interruptions, "raise_if_interruption"))
         && (NO_ARGUMENTS = PyTuple_New(0)) && (ZERO = PyLong_FromLong(0))
         && (NUMEL = PyUnicode_InternFromString("numel")) && (DTYPE = PyUnicode_InternFromString("dtype"))
         && (DS_ID = PyUnicode_InternFromString("ds_id"))
         && (RingType = add_type(module, NAMED(Ring), 0, Ring_slots))
         && (TracerType = add_type(module, NAMED(Tracer), 0, Tracer_slots))
         && add_type(module, NAMED(Shortcut), Py_TPFLAGS_METHOD_DESCRIPTOR, Shortcut_slots);
+    Py_XDECREF(interruptions);
     Py_XDECREF(types);
     if (!is_ready) Py_CLEAR(module);
     return module;

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 from zerowatch._console import say
 from zerowatch._format import notes
 from zerowatch._imports import skip_in_warnings, when_imported
+from zerowatch._interruptions import is_interruption, raise_if_interruption
 from zerowatch._record import core
 from zerowatch._record.hooks.traced import observed
 from zerowatch._record.hooks.wrapping import as_method, disguise
@@ -93,6 +94,10 @@ class Probe(Generic[S]):
         except Exception as error:
             # Half a probe would record entries without exits, which misleads more than no record does.
             self._problem = f"{notes.NO_HOOK_POINT}{error}"
+            if is_interruption(error):
+                self._problem = f"{notes.PROBE_RAISED}{type(error).__name__}"
+                self._report(on_every_rank=True)
+                raise
         else:
             if self._attached:
                 return
@@ -110,13 +115,15 @@ class Probe(Generic[S]):
         context.recorder.note(notes.Probe(name=self.name, problem=self._problem), pin=(self.name, self._problem))
 
     def fail(self, error: Exception) -> None:
+        raise_if_interruption(error)
         if os.environ.get(RAISE):
             raise error
         self._problem = f"{notes.PROBE_RAISED}{type(error).__name__}: {str(error)[:200]}".splitlines()[0]
         try:
             self._report(on_every_rank=True)
-        except Exception:
+        except Exception as later:
             self.stop()
+            raise_if_interruption(later)
 
     def run(self, action: Callable[Concatenate[S, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T | None:
         """Call `action(state, ...)` if the probe is on, and contain its faults."""

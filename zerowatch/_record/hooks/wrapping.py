@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
+import ctypes
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from zerowatch._imports import skip_in_warnings
+from zerowatch._interruptions import tolerating
 
 _OF_A_FUNCTION = ("__code__", "__defaults__", "__kwdefaults__", "__annotations__", "__globals__", "__closure__")
 
@@ -21,15 +22,13 @@ def disguise(wrapper: Callable[..., Any], original: Any) -> Callable[..., Any]:
         vars(wrapper).update({name: getattr(original, name) for name in _OF_A_FUNCTION})
     # getfullargspec ignores __wrapped__. Over a decorated function, a __signature__ would hide the real one.
     if inspect.isfunction(original) and not hasattr(original, "__wrapped__"):
-        with contextlib.suppress(TypeError, ValueError):
+        with tolerating(TypeError, ValueError):
             vars(wrapper)["__signature__"] = inspect.signature(original)
     return wrapper
 
 
 def as_method(wrapper: Callable[..., Any]) -> Any:
     """A compiled wrapper, stored as pybind11 stores its methods. torch.compile calls any other without its `self`."""
-    import ctypes  # the twin needs none, and a Python can be built without it
-
     return ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyInstanceMethod_New", ctypes.pythonapi))(wrapper)
 
 

@@ -14,7 +14,7 @@ from zerowatch._record.integrations import deepspeed_curves
 from zerowatch._record.tracking.attached import Attached
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.phases import Finish
-from zerowatch._record.tracking.readback import is_readable
+from zerowatch._record.tracking.readback import is_capturing, is_readable
 from zerowatch._record.tracking.tensors import describe_tensor, is_tensor, own_state, without_overrides
 
 
@@ -59,7 +59,7 @@ class DeepChecks:
         self._noted: object = None  # the pass, and what differed in it
 
     def enter_gather(self, gather: Any) -> Finish | None:
-        if not gather.enabled:
+        if not gather.enabled or is_capturing():
             return None
         site = self._context.sites.here()
         # TRL merges adapters into gathered weights and relies on that being thrown away.
@@ -73,7 +73,7 @@ class DeepChecks:
         return finish
 
     def exit_gather(self, gather: Any, *_: Any) -> None:
-        if (before := self._checksums.get(gather)) is None:
+        if (before := self._checksums.get(gather)) is None or is_capturing():
             return
         site, sums = before
         pairs = zip(gather.params, sums, strict=True)

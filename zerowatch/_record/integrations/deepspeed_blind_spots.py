@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from zerowatch._format import notes
+from zerowatch._interruptions import raise_if_interruption
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.traced import observed_unless_none
 from zerowatch._record.tracking.context import Context
@@ -22,7 +23,8 @@ def _is_parameter(tensor: Any) -> bool:
 def _holds_a_graph(value: Any) -> bool:
     try:
         attributes = object.__getattribute__(value, "__dict__")
-    except AttributeError:
+    except AttributeError as error:
+        raise_if_interruption(error)
         return False
     with without_overrides():
         return any(is_tensor(each) and each.requires_grad and not _is_parameter(each) for each in attributes.values())

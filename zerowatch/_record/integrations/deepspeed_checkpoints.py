@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import itertools
 import os
@@ -13,6 +12,7 @@ from typing import Any
 
 from zerowatch._format import layout, notes
 from zerowatch._format.parts import CheckpointFile, SavedState
+from zerowatch._interruptions import raise_if_interruption, tolerating
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.phases import Finish
@@ -25,7 +25,8 @@ _MOST_FILES, _MOST_TAGS, _MOST_ENTRIES = 8, 4, 64
 def _latest_tag(file: Path) -> str | None:
     try:
         return file.read_text().strip()[:200]
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        raise_if_interruption(error)
         return None
 
 
@@ -43,7 +44,7 @@ def _own_files(folder: Path, rank: int) -> list[CheckpointFile]:
     """By name: with a thousand ranks, listing the folder on each would be a million entries."""
     files = []
     for prefix, kind in (("", "model"), ("", "optim"), ("bf16_", "optim")):
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             files.append(_describe_file(folder / f"{prefix}zero_pp_rank_{rank}_mp_rank_00_{kind}_states.pt", False))
     return files
 
@@ -59,7 +60,7 @@ def _other_tags(tagged: Path) -> list[str]:
 
 def _survey(note: notes.Checkpoint, tagged: Path, rank: int) -> None:
     """After a failed load only."""
-    with contextlib.suppress(OSError):
+    with tolerating(OSError):
         note.other_tags = _other_tags(tagged)
     if not tagged.is_dir():
         note.missing = [tagged.name]
@@ -129,12 +130,12 @@ class Checkpoints:
             if name is None:
                 note.missing = [latest]
             elif failed and action == "load" and not is_universal:  # that fits any number of ranks
-                with contextlib.suppress(OSError):
+                with tolerating(OSError):
                     _survey(note, root / name, context.rank)
             else:
                 note.files = _own_files(root / name, context.rank)
             if action == "load" and not failed and not self._has_loaded:
-                with contextlib.suppress(OSError):
+                with tolerating(OSError):
                     _survey_folder(note, root)
             elif name is not None and not failed:
                 context.loop.checkpoint = SavedState(tag=name, step=engine.global_steps)

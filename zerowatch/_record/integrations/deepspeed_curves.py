@@ -16,8 +16,16 @@ from zerowatch._format.parts import FirstBadOutput, SavedState
 from zerowatch._format.series import CURVES, CurvePoint
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.tracking.context import Context
-from zerowatch._record.tracking.labels import count_labels, count_targets
-from zerowatch._record.tracking.readback import Marker, Reading, is_readable, read_hash, read_number, read_numbers
+from zerowatch._record.tracking.labels import count_labels, read_targets
+from zerowatch._record.tracking.readback import (
+    Marker,
+    Reading,
+    is_capturing,
+    is_readable,
+    read_hash,
+    read_number,
+    read_numbers,
+)
 from zerowatch._record.tracking.tensors import as_ranges, without_overrides
 from zerowatch._record.tracking.trends import Trends
 
@@ -30,7 +38,7 @@ _NOT_DATA = re.compile("mask|position|num_items")
 @dataclass(slots=True)
 class _MicroBatch:
     input_sums: list[tuple[str, Reading[float]]] = field(default_factory=list)  # of its floating-point inputs
-    labels: Any = None  # until its backward
+    labels: Reading[float] | None = None  # how many of the input of that name count
     output: FirstBadOutput | None = None
     loss: Reading[float] | None = None
     weight: float = 1  # of that loss in the step's
@@ -50,6 +58,7 @@ class _Step:
     micro_batches: list[_MicroBatch] = field(default_factory=list)
     awaiting_backward: _MicroBatch | None = None
     first_parameter: int | None = None
+    is_supervised: bool = False
     # From the optimizer's step on:
     number: int = 0
     time: float = 0
@@ -140,7 +149,7 @@ class Curves:
                     wider = sys.modules["torch"].float32 if value.dtype is sys.modules["torch"].half else None
                     micro_batch.input_sums.append((name, read_number(value.detach().sum(dtype=wider))))
                 if name == "labels":
-                    micro_batch.labels = value
+                    micro_batch.labels = count_labels(value)
                 elif value.numel() > 1:
                     data.append(value)
             if step.hashes is None:
@@ -150,12 +159,13 @@ class Curves:
     def on_backward(self, engine: int, site: int, loss: Any, weight: float) -> None:
         step = self._step_of(engine)
         micro_batch, step.awaiting_backward = step.awaiting_backward or _MicroBatch(), None
-        labels, micro_batch.labels = micro_batch.labels, None
         with without_overrides():
             if not is_readable(loss) or loss.numel() != 1 or len(step.micro_batches) >= _MOST_MICRO_BATCHES:
                 return
             micro_batch.loss = read_number(loss)
-            micro_batch.tokens = count_targets(loss) or count_labels(labels)
+            targets, is_reduced = read_targets(loss)
+        micro_batch.tokens = targets or micro_batch.labels
+        step.is_supervised |= is_reduced or micro_batch.labels is not None
         micro_batch.weight, micro_batch.site, micro_batch.output = weight, site, self.bad_output
         step.micro_batches.append(micro_batch)
 
@@ -183,7 +193,7 @@ class Curves:
 
     def after_step(self, engine: Any, is_skipped: bool) -> None:
         step, self._stepping = self._stepping, None
-        if step is None:
+        if step is None or is_capturing():
             return
         step.time, step.is_skipped = time.time(), is_skipped
         with without_overrides():
@@ -235,7 +245,9 @@ class Curves:
         if not math.isfinite(loss or 0) or (is_norm_bad and not is_overflow):
             self._note_not_finite(step, is_applied=is_norm_bad and not step.is_skipped)
         trends = self._trends.get(step.engine) or self._trends.setdefault(step.engine, Trends(self._context))
-        trends.add(point, step.micro_batches[-1].site if step.micro_batches else 0, step.forward_site)
+        trends.add(
+            point, step.micro_batches[-1].site if step.micro_batches else 0, step.forward_site, step.is_supervised
+        )
 
     def _note_not_finite(self, step: _Step, is_applied: bool) -> None:
         with_bad_loss = [each for each in step.micro_batches if each.loss and not math.isfinite(each.loss.value)]

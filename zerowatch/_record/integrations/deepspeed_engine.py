@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -67,7 +68,7 @@ class EngineCalls:
             leaves=[context.models.index_of(module) for module in _leaves(engine.module)],
             optimizer=None if engine.basic_optimizer is None else type(engine.basic_optimizer).__name__,
         )
-        if engine.dp_world_size < engine.world_size:
+        if (engine.dp_world_size or 0) < engine.world_size:  # Ulysses leaves it None
             context.loop.is_model_parallel = True
         deepspeed_gradients.probe.run(Gradients.on_engine_built, state.number, site, engine)
         context.note_versions()
@@ -99,6 +100,7 @@ class EngineCalls:
             shapes = tuple([(name, value.shape) for name, value in inputs if not value.is_nested])
         if before := self._context.inputs.add(engine, shapes):
             self._context.recorder.note(notes.LargestBatch(site=site, shape=list(shapes[0][1]), before=before))
+            self._context.footprint.largest_batches.append((self._context.recorder.step, math.prod(shapes[0][1])))
         if placement != self._inputs.get(engine):
             self._inputs[engine] = placement
             tensors = [NamedTensor(name=str(name), **vars(describe_tensor(value))) for name, value in inputs]

@@ -10,14 +10,14 @@ from typing import Any
 
 from zerowatch._format import layout, notes
 from zerowatch._format.parts import UntrainedReason, UntrainedWeights
+from zerowatch._known.thresholds import GRADIENT_STEPS, UNUSED_STEPS
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.wrapping import hide_own_frame
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.sites import outward
 from zerowatch._record.tracking.tensors import join, own_parameters, walk_modules
 
-_CHECKED_STEPS = (5, 64, 512)
-_STEPS_BEFORE_UNUSED = 64  # an expert may wait long for its first token
+_CHECKED_STEPS = (GRADIENT_STEPS, UNUSED_STEPS, 512)
 _LAST_COUNTED_STEP = 1024
 _MOST_NAMES = 8
 _deepspeed_id = operator.attrgetter("ds_id")
@@ -183,7 +183,7 @@ class Gradients:
     def _note_awaited(self, number: int, weights: _Weights, root: Any) -> None:
         weights.reasons = {key: why for key, why in weights.reasons.items() if key in weights.awaited}
         reasons: dict[int, _Why] = {}
-        if weights.steps >= _STEPS_BEFORE_UNUSED:
+        if weights.steps >= UNUSED_STEPS:
             reasons = dict.fromkeys(weights.awaited, ("not-run", weights.site))
         groups = _groups(_trainable(root), reasons | weights.reasons)
         if groups or weights.is_noted:

@@ -13,6 +13,7 @@ from typing import Any
 
 from zerowatch._format import notes
 from zerowatch._format.parts import EngineProgress, ErrorSummary, Frame
+from zerowatch._interruptions import raise_if_interruption
 from zerowatch._known.causes.out_of_memory import is_out_of_memory
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.wrapping import around
@@ -54,7 +55,8 @@ def _message(error: BaseException) -> str:
         return " ".join(argument for argument in error.args if isinstance(argument, str))
     try:
         return str(error)
-    except Exception:
+    except Exception as error:
+        raise_if_interruption(error)
         return ""
 
 

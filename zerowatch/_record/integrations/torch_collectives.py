@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import re
 import sys
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from zerowatch._format import layout, notes, tables
+from zerowatch._interruptions import raise_if_interruption, tolerating
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.wrapping import around, hide_own_frame
 from zerowatch._record.tracking.attached import Attached
@@ -47,7 +47,7 @@ def measure(value: Any) -> tuple[int, Any]:
 
 
 def _timeout(group: Any) -> float | None:
-    with contextlib.suppress(Exception):  # private, and not every backend has it
+    with tolerating(Exception):  # private, and not every backend has it
         return min(float(group._get_backend(device).options._timeout.total_seconds()) for device in group._device_types)
     return None
 
@@ -64,6 +64,7 @@ class Collectives:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._recorder, self._tracer = context.recorder, context.tracer
+        self.clock = context.clock
         self._lanes: Attached[str] = Attached()  # by process group
         self._codes: dict[_CallKey, int] = {}
         self._numbers = itertools.count(1)
@@ -74,9 +75,12 @@ class Collectives:
         distributed = sys.modules["torch.distributed"]
         try:
             name, backend = group.group_name, distributed.get_backend(group)
+            if backend == "undefined":  # none was named, so torch chose by the machine's devices
+                backend = distributed.get_backend_config(group)
             ranks = distributed.get_process_group_ranks(group)
             place = distributed.get_rank(), distributed.get_world_size()
-        except (KeyError, ValueError, RuntimeError, AttributeError):
+        except (KeyError, ValueError, RuntimeError, AttributeError) as error:
+            raise_if_interruption(error)
             return self._lanes.put(group, "")
         if not re.fullmatch(r"\d+|[0-9a-f]{40}", name):  # torch's own naming; weight-sync groups choose theirs
             return self._lanes.put(group, "")
@@ -149,6 +153,9 @@ class Collectives:
         code = self._codes.get(key) or self._learn_call(key)
         self._recorder.emit(code | (size & layout.SIZE_MASK) << layout.SIZE_SHIFT)
 
+    def end_wait(self, outer: str) -> None:
+        self.clock.switch(outer)
+
     def on_raise(self) -> None:
         self._tracer.has_collective_raised = True
 
@@ -165,13 +172,17 @@ def _observer(owner: type, method: str, operation: str, measured: int | None) ->
 
     def build(original: Any) -> Callable[..., Any]:
         def issue(group: Any, *args: Any, **kwargs: Any) -> Any:
-            state = probe.state
+            state, outer = probe.state, None
             if state is not None:
                 try:
                     whole: Any = args[measured] if measured is not None and len(args) > measured else None
                     size, dtype = (whole.numel(), whole.dtype) if type(whole) is tensor else measure(whole)
                     state.record(group, operation, size, dtype)
-                except Exception as fault:
+                    outer = state.clock.begin_collective()  # NCCL runs a blocking one on the caller's own stream
+                except BaseException as fault:
+                    state.on_raise()  # it may have been counted, and an interruption keeps it from being sent
+                    if not isinstance(fault, Exception):
+                        raise
                     probe.fail(fault)
             try:
                 return original(group, *args, **kwargs)
@@ -179,6 +190,9 @@ def _observer(owner: type, method: str, operation: str, measured: int | None) ->
                 hide_own_frame(error)
                 probe.run(Collectives.on_raise)
                 raise
+            finally:
+                if outer:
+                    probe.run(Collectives.end_wait, outer)
 
         # pybind11 tells a Python override from a call to the base method by the running frame's name. A
         # shortcut has no frame, so it leaves the subclasses of `owner` to this wrapper.

@@ -8,15 +8,15 @@ break.
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 from zerowatch._imports import when_imported
+from zerowatch._interruptions import tolerating
 from zerowatch._record.hooks import traced
 
 
 def _set_rules(trace_rules: Any) -> None:
-    with contextlib.suppress(AttributeError):
+    with tolerating(AttributeError):
         trace_rules.add("zerowatch")
         if traced.tracing_test() is not bool:
             # Not by its list of files, which is a cache that torch clears.

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from zerowatch._interruptions import raise_if_interruption
 from zerowatch._record.hooks.wrapping import disguise, hide_own_frame
 from zerowatch._record.integrations.torch_collectives import Collectives, measure, probe
 
@@ -36,7 +37,8 @@ def _record(
     if isinstance(group, str):
         try:
             group = torch._C._distributed_c10d._resolve_process_group(group)
-        except RuntimeError:  # the call itself is about to say so
+        except RuntimeError as error:  # the call itself is about to say so
+            raise_if_interruption(error)
             return False
     if not isinstance(group, torch.distributed.ProcessGroup):
         return False

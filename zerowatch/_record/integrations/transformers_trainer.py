@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import inspect
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 
 from zerowatch._console import say
 from zerowatch._format import notes
+from zerowatch._interruptions import tolerating
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.integrations import accelerate
 from zerowatch._record.tracking.context import Context
@@ -36,10 +36,11 @@ _ROLE_OF_ATTRIBUTE = {
     "teacher_model": "teacher",
     "model": "policy",
 }
+_SAMPLINGS = ("random", "sequential", "group_by_length", "batch_rebalance")
 
 
 def _length(loader: Any) -> int | None:
-    with contextlib.suppress(Exception):  # a stream has none
+    with tolerating(Exception):  # a stream has none
         return len(loader)
     return None
 
@@ -62,7 +63,7 @@ def _settings(args: Any) -> dict[str, Any]:
             continue
         if isinstance(value, enum.Enum) and type(value.value) is str:
             settings[name] = value.value
-        elif type(value) in (bool, int, float):
+        elif type(value) in (bool, int, float) or (name == "train_sampling_strategy" and value in _SAMPLINGS):
             settings[name] = value
     return settings
 

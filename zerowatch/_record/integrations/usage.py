@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 from zerowatch._format import notes
 from zerowatch._format.series import USAGE, StepUsage
 from zerowatch._record.hooks.probe import Probe
+from zerowatch._record.hooks.wrapping import hide_own_frame
 from zerowatch._record.tracking.clock import DeviceClock, Seconds
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.ledger import take_ledger
@@ -46,6 +46,7 @@ class Usage:
         self.clock.take()
         if engine.device.type == "cuda":
             self.clock.device = DeviceClock(engine.device, self.clock.part)
+            probe.replace(sys.modules["torch.distributed"].Work, "wait", _marked_wait)
         elif engine.device.type == "cpu":  # elsewhere a wait only orders streams
             self.tracer.timed_thread = threading.get_ident()
             probe.replace(sys.modules["torch.distributed"].Work, "wait", _timed_wait)
@@ -64,8 +65,8 @@ class Usage:
         if clock.device is None:
             self._write(ended, seconds, is_device_clock=False)
         else:
-            clock.device.end_step(ended, clock.part)
-            for earlier, on_device in clock.device.finished_steps():
+            clock.device.mark(clock.part, ended)
+            for earlier, on_device in clock.device.take_finished_steps():
                 self._write(earlier, on_device, is_device_clock=True)
             coming = self._steps + 1
             self.tracer.times_fetches = coming in _FIRST_DETAILED_STEPS or coming % _DETAIL_EVERY == 0
@@ -80,9 +81,8 @@ class Usage:
         if self.clock.device is None:
             self.end_step(self._context.recorder.step, is_whole=False)
             return
-        with contextlib.suppress(RuntimeError):
-            for earlier, on_device in self.clock.device.finished_steps():
-                self._write(earlier, on_device, is_device_clock=True)
+        for earlier, on_device in self.clock.device.take_finished_steps():
+            self._write(earlier, on_device, is_device_clock=True)
 
     def _write(self, ended: _EndedStep, seconds: Seconds, is_device_clock: bool) -> None:
         levels, has_waits = ended.levels, bool(self.tracer.timed_thread)
@@ -101,7 +101,7 @@ class Usage:
             seconds["other"],
             seconds["weights"] if has_waits or ended.has_fetches else None,
             seconds["reducing"],
-            seconds["collectives"] if has_waits else None,
+            seconds["collectives"] if has_waits or is_device_clock else None,
             seconds["generation_waiting"] if has_waits else None,
             seconds["pause_waiting"] if has_waits else None,
             levels.host or None,
@@ -110,6 +110,12 @@ class Usage:
             levels.retries,
         )
         self._context.recorder.append(USAGE, row)
+
+    def begin_collective(self) -> str | None:
+        return self.clock.begin_collective()
+
+    def end_collective(self, outer: str) -> None:
+        self.clock.switch(outer)
 
     def reduce_last_bucket(self, *_: Any, **__: Any) -> Finish | None:
         """Backward is over, and the rank waits for what is still being reduced."""
@@ -146,6 +152,23 @@ def _timed_wait(original: Any) -> Callable[..., Any]:
         return result
 
     return probe.shortcut("wait", wait, original, owner=sys.modules["torch.distributed"].Work)
+
+
+def _marked_wait(original: Any) -> Callable[..., Any]:
+    """On a GPU the call returns at once, and it is the stream that waits."""
+
+    def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
+        outer = probe.run(Usage.begin_collective)
+        try:
+            return original(work, *args, **kwargs)
+        except BaseException as error:
+            hide_own_frame(error)
+            raise
+        finally:
+            if outer:
+                probe.run(Usage.end_collective, outer)
+
+    return wait
 
 
 @probe.on_import("deepspeed.runtime.zero.stage3")

@@ -25,6 +25,7 @@ from zerowatch._record.tracking.tensors import (
     own_state,
     walk_modules,
 )
+from zerowatch._settings import is_strict
 
 _MOST_COPIES = 20_000
 
@@ -55,6 +56,7 @@ class Weights:
         self._context = context
         self._builder: object = None  # the stack that last built a partitioned weight
         self._is_saving_beside_main = False
+        self._is_saving_empty = False  # so that the writers beneath that call add no notes
         self.copies: dict[int, int] = {}  # id of a placeholder's deep copy -> site
 
     def partition(self, init: Any, *_: Any, **__: Any) -> None:
@@ -90,13 +92,13 @@ class Weights:
         endings = endings or {"weight", "bias"}
         return [name for name, tensor in empty if is_placeholder(tensor) or name.rpartition(".")[2] in endings]
 
-    def _note_save(self, contents: Any, how: str, path: Any) -> None:
-        if self._builder is None and not self._context.engines.by_offload.items():
-            return
+    def _watch_save(self, contents: Any, how: str, path: Any) -> Finish | None:
+        if self._is_saving_empty or (self._builder is None and not self._context.engines.by_offload.items()):
+            return None
         tensors = list(_saved_tensors(contents))
         names = self._placeholders(tensors)
         if not names or _is_deepspeed_saving():
-            return
+            return None
         note = notes.EmptySave(
             site=self._context.sites.here(),
             how=how,
@@ -106,13 +108,24 @@ class Weights:
             names=names[:8],
             beside_main=self._is_saving_beside_main,
         )
-        self._note_once_a_line(note)
+        if is_strict() and not note.beside_main:  # the call may be about to replace a good file
+            note.is_forestalled = True
+            self._note_once_a_line(note)
+            return None
+        self._is_saving_empty = True
 
-    def torch_save(self, obj: Any, f: Any = None, *_: Any, **__: Any) -> None:
-        self._note_save(obj, "torch.save", f)
+        def finish(error: BaseException | None) -> None:
+            self._is_saving_empty = False
+            note.has_raised = error is not None
+            self._context.recorder.note(note, pin=(repr(self._context.sites[note.site].frames), note.has_raised))
 
-    def safetensors_save(self, tensors: Any, filename: Any = None, *_: Any, **__: Any) -> None:
-        self._note_save(tensors, "safetensors", filename)
+        return finish
+
+    def torch_save(self, obj: Any, f: Any = None, *_: Any, **__: Any) -> Finish | None:
+        return self._watch_save(obj, "torch.save", f)
+
+    def safetensors_save(self, tensors: Any, filename: Any = None, *_: Any, **__: Any) -> Finish | None:
+        return self._watch_save(tensors, "safetensors", filename)
 
     def _end_saving_beside_main(self, _: BaseException | None) -> None:
         self._is_saving_beside_main = False
@@ -128,8 +141,7 @@ class Weights:
         # It takes empty weights for copies of each other and drops them, so the file's writer may never see them.
         given = kwargs.get("state_dict", next((argument for argument in args[1:] if isinstance(argument, dict)), None))
         folder = args[0] if args else kwargs.get("save_directory")
-        self._note_save(model if given is None else given, "save_pretrained", folder)
-        return None
+        return self._watch_save(model if given is None else given, "save_pretrained", folder)
 
 
 probe = Probe("weights", Weights)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import faulthandler
+import ctypes
 import os
-import signal
 from pathlib import Path
 
 from zerowatch._format import layout
+from zerowatch._interruptions import tolerating
+from zerowatch._record.monitors import signal_dumps
 from zerowatch._record.storage.files import open_for_good
 
 # File name -> the descriptor that C writes it to. The handlers are installed once, and a later recording takes over
@@ -29,8 +29,6 @@ def _redirect(descriptor: int, path: Path) -> None:
 
 def _write_code_at_exit(path: Path) -> None:
     """Python does not show the code to `atexit`. glibc calls a handler as `handler(code, argument)`: fputc fits."""
-    import ctypes
-
     libc = ctypes.CDLL(None)
     libc.on_exit.argtypes = ctypes.c_void_p, ctypes.c_void_p
     libc.fdopen.restype = ctypes.c_void_p
@@ -43,12 +41,9 @@ def write_to(folder: Path) -> None:
         for name, descriptor in _descriptors.items():
             _redirect(descriptor, folder / name)
         return
-    # Only where the signal is about to end the process anyway: a job with a handler of its own is left alone.
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        faulthandler.register(signal.SIGTERM, _open(folder / layout.SIGTERM_FILE), all_threads=False, chain=True)
-    if not faulthandler.is_enabled():
-        faulthandler.enable(_open(folder / layout.FATAL_FILE))
-    with contextlib.suppress(ImportError, AttributeError, OSError):  # only glibc has on_exit
+    signal_dumps.dump_at_sigterm(lambda: _open(folder / layout.SIGTERM_FILE))
+    signal_dumps.dump_at_fatal_signals(lambda: _open(folder / layout.FATAL_FILE))
+    with tolerating(AttributeError, OSError):  # only glibc has on_exit
         _write_code_at_exit(folder / layout.EXIT_CODE_FILE)
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
+import subprocess
 import sys
 import threading
 import time
@@ -11,10 +11,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from zerowatch._format import layout, notes
+from zerowatch._interruptions import tolerating
 from zerowatch._record import explainer
 from zerowatch._record.children import start_python, wait_or_kill
 from zerowatch._record.integrations import torch_collectives
-from zerowatch._record.monitors.watchdog import all_stacks, main_frames
+from zerowatch._record.monitors.threads import all_stacks, main_frames, threads_at_work
 from zerowatch._record.storage.claims import claim, is_proved
 from zerowatch._record.storage.copier import copy_interval
 from zerowatch._record.storage.location import PATIENCE_SECONDS, Storage
@@ -38,8 +39,20 @@ def _is_leaving() -> bool:
     return False
 
 
+def _place() -> object:
+    return [(id(frame.f_code), frame.f_lasti) for frame in main_frames()], threads_at_work()
+
+
 class Pauses:
-    def __init__(self, context: Context, storage: Storage, guards: bool, on_deadlock: Callable[[float], None]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        storage: Storage,
+        guards: bool,
+        on_deadlock: Callable[[float], None],
+        on_verdict: Callable[[], None],
+    ) -> None:
+        self._on_verdict = on_verdict
         self._context, self._storage, self._on_deadlock = context, storage, on_deadlock
         self._file = storage.folder / layout.PAUSE_FILE
         # With a short threshold, the report of the stall comes as soon.
@@ -67,7 +80,7 @@ class Pauses:
             is_asynchronous=lanes.is_asynchronous,
             has_left=is_ending or _is_leaving(),
         )
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             if recorder.events == events:
                 self._file.write_bytes(layout.encode_line(pause))
                 return pause
@@ -75,7 +88,7 @@ class Pauses:
 
     def on_idle(self, idle: float) -> None:
         """At each tick of the watchdog. `idle` is 0 after progress."""
-        place = [(id(frame.f_code), frame.f_lasti) for frame in main_frames()] if idle else None
+        place = _place() if idle else None
         if place != self._place:
             self._place, self._still_since = place, idle
             self.end()
@@ -91,7 +104,7 @@ class Pauses:
         ended, self._ended = self._ended, None
         if ended:
             ended.set()
-            with contextlib.suppress(OSError):
+            with tolerating(OSError):
                 self._file.write_bytes(b"")
 
     def note_exit(self, is_comparable: bool) -> None:
@@ -106,9 +119,13 @@ class Pauses:
             return
         (began, token), storage = self._latest, self._storage
         arguments = [str(storage.run_claims), storage.header.run, token]
-        with contextlib.suppress(OSError, RuntimeError):
+        with tolerating(OSError, RuntimeError):
             if wait_or_kill(start_python(_ASK_FOR_PROOF, arguments, is_bare=True), PATIENCE_SECONDS) == _YES:
                 self._on_deadlock(time.time() - began)
+
+    def _follow(self, lookout: subprocess.Popen[bytes]) -> None:
+        if lookout.wait() == explainer.HAS_SPOKEN:
+            self._on_verdict()
 
     def _look(self, began: float, token: str, ended: threading.Event) -> None:
         storage, header = self._storage, self._storage.header
@@ -120,11 +137,13 @@ class Pauses:
         request = explainer.Request.about("deadlock", storage.target, header)
         request = replace(request, claims=str(storage.claims), since=began, pause=token)
         lookout = None
-        with contextlib.suppress(OSError, RuntimeError):
+        with tolerating(OSError, RuntimeError):
             while not is_proved(storage.claims, header.run, token):
                 if lookout is None and claim(storage.claims, header.run, "lookout", began).is_mine:
                     lookout = explainer.start(request)
-                    threading.Thread(target=lookout.wait, name="zerowatch-lookout", daemon=True).start()
+                    threading.Thread(
+                        target=self._follow, args=(lookout,), name="zerowatch-lookout", daemon=True
+                    ).start()
                 if ended.wait(max(_POLL_SECONDS, (time.time() - began) / 100)):
                     return
             if not ended.is_set():

@@ -1,16 +1,15 @@
-"""Reports a stall while the job still hangs, and takes it back if the job goes on."""
+"""Reports a stall while the job still hangs."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from zerowatch._console import say
 from zerowatch._format import layout
+from zerowatch._interruptions import tolerating
 from zerowatch._record import explainer
 from zerowatch._record.children import wait_or_kill
 from zerowatch._record.integrations import torch_flight_recorder
@@ -18,14 +17,13 @@ from zerowatch._record.storage.location import Storage
 
 _MOST_WITHDRAWN = 3
 _PATIENCE_SECONDS = 300
-_SURVIVAL_SECONDS = 5  # NCCL frees a rank that has timed out, which then runs on for a moment before it aborts
 
 
 class StallReporter:
-    def __init__(self, storage: Storage, relay: Callable[[], None]) -> None:
+    def __init__(self, storage: Storage, relay: Callable[[], None], on_verdict: Callable[[], None]) -> None:
         self._storage, self._relay = storage, relay
         self._resumed = threading.Event()
-        self._has_reported = False
+        self._on_verdict = on_verdict
         self._pauses: list[float] = []
         self._dumper: threading.Thread | None = None
 
@@ -36,20 +34,12 @@ class StallReporter:
 
     def on_resume(self, idle: float) -> None:
         self._resumed.set()
-        with contextlib.suppress(OSError):  # it would be taken for a later stall's
+        with tolerating(OSError):  # it would be taken for a later stall's
             os.truncate(self._storage.folder / layout.FLIGHT_FILE, 0)
         self._pauses = sorted([*self._pauses, idle])[-_MOST_WITHDRAWN:]
 
-    def withdraw(self) -> None:
-        if self._has_reported and self._resumed.is_set():
-            self._has_reported = False
-            say(
-                "progress has resumed, so the note above is withdrawn. ZEROWATCH_STALL sets how many seconds "
-                "count as a stall."
-            )
-
     def _save_flight_record(self, resumed: threading.Event) -> None:
-        with contextlib.suppress(Exception):  # the diagnosis stands without it
+        with tolerating(Exception):  # the diagnosis stands without it
             if (data := torch_flight_recorder.dump()) and not resumed.is_set():
                 (self._storage.folder / layout.FLIGHT_FILE).write_bytes(data)
                 self._storage.hurry()
@@ -66,17 +56,12 @@ class StallReporter:
         # A job whose long pauses have kept ending by themselves is only reported when one outlasts them all.
         if len(self._pauses) >= _MOST_WITHDRAWN and resumed.wait(1.5 * self._pauses[-1] - idle):
             return
-        with contextlib.suppress(OSError, RuntimeError):
+        with tolerating(OSError, RuntimeError):
             request = explainer.Request.about("stall", self._storage.flush(), header)
             reader = explainer.start(replace(request, claims=str(self._storage.claims), since=began))
             # Last: a dump that hangs can keep the interpreter's lock, and the reader needs nothing more from here.
             self._start_dump(resumed)
-            has_reported = wait_or_kill(reader, _PATIENCE_SECONDS) == explainer.SAID_PROVISIONALLY
-            self._has_reported = self._has_reported or has_reported
+            if wait_or_kill(reader, _PATIENCE_SECONDS) == explainer.HAS_SPOKEN:
+                self._on_verdict()
             if not resumed.is_set():
                 self._relay()
-            if has_reported:
-                resumed.wait()
-                time.sleep(_SURVIVAL_SECONDS)
-                self._resumed.wait()
-                self.withdraw()

@@ -8,41 +8,22 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from types import FrameType
 from typing import NamedTuple
 
 from zerowatch._console import say
 from zerowatch._format import notes
 from zerowatch._format.header import Heartbeat
-from zerowatch._format.parts import MemorySample, ThreadStack
+from zerowatch._format.parts import MemorySample
+from zerowatch._interruptions import raise_if_interruption
+from zerowatch._record.monitors.threads import all_stacks, main_frames
 from zerowatch._record.storage.recorder import Recorder
 from zerowatch._record.tracking.memory import Memory
-from zerowatch._record.tracking.sites import describe_frame, library_of, outward
+from zerowatch._record.tracking.sites import library_of
 from zerowatch._settings import RAISE
 
-_MOST_THREADS, _MOST_FRAMES = 24, 80
 _MOST_RETAKES = 20
 _MEMORY_CHANGE, _TIGHT_SHARE = 0.02, 0.8
 _CALM_TICK_SECONDS = 3  # each tick takes the interpreter from the training for a moment
-
-
-def all_stacks() -> list[ThreadStack]:
-    """The main thread first, and each from its innermost frame out."""
-    frames = sys._current_frames()
-    del frames[threading.get_ident()]  # a cycle through this frame would keep the job's frames alive
-    names = {thread.ident: thread.name for thread in threading.enumerate()}
-    stacks = []
-    for ident in sorted(frames, key=lambda ident: ident != threading.main_thread().ident)[:_MOST_THREADS]:
-        name = names.get(ident, "native")
-        if not name.startswith("zerowatch"):
-            described = (describe_frame(frame, frame.f_lineno) for frame in outward(frames[ident]))
-            kept = [frame for frame in described if frame.package != "zerowatch"]
-            stacks.append(ThreadStack(name=name, frames=kept[:_MOST_FRAMES]))
-    return stacks
-
-
-def main_frames() -> list[FrameType]:
-    return list(outward(sys._current_frames().get(threading.main_thread().ident or 0)))
 
 
 class _Position(NamedTuple):
@@ -125,6 +106,7 @@ class Watchdog:
         try:
             self._watch()
         except Exception as error:
+            raise_if_interruption(error)
             if os.environ.get(RAISE):
                 raise
             say(f"the watchdog is off (it raised {type(error).__name__}: {error}); the job goes on")

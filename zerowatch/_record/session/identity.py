@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import socket
@@ -14,15 +13,17 @@ from typing import NamedTuple
 from zerowatch._format import layout
 from zerowatch._format.header import Header
 from zerowatch._format.liveness import machine_id, start_ticks
+from zerowatch._interruptions import raise_if_interruption
 from zerowatch._record import core
-from zerowatch._settings import LAUNCH_FOLDER, PARENT_FOLDER, Settings, is_deep
+from zerowatch._settings import LAUNCH_FOLDER, Settings, is_deep
 from zerowatch._version import VERSION
 
 # Only these variables are ever recorded.
 ALLOWED_VARIABLES = (
     *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT"),
     *("TORCHELASTIC_RESTART_COUNT", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "SLURM_PROCID"),
-    *("CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "DS_ACCELERATOR", "OMP_NUM_THREADS", "PYTORCH_CUDA_ALLOC_CONF"),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "DS_ACCELERATOR", "OMP_NUM_THREADS"),
+    *("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"),
     *("NCCL_P2P_DISABLE", "NCCL_IB_DISABLE", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"),
     *("TORCH_NCCL_ASYNC_ERROR_HANDLING", "TORCH_NCCL_TRACE_BUFFER_SIZE", "TORCH_FR_BUFFER_SIZE"),
     *("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_CPU", "ACCELERATE_DEEPSPEED_ZERO_STAGE"),
@@ -46,7 +47,8 @@ def _safe(name: str) -> str:
 def _start_time(pid: int) -> float:
     try:
         boot = re.search(r"^btime (\d+)", Path("/proc/stat").read_text(), re.MULTILINE)
-    except OSError:
+    except OSError as error:
+        raise_if_interruption(error)
         boot = None
     ticks = start_ticks(pid)
     return int(boot[1]) + ticks / os.sysconf("SC_CLK_TCK") if boot and ticks else time.time()
@@ -73,13 +75,6 @@ def _run_key(world: int, launch: Path) -> str:
         return launch.name
     is_local = env["MASTER_ADDR"] in ("localhost", "::1") or env["MASTER_ADDR"].startswith("127.")
     return f"{socket.gethostname() if is_local else env['MASTER_ADDR']}:{env.get('MASTER_PORT', '')}"
-
-
-def tell_parent_script() -> None:
-    """A script that has started this job, as LLaMA-Factory's command does, is not itself the job."""
-    if folder := os.environ.pop(PARENT_FOLDER, None):
-        with contextlib.suppress(OSError):
-            Path(folder, layout.DELEGATED_FILE).write_text(f"{os.getpid()}\n")
 
 
 class Place(NamedTuple):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import itertools
 import os
 import shlex
@@ -17,14 +16,16 @@ from zerowatch._console import say
 from zerowatch._format import notes
 from zerowatch._format.layout import GUARD_EXIT_CODE, encode_line
 from zerowatch._imports import when_imported
+from zerowatch._interruptions import tolerating
 from zerowatch._record import explainer
 from zerowatch._record.hooks.wrapping import around, disguise
-from zerowatch._record.session.identity import describe_process, tell_parent_script
+from zerowatch._record.session.identity import describe_process
+from zerowatch._record.session.inheritance import announce_launch, leave_parent
 from zerowatch._record.storage.files import Journal, begin_folder
 from zerowatch._record.storage.location import Storage, answers, local_launch_for
 from zerowatch._record.storage.mounts import is_local
 from zerowatch._record.tracking.memory import Memory
-from zerowatch._settings import LAUNCH_FOLDER, PARENT, Settings
+from zerowatch._settings import LAUNCH_FOLDER, Settings
 
 
 def _forward_variables(runner: Any) -> None:
@@ -50,6 +51,7 @@ def explain_launch(launch: Path, directory: str) -> bool:
 
 class LauncherSession:
     def __init__(self) -> None:
+        leave_parent(is_launcher=True)
         self._explains = LAUNCH_FOLDER not in os.environ  # of nested launchers, the outermost
         settings = Settings.from_environment()
         self._storage = Storage(*describe_process(settings, "launcher"))
@@ -58,9 +60,7 @@ class LauncherSession:
         self._numbers = itertools.count(1)
         self._children: dict[int, int] = {}  # pid -> rank, until the child's end is noted
         self._pid = os.getpid()
-        os.environ[LAUNCH_FOLDER] = str(self._storage.target.parent)
-        tell_parent_script()
-        os.environ.pop(PARENT, None)
+        announce_launch(self._storage.target.parent)
         self._watch_children()
         sys.addaudithook(self._on_audit)
         when_imported("deepspeed.launcher.runner", _forward_variables)
@@ -68,7 +68,7 @@ class LauncherSession:
 
     def _note(self, note: notes.ChildNote) -> None:
         if os.getpid() == self._pid:
-            with contextlib.suppress(Exception):  # the ranks will report a folder that cannot be written
+            with tolerating(Exception):  # the ranks will report a folder that cannot be written
                 if self._journal is None:
                     self._journal = begin_folder(self._storage.folder, self._storage.header)
                     self._storage.start()
@@ -81,7 +81,7 @@ class LauncherSession:
             setattr(subprocess.Popen, name, disguise(around(original, after=observer), original))
 
     def _on_start(self, child: Any, *_: Any, **options: Any) -> None:
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             environment = options.get("env") or {}
             if "LOCAL_RANK" in environment and "RANK" in environment and environment.get("ZEROWATCH") != "0":
                 rank = self._children[child.pid] = int(environment["RANK"])
@@ -89,7 +89,7 @@ class LauncherSession:
                 self._note(notes.ChildStart(pid=child.pid, rank=rank))
 
     def _on_poll(self, child: Any, *_: Any, **__: Any) -> None:
-        with contextlib.suppress(Exception):
+        with tolerating(Exception):
             if child.returncode is not None and child.pid in self._children:
                 rank, memory = self._children.pop(child.pid), Memory().sample()
                 self._was_guarded |= self._guards and child.returncode == GUARD_EXIT_CODE
@@ -103,12 +103,12 @@ class LauncherSession:
     def _at_exit(self) -> None:
         if os.getpid() != self._pid:
             return
-        with contextlib.suppress(Exception, KeyboardInterrupt):
+        with tolerating(Exception, KeyboardInterrupt):
             if self._journal is not None:
                 self._storage.flush()
             if self._explains:
                 explain_launch(self._storage.target.parent, self._storage.header.cwd or "")
         if self._was_guarded:  # torchrun itself exits with 1, whatever its ranks did
-            with contextlib.suppress(Exception):
+            with tolerating(Exception):
                 sys.stdout.flush()
             os._exit(GUARD_EXIT_CODE)

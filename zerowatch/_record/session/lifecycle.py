@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from zerowatch._console import say
+from zerowatch._interruptions import raise_if_interruption
 from zerowatch._record.session.identity import Place, launched_rank
+from zerowatch._record.session.inheritance import forget_other_job
 from zerowatch._settings import PARENT, RAISE
 
 if TYPE_CHECKING:
@@ -30,12 +32,14 @@ def install() -> None:
 
 def on_torch_import() -> None:
     _contained(_arm)
+    _contained(forget_other_job)
     is_one_liner = sys.orig_argv[1:2] == ["-c"] and launched_rank() is None
     if PARENT not in os.environ and not is_one_liner:
         _contained(_open)
 
 
 def on_early_failure(error: BaseException) -> None:
+    _contained(forget_other_job)
     if _rank is None and PARENT not in os.environ:
         install()
         if _rank is not None:
@@ -80,6 +84,7 @@ def _contained(action: Callable[[], object]) -> None:
     try:
         action()
     except Exception as error:
+        raise_if_interruption(error)
         if os.environ.get(RAISE) and not isinstance(error, OSError):
             raise
         _gave_up = True

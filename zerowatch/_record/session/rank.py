@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import sys
 import threading
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from zerowatch._format import notes
 from zerowatch._format.layout import DELEGATED_FILE, GUARD_EXIT_CODE, HEADER_FILE
+from zerowatch._interruptions import raise_if_interruption, tolerating
 from zerowatch._record import explainer
 from zerowatch._record.integrations import deepspeed_curves, torch_collectives, usage
 from zerowatch._record.integrations.ipython import Cells
@@ -21,20 +21,24 @@ from zerowatch._record.monitors import crash_dumps
 from zerowatch._record.monitors.early_warnings import EarlyWarnings
 from zerowatch._record.monitors.pauses import Pauses
 from zerowatch._record.monitors.stalls import StallReporter
-from zerowatch._record.monitors.watchdog import Watchdog, all_stacks
+from zerowatch._record.monitors.threads import all_stacks
+from zerowatch._record.monitors.watchdog import Watchdog
+from zerowatch._record.monitors.withdrawal import Withdrawal
 from zerowatch._record.session.ending import Ending
-from zerowatch._record.session.identity import Place, describe_process, launched_rank, tell_parent_script
+from zerowatch._record.session.identity import Place, describe_process, launched_rank
+from zerowatch._record.session.inheritance import announce_rank, leave_parent
 from zerowatch._record.session.probes import PROBES
 from zerowatch._record.storage.location import Storage
 from zerowatch._record.storage.recorder import Recorder
 from zerowatch._record.tracking.context import Context
-from zerowatch._settings import LAUNCH_FOLDER, PARENT, PARENT_FOLDER, RAISE, Settings
+from zerowatch._settings import LAUNCH_FOLDER, PARENT_FOLDER, RAISE, Settings
 
 _GUARD_GRACE_SECONDS = 1  # for the other ranks to note it too, before they lose this one
 
 
 class RankSession:
     def __init__(self, place: Place | None, was_asked_for: bool) -> None:
+        leave_parent(is_launcher=False)
         settings = Settings.from_environment()
         self._storage = storage = Storage(*describe_process(settings, "rank", place))
         self.header = storage.header
@@ -49,13 +53,14 @@ class RankSession:
         crash_dumps.write_to(storage.folder)
         self._cells = Cells(self._context, storage, self._wandb.send_findings)
         self.ending = Ending(self._recorder, self._on_fatal, self._cells.is_interactive)
-        self._stalls = StallReporter(storage, self._wandb.send_findings)
+        self._withdrawal = Withdrawal()
+        self._stalls = StallReporter(storage, self._wandb.send_findings, self._withdrawal.on_verdict)
         self._guards, self._guard_lock = settings.guards, threading.Lock()
-        self._pauses = Pauses(self._context, storage, settings.guards, self._on_deadlock)
+        self._pauses = Pauses(self._context, storage, settings.guards, self._on_deadlock, self._withdrawal.on_verdict)
         self._watchdog = Watchdog(
             self._recorder,
             self._context.memory,
-            self._pauses.on_idle,
+            self._on_idle,
             self._on_stall,
             self._stalls.on_resume,
             self._cells.is_at_prompt,
@@ -66,19 +71,26 @@ class RankSession:
         self._is_open = True
         for probe in PROBES:
             probe.start(self._context)
-        tell_parent_script()
-        os.environ[PARENT] = "script" if self._is_alone else "rank"
-        if self._is_alone:
-            os.environ[PARENT_FOLDER] = str(storage.folder)
+        announce_rank(storage.folder, self._is_alone)
         atexit.register(self._at_exit)
         if (processes := sys.modules.get("multiprocessing.process")) and processes.parent_process():
             # multiprocessing catches its child's exception itself, and a forked child runs no atexit handler.
             sys.modules["multiprocessing.util"].Finalize(None, self._at_exit, exitpriority=0)
 
     @property
+    def _only_started_a_job(self) -> bool:
+        return not self._recorder.events and (self._storage.folder / DELEGATED_FILE).exists()
+
+    @property
     def _is_job(self) -> bool:
         """A test session or a tool can import torch and never train."""
+        if self._only_started_a_job:
+            return False
         return not self._is_alone or self._was_asked_for or bool(self._recorder.events)
+
+    def _on_idle(self, idle: float) -> None:
+        self._pauses.on_idle(idle)
+        self._withdrawal.on_idle(idle)
 
     def _on_stall(self, idle: float) -> None:
         if self._is_job:
@@ -104,7 +116,7 @@ class RankSession:
         self._storage.close()
         self._wandb.wait_for_owner()
         for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
+            with tolerating(Exception):
                 stream.flush()
         os._exit(GUARD_EXIT_CODE)
 
@@ -152,13 +164,14 @@ class RankSession:
         if not self._is_open:
             return
         try:
-            if (self._storage.folder / DELEGATED_FILE).exists() and not self._recorder.events:
+            if self._only_started_a_job:
                 self.abandon()
             else:
                 self._finish()
         except KeyboardInterrupt:
             pass
         except Exception as error:
+            raise_if_interruption(error)
             if os.environ.get(RAISE) and not isinstance(error, OSError):
                 raise
 
@@ -175,7 +188,7 @@ class RankSession:
         self._close()
         self._pauses.note_exit(is_comparable)
         if not self.ending.code:
-            self._stalls.withdraw()
+            self._withdrawal.withdraw()
         place = self._storage.close()
         if LAUNCH_FOLDER not in os.environ:
             if place != self._storage.target:

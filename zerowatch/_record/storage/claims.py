@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-CLAIMS_FOLDER = ".spoken"
+from zerowatch._interruptions import raise_if_interruption
+
+CLAIMS_FOLDER = f".spoken-{os.geteuid()}"  # users can share a folder of recordings, and cannot write in each other's
 _SAID, _NOTHING = "said", "nothing"
 
 
@@ -43,7 +46,8 @@ def proof_file(folder: Path, run: str) -> Path:
 def is_proved(folder: Path, run: str, token: str) -> bool:
     try:
         return token in proof_file(folder, run).read_text().splitlines()
-    except FileNotFoundError:
+    except FileNotFoundError as error:
+        raise_if_interruption(error)
         return False
 
 
@@ -58,7 +62,8 @@ def claim(folder: Path, run: str, occasion: str, since: float) -> Claim:
     path = folder / f"{stem}.{latest + 1}"
     try:
         path.touch(exist_ok=False)
-    except FileExistsError:
+    except FileExistsError as error:
+        raise_if_interruption(error)
         return Claim(path, False)
     return Claim(path, True)
 

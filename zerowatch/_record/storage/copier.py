@@ -6,7 +6,6 @@ can also finish the copy after its rank is killed.
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
 import os
 import shutil
@@ -17,6 +16,7 @@ from pathlib import Path
 from zerowatch._format import layout
 from zerowatch._format.header import CopyMark
 from zerowatch._format.liveness import is_alive
+from zerowatch._interruptions import raise_if_interruption, tolerating
 from zerowatch._record.storage.claims import CLAIMS_FOLDER
 from zerowatch._record.storage.files import read_header
 
@@ -81,7 +81,7 @@ class Copy:
         self.update(is_final=True)
         shutil.rmtree(self._local)
         launch = self._local.parent
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             if set(os.listdir(launch)) <= {CLAIMS_FOLDER}:
                 shutil.rmtree(launch / CLAIMS_FOLDER, ignore_errors=True)
                 launch.rmdir()
@@ -104,7 +104,8 @@ def keep_copying(local: Path, target: Path) -> None:
             is_final = is_final or LAST_REQUEST in requests
             try:
                 copy.update(is_final)
-            except OSError:
+            except OSError as error:
+                raise_if_interruption(error)
                 time.sleep(1)
                 continue
             if is_final:
@@ -119,7 +120,7 @@ def keep_copying(local: Path, target: Path) -> None:
 def finish_copies(launch: Path) -> None:
     """Wait for the copiers of this host's dead ranks, and do the work of those that were killed too."""
     for path in launch.glob(f"*/{layout.HEADER_FILE}"):
-        with contextlib.suppress(OSError, ValueError, TypeError):
+        with tolerating(OSError, ValueError, TypeError):
             header = read_header(path.parent)
             local = Path(header.local or "")
             is_ours = local.parts[-2:] == (f"{LOCAL_PREFIX}{launch.name}", path.parent.name)

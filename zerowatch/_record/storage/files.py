@@ -14,6 +14,7 @@ from zerowatch._format import layout
 from zerowatch._format.header import Header
 from zerowatch._format.notes import Share
 from zerowatch._format.record import from_json, to_json
+from zerowatch._interruptions import raise_if_interruption
 
 _MB = 1 << 20
 _HIGH_DESCRIPTOR = 900
@@ -33,7 +34,8 @@ def open_for_good(path: Path, flags: int) -> int:
     opened = os.open(path, flags, 0o666)
     try:
         descriptor = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
-    except OSError:  # the limit on open files is lower
+    except OSError as error:  # the limit on open files is lower
+        raise_if_interruption(error)
         return opened
     os.close(opened)
     return descriptor

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 import threading
@@ -11,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from zerowatch._format.header import Header
+from zerowatch._interruptions import tolerating
 from zerowatch._record.children import start_python, wait_or_kill
 from zerowatch._record.storage.claims import CLAIMS_FOLDER
 from zerowatch._record.storage.copier import COPY_REQUEST, LAST_REQUEST, LOCAL_PREFIX, copy_interval
@@ -82,7 +82,7 @@ class Storage:
 
     def hurry(self, request: str = COPY_REQUEST) -> None:
         if self.is_copied:
-            with contextlib.suppress(OSError):
+            with tolerating(OSError):
                 (self.folder / request).touch()
 
     def flush(self, request: str = COPY_REQUEST) -> Path:
@@ -106,5 +106,5 @@ class Storage:
             self.hurry(LAST_REQUEST)  # the copy stays, and the reader passes over it
             return
         shutil.rmtree(self.folder, ignore_errors=True)
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             self.folder.parent.rmdir()

@@ -6,6 +6,8 @@ import os
 import re
 from pathlib import Path
 
+from zerowatch._interruptions import raise_if_interruption
+
 _LOCAL = re.compile(r"ext[234]|xfs|f2fs|tmpfs|ramfs|rootfs|overlay|squashfs|erofs|zfs|btrfs")
 _COPY_ON_WRITE = ("zfs", "btrfs")
 _MOST_LINKS = 40
@@ -15,7 +17,8 @@ def _mounts() -> dict[str, str]:
     """Mount point -> type. A later mount covers an earlier one."""
     try:
         rows = [line.split() for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines()]
-    except OSError:
+    except OSError as error:
+        raise_if_interruption(error)
         return {}
     return {row[1].replace("\\040", " "): row[2] for row in rows}
 

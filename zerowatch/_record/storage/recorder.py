@@ -15,6 +15,7 @@ from zerowatch._format.header import Header, Heartbeat
 from zerowatch._format.parts import StepSummary
 from zerowatch._format.series import Series, Values
 from zerowatch._format.tables import Row
+from zerowatch._interruptions import raise_if_interruption
 from zerowatch._record import core
 from zerowatch._record.storage.files import LineRing, begin_folder, map_new_file
 from zerowatch._record.storage.history import LONGEST_PIECE, ClosedChapter, History
@@ -84,6 +85,7 @@ class Recorder:
             try:
                 file = self._series[series.file] = SeriesFile(self.folder, series)
             except OSError as error:
+                raise_if_interruption(error)
                 self._impair(error)
                 return
         file.append(values)
@@ -121,6 +123,7 @@ class Recorder:
             if had_room:
                 self.keep(notes.ShareFull(share=share))
         except OSError as error:
+            raise_if_interruption(error)
             self._impair(error)
         return False
 
@@ -153,6 +156,7 @@ class Recorder:
         try:
             memory = map_new_file(self.folder / layout.EVENTS_FILE, layout.EVENT_SLOTS * layout.EVENT.size)
         except OSError as error:
+            raise_if_interruption(error)
             self._impair(error)
             return
         ring = core.new_ring(memory, LONGEST_PIECE, self.cut)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
 import os
 import time
 from pathlib import Path
 
 from zerowatch._format.header import Header
+from zerowatch._interruptions import raise_if_interruption, tolerating
 from zerowatch._record.storage.claims import claim_stem
 
 _LONGEST_WAIT_SECONDS = 10
@@ -34,7 +34,8 @@ class ReportLock:
             self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             os.ftruncate(self._descriptor, 0)
-        except OSError:
+        except OSError as error:
+            raise_if_interruption(error)
             self.release()
         return self.is_held
 
@@ -44,7 +45,7 @@ class ReportLock:
 
     @property
     def is_awaited(self) -> bool:
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             return self._path.stat().st_size > 0
         return False
 
@@ -57,10 +58,10 @@ class ReportLock:
     def wait(self) -> None:
         """Tell its holder, if there is one, that this rank has failed, and wait for a while."""
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-        with contextlib.suppress(OSError), self._path.open("r+b", buffering=0) as file:
+        with tolerating(OSError), self._path.open("r+b", buffering=0) as file:
             file.write(b"!")
             while time.monotonic() < deadline:
-                with contextlib.suppress(BlockingIOError):
+                with tolerating(BlockingIOError):
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                     return
                 time.sleep(0.05)

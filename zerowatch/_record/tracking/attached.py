@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import Any, Generic, TypeVar
 
@@ -18,7 +19,8 @@ class Attached(Generic[T]):
 
     def put(self, owner: Any, value: T) -> T:
         key, entries = id(owner), self.entries
-        entries[key] = weakref.ref(owner, lambda _: entries.pop(key, None)), value
+        # No Python in the callback: an exception that a signal handler raised there would be ignored.
+        entries[key] = weakref.ref(owner, functools.partial(entries.pop, key)), value
         return value
 
     def items(self) -> list[tuple[Any, T]]:

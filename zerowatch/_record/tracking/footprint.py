@@ -7,17 +7,17 @@ from collections import Counter, deque
 
 from zerowatch._format import notes
 from zerowatch._format.parts import Pool
-from zerowatch._known.growth import SteadyGrowth, steady_growth
+from zerowatch._known.growth import SteadyGrowth, follows_inputs, steady_growth
+from zerowatch._known.thresholds import GROWTH_STEPS, TRACED_STEPS, WARM_UP_STEPS
 from zerowatch._record.storage.recorder import Recorder
 from zerowatch._record.tracking.clock import PAUSES
 from zerowatch._record.tracking.memory import Levels, Memory
 
 _NOTED_RISE = 1.02
-_WARM_UP_STEPS, _FEWEST_POINTS, _RECENT_POINTS, _MOST_POINTS = 2, 8, 32, 128
+_RECENT_POINTS, _MOST_POINTS = 32, 128
 _CHECKED_RISE, _LEAST_GROWTH = 16 << 20, 64 << 20
 # Of the room that there was: with the job's last step known to lie beyond the end of memory, and with it unknown.
 _SHARE_IF_DOOMED, _SHARE_OTHERWISE = 0.03, 0.1
-_TRACED_STEPS = 4
 _PASSES = ("forward", "backward", "optimizer")
 _Stretch = tuple[str, int, int]  # a part of a step, and the sites of the calls before and after it
 
@@ -28,7 +28,7 @@ class _History:
     def __init__(self) -> None:
         self._recent: deque[tuple[int, int]] = deque(maxlen=_RECENT_POINTS)
         self._thinned: list[tuple[int, int]] = []
-        self._count, self._stride, self._checked_level = -_WARM_UP_STEPS, 1, 0
+        self._count, self._stride, self._checked_level = -WARM_UP_STEPS, 1, 0
 
     def add(self, step: int, level: int) -> SteadyGrowth | None:
         self._count += 1
@@ -44,7 +44,7 @@ class _History:
         self._checked_level = level
         for points in (self._thinned, self._recent):
             steps, levels = zip(*points, strict=True)
-            if growth := steady_growth(steps, levels, _FEWEST_POINTS):
+            if growth := steady_growth(steps, levels, GROWTH_STEPS):
                 return growth
         return None
 
@@ -54,6 +54,7 @@ class Footprint:
         self._recorder, self._memory = recorder, memory
         self.levels = memory.levels()  # the latest
         self.last_step: int | None = None  # if a trainer knows it
+        self.largest_batches: deque[tuple[int, int]] = deque(maxlen=4096)  # the step and elements of each
         self.traced_steps = 0  # while growth is being placed, memory is read at both ends of every part
         self._peaks: dict[tuple[str, Pool], int] = {}
         self._histories: dict[Pool, _History] = {"device": _History(), "host": _History()}
@@ -84,11 +85,12 @@ class Footprint:
             self._recorder.note(note, pin=(part, pool, round(math.log(size, _NOTED_RISE))))
 
     def _room(self, pool: Pool) -> int | None:
-        ranks = self._recorder.header.environment.get("LOCAL_WORLD_SIZE", "")
-        return self._memory.room(pool, self.levels, max(1, int(ranks)) if ranks.isdecimal() else 1)
+        return self._memory.room(pool, self.levels)
 
     def _is_threat(self, pool: Pool, growth: SteadyGrowth, step: int) -> bool:
-        room = self._room(pool) if growth.total >= _LEAST_GROWTH else None
+        if growth.total < _LEAST_GROWTH or follows_inputs(growth, step, self.largest_batches):
+            return False
+        room = self._room(pool)
         if room is None:
             return False
         share = growth.total / (growth.total + room)
@@ -105,7 +107,7 @@ class Footprint:
             level = self.levels.host if pool == "host" else self.levels.device
             growth = None if level is None else history.add(step, level)
             if growth and not self._suspect and self._is_threat(pool, growth, step):
-                self._suspect, self.traced_steps = (pool, growth), _TRACED_STEPS
+                self._suspect, self.traced_steps = (pool, growth), TRACED_STEPS
 
     def _place(self, gains: Counter[_Stretch], growth: SteadyGrowth) -> _Stretch | None:
         """Forward gains what backward frees, so the passes count together."""
@@ -113,7 +115,7 @@ class Footprint:
         passes = ("passes", next((site for part, site, _ in gains if part == "forward"), 0), 0)
         for stretch, gain in gains.items():
             key = passes if stretch[0] in _PASSES else stretch
-            expected = growth.total if stretch[0] in PAUSES else _TRACED_STEPS * growth.per_step
+            expected = growth.total if stretch[0] in PAUSES else TRACED_STEPS * growth.per_step
             shares[key] = shares.get(key, 0) + gain / expected
         likeliest = max(shares, key=shares.__getitem__, default=None)
         return likeliest if likeliest and shares[likeliest] > 0.5 else None

@@ -11,6 +11,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from zerowatch._format.parts import Frame, FrameTensor, ModelSurvey
+from zerowatch._interruptions import raise_if_interruption
 from zerowatch._record.privacy import looks_secret
 from zerowatch._record.tracking.models import Models, survey_placements
 from zerowatch._record.tracking.sources import source_line
@@ -41,7 +42,8 @@ def _member(owner: Any, name: str) -> Any:
         return None
     try:
         attributes = object.__getattribute__(owner, "__dict__")
-    except AttributeError:
+    except AttributeError as error:
+        raise_if_interruption(error)
         return None
     if not is_module(owner):
         return attributes.get(name)

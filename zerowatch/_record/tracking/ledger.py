@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from zerowatch._format.parts import Account, Ledger
+from zerowatch._interruptions import raise_if_interruption
 from zerowatch._record.tracking.context import Context
-from zerowatch._record.tracking.memory import device_capacity
+from zerowatch._record.tracking.memory import device_capacity, resident_bytes
 from zerowatch._record.tracking.tensors import is_tensor, own_parameters, walk_modules, without_overrides
 
 _Entry = tuple[Account, Any]
@@ -74,12 +75,13 @@ def _add_up(ledger: Ledger, entries: Iterable[_Entry]) -> None:
         try:
             storage = tensor.untyped_storage()
             place, size = storage.data_ptr(), storage.nbytes()
-        except RuntimeError:  # it is sparse, or a wrapper
+        except RuntimeError as error:  # it is sparse, or a wrapper
+            raise_if_interruption(error)
             continue
         if size and (tensor.is_cpu, place) not in seen:
             seen.add((tensor.is_cpu, place))
             accounts = ledger.host if tensor.is_cpu else ledger.device
-            accounts[account] = accounts.get(account, 0) + size
+            accounts[account] = accounts.get(account, 0) + (resident_bytes(place, size) if tensor.is_cpu else size)
 
 
 def take_ledger(context: Context) -> Ledger:

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
+import ctypes
 import os
+import re
 import resource
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from zerowatch._format.parts import MemorySample, MemoryUse, Pool
+from zerowatch._interruptions import raise_if_interruption, tolerating
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _CGROUPS = Path("/sys/fs/cgroup")
 _NO_LIMIT = 1 << 60
+_SMALLEST_MEASURED = 16 << 20
+# Of torchrun, the deepspeed launcher, Open MPI, MPICH and srun.
+_LOCAL_SIZES = (
+    "LOCAL_WORLD_SIZE",
+    "LOCAL_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "SLURM_STEP_TASKS_PER_NODE",
+)
 # The peak is the process's either way, and for a thread the kernel does not add up all the threads' times.
 _USAGE_OF = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 
@@ -21,7 +32,8 @@ _USAGE_OF = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 def _read(path: Path) -> str:
     try:
         return path.read_text()
-    except OSError:
+    except OSError as error:
+        raise_if_interruption(error)
         return ""
 
 
@@ -33,7 +45,8 @@ def _counters(path: str, *names: str) -> list[int | None]:
             text = b"\n" + os.read(descriptor, 1 << 14) + os.read(descriptor, 1 << 14)  # /proc gives a page at a time
         finally:
             os.close(descriptor)
-    except OSError:
+    except OSError as error:
+        raise_if_interruption(error)
         text = b""
     starts = (text.find(b"\n" + name.encode()) for name in names)
     return [int(text[start : start + 80].split()[1]) if start >= 0 else None for start in starts]
@@ -53,6 +66,26 @@ def _tightest_cgroup() -> tuple[Path, int] | None:
             if text.isdecimal() and int(text) < _NO_LIMIT:
                 limits.append((folder, int(text)))
     return min(limits, key=lambda limit: limit[1], default=None)
+
+
+def resident_bytes(address: int, size: int) -> int:
+    """Of a buffer on the host. Pages that were never written take no memory, and most of a large bucket's never are."""
+    if size < _SMALLEST_MEASURED:
+        return size
+    first = address - address % _PAGE
+    length = address + size - first
+    pages = ctypes.create_string_buffer(-(-length // _PAGE))
+    if ctypes.CDLL(None).mincore(ctypes.c_void_p(first), ctypes.c_size_t(length), pages):
+        return size
+    return min(size, (len(pages) - pages.raw.count(0)) * _PAGE)
+
+
+def ranks_on_host() -> int:
+    for name in _LOCAL_SIZES:
+        # Slurm's reads as in "8(x3),4". The most on any node errs towards too little room.
+        if counts := re.findall(r"(?:^|,)(\d+)", os.environ.get(name, "")):
+            return max(1, *map(int, counts))
+    return 1
 
 
 def _started_cuda() -> Any:
@@ -80,7 +113,7 @@ class Memory:
     def __init__(self) -> None:
         self._cgroup = _tightest_cgroup()
         self._statm = None
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             self._statm = os.open("/proc/self/statm", os.O_RDONLY)
 
     def _pages(self) -> list[bytes]:
@@ -106,12 +139,12 @@ class Memory:
         levels = self.levels()
         return MemoryUse(levels.resident, levels.device)
 
-    def room(self, pool: Pool, levels: Levels, ranks_on_host: int) -> int | None:
+    def room(self, pool: Pool, levels: Levels) -> int | None:
         """By how much this rank can still grow between steps, if all ranks of its host grow alike."""
         if pool == "device":
             capacity = device_capacity()
             return None if capacity is None else max(0, capacity - (levels.device_peak or 0))
-        rooms = [(limit - used) // ranks_on_host for used, limit in self.sample().pools.values()]
+        rooms = [(limit - used) // ranks_on_host() for used, limit in self.sample().pools.values()]
         address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
         if address_space != resource.RLIM_INFINITY:
             rooms.append(address_space - int(self._pages()[0]) * _PAGE)

@@ -8,8 +8,20 @@ import zlib
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from zerowatch._interruptions import raise_if_interruption
+
 T = TypeVar("T")
 _MOST_HASHED = 2048  # elements of a tensor
+
+
+def is_capturing() -> bool:
+    """While a CUDA graph is captured, a copy or an event would become a node of it, and a read would spoil it."""
+    cuda = sys.modules["torch"].cuda
+    try:
+        return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+    except RuntimeError as error:  # the device has failed, and must be left alone too
+        raise_if_interruption(error)
+        return True
 
 
 def is_readable(value: Any) -> bool:
@@ -17,7 +29,9 @@ def is_readable(value: Any) -> bool:
     torch = sys.modules["torch"]
     if type(value) is not torch.Tensor:
         return False
-    return bool(value.is_cpu or value.is_cuda) and value.layout is torch.strided and not value.is_nested
+    if value.layout is not torch.strided or value.is_nested:
+        return False
+    return bool(value.is_cpu or (value.is_cuda and not is_capturing()))
 
 
 class Reading(Generic[T]):
@@ -53,8 +67,9 @@ class Marker:
 
     def is_passed(self) -> bool:
         try:
-            return bool(self._event.query())
-        except RuntimeError:  # the device has failed, which the job is about to learn
+            return not is_capturing() and bool(self._event.query())
+        except RuntimeError as error:  # the device has failed, which the job is about to learn
+            raise_if_interruption(error)
             return False
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
@@ -16,10 +17,24 @@ from zerowatch._record.storage.recorder import Recorder
 from zerowatch._record.tracking.sources import blocks_around, settings_behind
 
 # These count as libraries even when installed from a checkout.
-_LIBRARIES = frozenset({*LIBRARIES, "ray", "zerowatch"})
+_FRAMEWORKS = ("llamafactory", "swift", "lightning", "pytorch_lightning", "axolotl", "openrlhf", "unsloth")
+_LIBRARIES = frozenset({*LIBRARIES, *_FRAMEWORKS, "bitsandbytes", "flash_attn", "liger_kernel", "ray", "zerowatch"})
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PLUMBING = re.compile(r"(zerowatch|python)\b|torch\.(nn|utils|autograd|_)|deepspeed\.(utils|comm)|trl\.extras")
 _MOST_SITES, _DEEPEST = 4096, 200
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_installed(file: str, module: str) -> bool:
+    """Whether an installer put it in its folder on the path, as `pip install --target`, Nix and Bazel do."""
+    levels = module.count(".") + 1 + file.endswith("__init__.py")
+    folder = file.rsplit(os.sep, levels)[0]
+    # The import system's own listing, because the folder may be on storage that has stopped answering.
+    listing = getattr(sys.path_importer_cache.get(folder), "_path_cache", ())
+    installed = {name.partition("-")[0].lower() for name in listing if name.endswith(".dist-info")}
+    if folder == sys.path[0]:  # the script's own, where the user's modules lie among them
+        return module.partition(".")[0].lower() in installed
+    return bool(installed) and module != "__main__"
 
 
 def library_of(frame: FrameType) -> str | None:
@@ -29,6 +44,8 @@ def library_of(frame: FrameType) -> str | None:
         return module
     if installed := re.search(r"[/\\](?:site|dist)-packages[/\\](.*?)(\.py)?$", file):
         return installed[1].replace(os.sep, ".")
+    if _is_installed(file, module) and not file.startswith(_STANDARD):
+        return module
     is_entry_script = module == "__main__" and os.path.dirname(file) == os.path.dirname(sys.executable)
     return "python" if file.startswith((_STANDARD, "<frozen")) or is_entry_script else None
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from zerowatch._format.parts import BlockKind
+from zerowatch._interruptions import raise_if_interruption
 from zerowatch._record.storage.mounts import is_local
 
 _LARGEST = 300_000
@@ -50,7 +51,8 @@ def _read_from_shared_storage(file: str) -> list[str]:
     )
     try:
         _slow_reader.start()
-    except RuntimeError:  # Python 3.12 starts none at exit
+    except RuntimeError as error:  # Python 3.12 starts none at exit
+        raise_if_interruption(error)
         return []
     _slow_reader.join(_PATIENCE_SECONDS)
     return lines[:]
@@ -142,7 +144,8 @@ def _blocks(file: str) -> list[Block]:
         return []
     try:
         tree = ast.parse(_without_escapes(source))
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise_if_interruption(error)
         return []
     values = _values_of_names(tree)
     found = (_block(node, parent, values) for parent in ast.walk(tree) for node in ast.iter_child_nodes(parent))

@@ -8,16 +8,13 @@ from collections import deque
 
 from zerowatch._format import layout, notes
 from zerowatch._format.series import CurvePoint
+from zerowatch._known import thresholds
 from zerowatch._record.tracking.context import Context
 
-_STREAK_STEPS = 5
-_UNREWARDED_STEPS = 100  # in online RL, a group whose rewards are all equal has no loss and no gradient
 _LOWEST_SOUND_SCALE, _STEPS_AT_ONE_SCALE = 8, 12
-_BATCHES_COMPARED = 8
-_WINDOW, _SHORTEST_WINDOW, _MOST_SPIKES = 50, 8, 32
+_WINDOW, _MOST_SPIKES = 50, 32
 _LOSS_FACTOR, _NORM_FACTOR = 3, 10
 _CONVERGED_LOSS = 0.25  # below it, one example that is confidently wrong makes a spike
-_LOWEST_STEADY_LOSS = 0.01  # below it, or at 0 or less, ratios mean nothing: the losses of RL cross zero
 
 
 def _is_nan(value: float | None) -> bool:
@@ -38,11 +35,11 @@ class Trends:
         self._highest_loss = self._highest_norm = 0.0
         self._spikes = 0
 
-    def add(self, point: CurvePoint, site: int, forward_site: int) -> None:
+    def add(self, point: CurvePoint, site: int, forward_site: int, is_supervised: bool = True) -> None:
         if self._first_step is None:
             self._first_step = point.step
-        self._follow_streak(point, site)
-        if len(self._hashes) < _BATCHES_COMPARED and point.batch_hash is not None:
+        self._follow_streak(point, site, is_supervised)
+        if len(self._hashes) < thresholds.BATCHES_COMPARED and point.batch_hash is not None:
             self._add_hash(point, point.batch_hash, forward_site)
         if point.loss is not None and point.grad_norm is not None and math.isfinite(point.loss + point.grad_norm):
             self._look_for_spike(point, point.loss, point.grad_norm, site)
@@ -61,11 +58,15 @@ class Trends:
         """fp16 begins by skipping steps until its scale is low enough."""
         points = list(self._streak_points)
         scale = points[-1].loss_scale
-        if scale is None or scale <= _LOWEST_SOUND_SCALE or all(_is_nan(p.loss) for p in points[-_STREAK_STEPS:]):
+        if (
+            scale is None
+            or scale <= _LOWEST_SOUND_SCALE
+            or all(_is_nan(p.loss) for p in points[-thresholds.STREAK_STEPS :])
+        ):
             return True
         return len(points) == _STEPS_AT_ONE_SCALE and points[0].loss_scale == scale
 
-    def _follow_streak(self, point: CurvePoint, site: int) -> None:
+    def _follow_streak(self, point: CurvePoint, site: int, is_supervised: bool) -> None:
         kind = self._kind_of(point)
         if kind != self._streak:
             self._streak, self._streak_start, self._streak_length = kind, point.step, 0
@@ -74,12 +75,16 @@ class Trends:
             return
         self._streak_length += 1
         self._streak_points.append(point)
-        if self._streak_length < _STREAK_STEPS or (kind == "skipped" and not self._is_scale_hopeless()):
+        if self._streak_length < thresholds.STREAK_STEPS or (kind == "skipped" and not self._is_scale_hopeless()):
             return
         has_generated = self._context.phases.has_begun("generate", "reward")
-        if has_generated and kind in ("zero-loss", "zero-norm") and self._streak_length < _UNREWARDED_STEPS:
+        # A loop that weighs its own loss may be RL too, with generation that zerowatch does not see.
+        may_be_unrewarded = kind in ("zero-loss", "zero-norm") and (has_generated or not is_supervised)
+        may_be_unrewarded &= self._streak_length < thresholds.UNREWARDED_STEPS
+        if may_be_unrewarded and (has_generated or self._streak_length > thresholds.STREAK_STEPS):
             return
-        self._noted.add(kind)
+        if not may_be_unrewarded:
+            self._noted.add(kind)
         note = notes.Streak(
             site=site,
             engine=point.engine,
@@ -90,16 +95,17 @@ class Trends:
             has_generated=has_generated,
             is_loss_finite=not _is_nan(point.loss),
             loss_scale=point.loss_scale,
+            may_be_unrewarded=may_be_unrewarded,
         )
-        self._context.recorder.note(note, pin=(point.engine, kind))
+        self._context.recorder.note(note, pin=(point.engine, kind, may_be_unrewarded))
 
     def _add_hash(self, point: CurvePoint, batch_hash: int, site: int) -> None:
         self._hashes.append(batch_hash)
-        if len(self._hashes) == _BATCHES_COMPARED:
+        if len(self._hashes) == thresholds.BATCHES_COMPARED:
             note = notes.Batches(
                 site=site,
                 engine=point.engine,
-                steps=_BATCHES_COMPARED,
+                steps=thresholds.BATCHES_COMPARED,
                 digest=layout.stable_key(self._hashes),
                 distinct=len(set(self._hashes)),
                 is_model_parallel=self._context.loop.is_model_parallel,
@@ -108,10 +114,10 @@ class Trends:
 
     def _look_for_spike(self, point: CurvePoint, loss: float, norm: float, site: int) -> None:
         losses, norms = self._losses, self._norms
-        may_be_one = len(losses) >= _SHORTEST_WINDOW and (
+        may_be_one = len(losses) >= thresholds.SPIKE_STEPS and (
             loss > _LOSS_FACTOR * losses[-1] or norm > _NORM_FACTOR * norms[-1]
         )
-        if may_be_one and min(losses) > 0 and statistics.median(losses) > _LOWEST_STEADY_LOSS:
+        if may_be_one and min(losses) > 0 and statistics.median(losses) > thresholds.LOWEST_STEADY_LOSS:
             self._note_spike(point, loss, norm, site)
         losses.append(loss)
         norms.append(norm)
