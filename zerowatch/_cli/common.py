@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import sys
+import tempfile
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from zerowatch._cli.loading import read_ranks
@@ -17,8 +19,9 @@ from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._diagnose.findings.finding import Diagnosis
 from zerowatch._diagnose.findings.wording import amount
 from zerowatch._errors import UnreadableInput
+from zerowatch._format import layout
 from zerowatch._output.terminal import render, wants_colour
-from zerowatch._read.run import Run, find_runs, select_run
+from zerowatch._read.run import Run, find_runs, is_process_folder, select_run
 from zerowatch._settings import recordings_folder
 
 
@@ -53,18 +56,51 @@ def chosen_run(arguments: Namespace, reads_all: bool = True) -> Run:
     return run
 
 
-@contextlib.contextmanager
-def writing(target: str) -> Iterator[Path]:
-    """A path to write to, which takes the target's place only once it is whole."""
-    path = Path(target)
-    if path.is_dir() or not path.parent.is_dir():
+def _refuse_harm(target: str, inputs: Sequence[str], defaults: Mapping[str, Callable[[Path], bool]]) -> None:
+    path = Path(os.path.realpath(target))
+    if os.path.isdir(target):
+        raise UnreadableInput(f"cannot write {target}: it is a folder")
+    if not os.path.exists(target):
+        if not path.parent.is_dir():
+            raise UnreadableInput(f"cannot write {target}: its folder does not exist")
+        return
+    is_input = any(os.path.samefile(target, given) for given in inputs)
+    if is_input or (path.name in layout.FILES and is_process_folder(path.parent)):
+        raise UnreadableInput(f"{target} holds the recording itself, and is left as it is. Name another file with -o.")
+    if target in defaults and not (path.is_file() and defaults[target](path)):
         raise UnreadableInput(
-            f"cannot write {target}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}"
+            f"{target} exists and holds something else, so it is left as it is. Name another file with -o, or "
+            f"replace it with -o ./{target}"
         )
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    print(f"wrote {target} ({amount(path.stat().st_size)})")
+
+
+def _is_standard_output(target: str) -> bool:
+    return os.path.samestat(os.stat(target), os.fstat(1))
+
+
+@contextlib.contextmanager
+def writing(
+    target: str,
+    inputs: Sequence[str] = (),
+    defaults: Mapping[str, Callable[[Path], bool]] | None = None,
+    advice: str = "",
+) -> Iterator[Path]:
+    """A path to write to. The target is not touched until that is whole.
+
+    `defaults` has the command's default name, with a test of whether a file of that name is its own earlier output.
+    """
+    _refuse_harm(target, inputs, defaults or {})
+    is_stream = os.path.exists(target) and not os.path.isfile(target)
+    path = Path(os.path.realpath(target))
+    with tempfile.TemporaryDirectory(prefix=".zerowatch-", dir=None if is_stream else path.parent) as scratch:
+        whole = Path(scratch, "output")
+        yield whole
+        size = whole.stat().st_size
+        if os.path.exists(target):
+            # Into it, and not in its place: it keeps its kind, its links, its owner and its mode.
+            with whole.open("rb") as source, open(target, "wb") as destination:
+                shutil.copyfileobj(source, destination)
+        else:
+            whole.rename(path)
+    console = sys.stderr if _is_standard_output(target) else sys.stdout
+    print(f"wrote {target} ({amount(size)})\n{advice}".rstrip(), file=console)

@@ -10,7 +10,7 @@ from zerowatch._cli.progress import with_progress
 from zerowatch._console import say
 from zerowatch._diagnose.findings.wording import amount, rank_list
 from zerowatch._errors import UnreadableInput
-from zerowatch._output.perfetto import LARGEST_TRACE, Steps, estimated_bytes, write_trace
+from zerowatch._output.perfetto import LARGEST_TRACE, Steps, estimated_bytes, is_own_trace, write_trace
 from zerowatch._read.process import Process
 from zerowatch._read.run import Run
 
@@ -52,7 +52,10 @@ def main(arguments: Namespace) -> int:
             f"this trace will take about {amount(size)}, and Perfetto's page may not open more than "
             f"{amount(LARGEST_TRACE)}. --steps and --ranks make it smaller; Ctrl-C stops it, and leaves no file"
         )
-    with writing(arguments.output) as path, path.open("w", encoding="utf-8") as file:
+    advice = "Open it at https://ui.perfetto.dev, which reads it in your browser and uploads nothing."
+    with (
+        writing(arguments.output, arguments.paths, {"trace.json": is_own_trace}, advice) as path,
+        path.open("w", encoding="utf-8") as file,
+    ):
         write_trace(with_progress(processes, "exporting ranks"), run.started, steps, file)
-    print("Open it at https://ui.perfetto.dev, which reads it in your browser and uploads nothing.")
     return 0

@@ -33,6 +33,6 @@ def main(arguments: Namespace) -> int:
     paths = [_seen_from(target.parent.resolve(), Path(p).resolve()) for p in arguments.paths or [recordings_folder()]]
     # By number, so that it stays on this run when later ones are recorded beside it.
     number = 1 + next(place for place, other in enumerate(runs) if other is run)
-    with writing(arguments.output) as path:
+    with writing(arguments.output, arguments.paths) as path:
         path.write_text(json.dumps(post_mortem(paths, number), indent=1) + "\n", encoding="utf-8")
     return 0

@@ -9,7 +9,7 @@ from zerowatch._cli.common import chosen_run, writing
 from zerowatch._console import say
 from zerowatch._diagnose.analysis import Analysis
 from zerowatch._errors import UnreadableInput
-from zerowatch._output.html.report import render_html
+from zerowatch._output.html.report import is_own_report, render_html
 from zerowatch._output.pictures import drawing
 from zerowatch._output.sharing.bug_report import render_markdown
 
@@ -21,7 +21,7 @@ def main(arguments: Namespace) -> int:
             f"cannot tell what to write to {arguments.output}: end it in .html for a page, or in .md for a bug report"
         )
     run = chosen_run(arguments)
-    with writing(arguments.output) as path:
+    with writing(arguments.output, arguments.paths, {"report.html": is_own_report}) as path:
         text = render_markdown(run, arguments.keep_all) if suffix == ".md" else render_html(Analysis(run))
         path.write_text(text, encoding="utf-8")
     if suffix != ".md" and not drawing.can_draw():

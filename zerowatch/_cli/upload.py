@@ -15,6 +15,17 @@ from zerowatch._output.html.report import render_html
 from zerowatch._output.sharing.bundle import write_bundle
 from zerowatch._read.run import find_runs
 
+# Or wandb would add this machine's name, the user, the command line, the repository and the console to the run.
+_NO_METADATA = {
+    "host": "zerowatch",
+    "console": "off",
+    "disable_git": True,
+    "save_code": False,
+    "_disable_meta": True,
+    "_disable_stats": True,
+    "_save_requirements": False,
+}
+
 
 def main(arguments: Namespace) -> int:
     recording = chosen_run(arguments)
@@ -22,7 +33,8 @@ def main(arguments: Namespace) -> int:
         import wandb
     except ImportError as error:
         raise UnreadableInput("upload needs the wandb client: pip install wandb") from error
-    job = next(filter(None, (process.last(notes.Wandb) for process in recording.processes)), None)
+    jobs = (process.last(notes.Wandb) for process in recording.processes)
+    job = next((job for job in jobs if job and job.id), None)  # a bundle does not name it
     with tempfile.TemporaryDirectory() as scratch:
         bundle, report = Path(scratch, "run.zip"), Path(scratch, "report.html")
         write_bundle(recording, bundle, arguments.keep_all)
@@ -36,6 +48,7 @@ def main(arguments: Namespace) -> int:
                 entity=arguments.entity or (job.entity if job else None) or None,
                 job_type="post-mortem",
                 config={"job": job.id if job else None},
+                settings=wandb.Settings(**_NO_METADATA),
             ) as run:
                 artifact = wandb.Artifact(f"zerowatch-{job.id if job else run.id}", type="post-mortem")
                 for path in (bundle, report):

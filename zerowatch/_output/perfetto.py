@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TextIO
 
 import numpy as np
@@ -21,6 +23,8 @@ from zerowatch._read.stream import Chapter
 _TRACKS = ("phase", "forward", "backward", "recompute", "collectives", "notes")
 _Event = dict[str, object]
 Steps = range | None  # None for all
+_OPENING = '{"displayTimeUnit":"ms","traceEvents":['
+_FIRST_EVENT = r'\n\{"ph":"M","name":"process_name","pid":\d+,"args":\{"name":"rank \d+ on '
 LARGEST_TRACE = 1 << 30  # the page has 2 GB in most browsers, and needs more for a trace than the file takes
 _BYTES_PER_EVENT = 85  # of the ring: a span is made of two
 
@@ -125,9 +129,15 @@ class _Rank:
         yield from self._instants()
 
 
+def is_own_trace(path: Path) -> bool:
+    """torch's profiler writes a `trace.json` too."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return bool(re.match(re.escape(_OPENING) + _FIRST_EVENT, file.read(1024)))
+
+
 def write_trace(processes: Iterable[Process], started: float, steps: Steps, file: TextIO) -> None:
     """Written as it is made: a large run's would not fit in memory."""
-    file.write('{"displayTimeUnit":"ms","traceEvents":[')
+    file.write(_OPENING)
     events = (event for process in processes for event in _Rank(process, int(started * 1e9), steps).events())
     separator = "\n"
     for event in events:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import socket
 import struct
 
 import pytest
@@ -116,6 +118,51 @@ def test_another_job_in_the_same_launch_is_not_reported_to_this_ones_run(tmp_pat
     assert job.process.returncode == 0
     assert len(list(job.recording.glob("*/rank0*"))) == 2
     assert records(tmp_path, "alert") == []
+
+
+IN_A_BLOCK = """
+import sys
+import torch, wandb, zerowatch
+zerowatch.install()
+zerowatch._record.session.lifecycle._rank._recorder.emit(12)
+try:
+    with wandb.init():
+        model = torch.nn.Linear(2, 2)
+        model.load_state_dict({f"falcon.{key}": value for key, value in model.state_dict().items()}, strict=False)
+        if sys.argv[1:]:
+            raise KeyError("falcon")
+except KeyError:
+    if "--catch" not in sys.argv:
+        raise
+"""
+
+
+def test_a_with_block_gets_its_table_and_an_alert_holds_no_private_text(tmp_path):
+    job = jobs.run(tmp_path, None, ["python", "-c", IN_A_BLOCK], offline(tmp_path))
+    assert "strip 'falcon.' from the keys" in job.console
+    (alert,) = records(tmp_path, "alert")
+    assert "strip 'key1.' from the keys" in alert.text
+    assert [row["cause"] for row in findings_table(tmp_path)] == ["weights-not-loaded"]
+
+
+@pytest.mark.parametrize(("flag", "outcome"), [("--raise", "crashed"), ("--catch", "completed")])
+def test_an_exception_that_leaves_a_with_block_is_sent_before_the_run_closes(flag, outcome, tmp_path):
+    job = jobs.run(tmp_path, None, ["python", "-c", IN_A_BLOCK, flag], offline(tmp_path))
+    alerts = records(tmp_path, "alert")
+    assert [alert.level for alert in alerts] == ["WARN", "ERROR"]
+    assert "KeyError" in alerts[1].text
+    assert "falcon" not in str([alerts, findings_table(tmp_path)])
+    assert jobs.explain(job.recording)["outcome"] == outcome
+
+
+def test_upload_says_nothing_of_this_machine_or_its_command_line(tmp_path):
+    shutil.copy(stored("short_window"), tmp_path / "falcon.zip")
+    done = jobs.zerowatch("upload", "falcon.zip", "--project=p", cwd=tmp_path, env=os.environ | offline(tmp_path))
+    assert done.returncode == 0, done.stderr
+    (files,) = tmp_path.glob("wandb/offline-run-*/files")
+    assert [path.name for path in files.iterdir()] == ["media"]
+    sent = str([records(tmp_path, kind) for kind in ("run", "environment", "output_raw", "stats")])
+    assert [word for word in ("falcon", socket.gethostname(), str(tmp_path)) if word in sent] == []
 
 
 def test_upload_sends_the_report_and_the_bundle(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
@@ -39,6 +40,11 @@ def _plotly_script() -> Markup:
     from plotly.offline import get_plotlyjs
 
     return Markup(get_plotlyjs())
+
+
+def is_own_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"<title>zerowatch: " in file.read(1024)
 
 
 def render_html(analysis: Analysis) -> str:

@@ -9,38 +9,17 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from zerowatch._format import layout, notes
+from zerowatch._errors import UnreadableInput
+from zerowatch._format import layout
 from zerowatch._format.header import Header
-from zerowatch._format.record import from_json, to_json
-from zerowatch._output.sharing.anonymiser import WITH_FREE_TEXT, Anonymiser
+from zerowatch._format.record import to_json
+from zerowatch._output.sharing.anonymiser import Anonymiser
 from zerowatch._read.files import read_bytes
 from zerowatch._read.run import Run, find_runs
 
-_TO_REWRITE = {kind.KIND.encode(): kind for kind in WITH_FREE_TEXT}
-
-
-def _line(anonymiser: Anonymiser, header: Header, line: bytes) -> bytes:
-    parts = layout.split_line(line)
-    if parts is None:
-        return b"damaged\n"
-    number, kind, text = parts
-    if kind == Header.KIND.encode():
-        return layout.encode_line(header, number)
-    if kind == notes.Wandb.KIND.encode():  # it names the user's account; a line stays, so that no note seems lost
-        return layout.encode_line(from_json(notes.Removed, json.loads(text)), number)
-    if kind not in _TO_REWRITE:
-        return line + b"\n"
-    record = from_json(_TO_REWRITE[kind], json.loads(text))
-    anonymiser.rewrite(record)
-    return layout.encode_line(record, number)
-
-
-def _lines(anonymiser: Anonymiser, header: Header, data: bytes) -> bytes:
-    lines = data.rstrip(b"\0").split(b"\n")
-    return b"".join(_line(anonymiser, header, line.lstrip(b"\0")) for line in lines if line)
-
 
 def _rewrite(anonymiser: Anonymiser, header: Header, file: str, data: bytes) -> bytes:
+    """Empty for a file that is not named here."""
     if file == layout.HEADER_FILE:
         return json.dumps(to_json(header), indent=1).encode()
     if file == layout.EVENTS_FILE:
@@ -48,9 +27,9 @@ def _rewrite(anonymiser: Anonymiser, header: Header, file: str, data: bytes) -> 
     if file in layout.SERIES_FILES:
         return data
     if file == layout.NOTES_FILE:
-        return _lines(anonymiser, header, data).ljust(len(data), b"\0")
+        return anonymiser.lines(header, data).ljust(len(data), b"\0")
     if file in (layout.JOURNAL_FILE, layout.STATUS_FILE, layout.PAUSE_FILE, layout.COPY_FILE):
-        return _lines(anonymiser, header, data)
+        return anonymiser.lines(header, data)
     if file in (layout.SIGTERM_FILE, layout.FATAL_FILE):
         return anonymiser.stack_dump(data.decode(errors="replace")).encode()
     if file == layout.FLIGHT_FILE:
@@ -68,6 +47,16 @@ def write_bundle(run: Run, target: Path, keeps_all: bool = False, level: int | N
             for file in (*layout.FILES, layout.COPY_FILE):
                 if data := _rewrite(anonymiser, header, file, read_bytes(process.folder, file)):
                     bundle.writestr(f"{header.launch}/{name}/{file}", data)
+
+
+def is_bundle_of(run: Run, path: Path) -> bool:
+    """Any other run's bundle may be the only copy of it."""
+    try:
+        others = find_runs([path])
+    except UnreadableInput:
+        return False
+    starts = {process.started for process in run.processes}
+    return all(p.header.is_bundled and p.started in starts for other in others for p in other.processes)
 
 
 @contextlib.contextmanager

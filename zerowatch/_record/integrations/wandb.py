@@ -17,7 +17,7 @@ from zerowatch._format.findings_table import COLUMNS, table_rows
 from zerowatch._imports import when_imported
 from zerowatch._record import explainer
 from zerowatch._record.hooks.wrapping import disguise, hide_own_frame
-from zerowatch._record.integrations import deepspeed_coordinator, deepspeed_modules
+from zerowatch._record.integrations import deepspeed_coordinator, deepspeed_modules, exceptions
 from zerowatch._record.storage.location import Storage
 from zerowatch._record.storage.report_lock import ReportLock
 from zerowatch._record.tracking.context import Context
@@ -32,7 +32,7 @@ class WandbRelay:
         self._context, self._storage, self._before_exit = context, storage, before_exit
         self.is_on = os.environ.get("ZEROWATCH_WANDB", "1").strip().lower() not in OFF
         self._known_run: str | None = None
-        self._waiting: list[tuple[str, str, str]] = []  # alerts: title, text, level
+        self._waiting: list[tuple[str, Callable[[], str], str]] = []  # alerts: title, what makes the text, level
         self._alerted: set[str] = set()
         self._sent: object = []
         self._sending = threading.RLock()  # a signal handler may call finish() in the middle of a sending
@@ -51,20 +51,34 @@ class WandbRelay:
             say(f"W&B reporting is off (it raised {type(error).__name__}: {error}); the job goes on")
 
     def _hook_finish(self, module: Any) -> None:
-        original = module.Run.finish
+        original = module.Run._finish  # `finish()` and the end of a `with` block both call it
 
-        def finish(*args: Any, **kwargs: Any) -> Any:
+        def finish(run: Any, *args: Any, **kwargs: Any) -> Any:
             if self._context.recorder.events:
+                exit_code = args[0] if args else kwargs.get("exit_code")
+                if exit_code:
+                    self._contained(self._note_failure, sys.exc_info()[1])
                 self.send_findings()
             try:
-                return original(*args, **kwargs)
+                return original(run, *args, **kwargs)
             except BaseException as error:
                 hide_own_frame(error)
                 raise
             finally:
                 self._contained(self._report_lock.release)
 
-        module.Run.finish = disguise(finish, original)
+        module.Run._finish = disguise(finish, original)
+
+    def _note_failure(self, error: BaseException | None) -> None:
+        """The run is closed as failed before its exception reaches the top, and after that nothing can be sent.
+
+        The reader disregards this ending if the job trains on, or exits with code 0.
+        """
+        if not isinstance(error, Exception) or self._current_run() is None:
+            return
+        number = exceptions.probe.run(exceptions.Exceptions.record, notes.PrintedError, error, "wandb", is_fatal=True)
+        if number is not None:
+            self._context.recorder.note(notes.EndedBy(exception=number, what="process"))
 
     def _current_run(self) -> Any:
         run = getattr(sys.modules.get("wandb"), "run", None)
@@ -78,7 +92,7 @@ class WandbRelay:
                 self._watch_for_failed_ranks()
         while self._waiting:
             title, text, level = self._waiting.pop(0)
-            run.alert(title=title[:64], text=text[:4000], level=level, wait_duration=0)
+            run.alert(title=title[:64], text=text()[:4000], level=level, wait_duration=0)
         return run
 
     def _at_exit(self) -> None:
@@ -115,7 +129,7 @@ class WandbRelay:
     def look_for_run(self) -> None:
         self._contained(self._current_run)
 
-    def _queue(self, label: str, text: str, level: str) -> None:
+    def _queue(self, label: str, text: Callable[[], str], level: str) -> None:
         if (title := f"zerowatch: {label}") not in self._alerted:
             self._alerted.add(title)
             self._waiting.append((title, text, level))
@@ -124,11 +138,11 @@ class WandbRelay:
         text = f"{finding['summary']} (step {finding['step']}). Fix: {finding['fix']}"
         code = finding["cause"] or finding["symptom"] or "unknown"
         if finding["provisional"]:
-            self._queue(f"note[{code}]", f"The job has stalled, and may yet go on: {text}", "WARN")
+            self._queue(f"note[{code}]", lambda: f"The job has stalled, and may yet go on: {text}", "WARN")
         else:
-            self._queue(f"{finding['severity']}[{code}]", text, _LEVELS[finding["severity"]])
+            self._queue(f"{finding['severity']}[{code}]", lambda: text, _LEVELS[finding["severity"]])
 
-    def warn(self, code: str, text: str) -> None:
+    def warn(self, code: str, text: Callable[[], str]) -> None:
         """A warning at the start of training waits for the run, which the trainer's callback has yet to start."""
         self._queue(f"warning[{code}]", text, "WARN")
         self.look_for_run()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from zerowatch._console import say
@@ -13,20 +15,22 @@ from zerowatch._known.cause import EarlyWarning, LiveJob
 from zerowatch._known.causes import all_causes
 from zerowatch._record.storage.claims import claim
 from zerowatch._record.tracking.context import Context
+from zerowatch._settings import sends_all_to_wandb
+
+Alert = Callable[[str, Callable[[], str]], None]  # gets a cause's code, and what makes the text
 
 
 class EarlyWarnings:
-    def __init__(
-        self, context: Context, claims: Path, began: float, is_strict: bool, alert: Callable[[str, str], None]
-    ) -> None:
+    def __init__(self, context: Context, claims: Path, began: float, is_strict: bool, alert: Alert) -> None:
         self._context, self._claims, self._began = context, claims, began
         self._is_strict, self._alert = is_strict, alert
         self._unsaid = {code: cause.foresee for code, cause in all_causes().items() if cause.foresee}
         self._latest: dict[type[notes.Note], notes.Note] = {}
         self._versions: dict[str, str] = {}
         world = context.recorder.header.world
-        self._job = LiveJob(world, self._versions, context.sites.described, self._latest, self._is_first)
-        self._delayed: list[tuple[str, EarlyWarning]] = []
+        is_first = functools.cache(self._is_first)  # a cause is asked again for its alert, and must answer alike
+        self._job = LiveJob(world, self._versions, context.sites.described, self._latest, is_first)
+        self._delayed: list[tuple[str, EarlyWarning, Callable[[], str]]] = []
         self.has_stopped_job = False
 
     def say_delayed(self) -> None:
@@ -43,18 +47,34 @@ class EarlyWarnings:
             self._versions.update(note.versions)
         for code, foresee in list(self._unsaid.items()):
             if (warning := foresee(note, self._job)) and self._unsaid.pop(code, None):
+                alert_text = functools.partial(self._alert_text, code, note, dict(self._latest))
                 if warning.is_delayed:
-                    self._delayed.append((code, warning))
+                    self._delayed.append((code, warning, alert_text))
                 else:
-                    self._warn(code, warning)
+                    self._warn(code, warning, alert_text)
+
+    def _alert_text(self, code: str, note: notes.Note, latest: dict[type[notes.Note], notes.Note]) -> str:
+        """An alert is published, so its cause words it anew from what a bundle would hold."""
+        from zerowatch._known.sharing.filter import Filter  # only a rank that sends an alert pays for it
+
+        names = [name for model in list(self._context.models.by_root.values()) for name in model.names]
+        share = Filter([self._context.recorder.header], names, sends_all_to_wandb()).record
+        job = replace(
+            self._job,
+            sites={number: share(site) for number, site in list(self._job.sites.items())},
+            latest={kind: share(other) for kind, other in latest.items()},
+        )
+        cause = all_causes()[code]
+        warning = cause.foresee(share(note), job) if cause.foresee else None
+        return f"{warning.what}. Fix: {warning.fix}" if warning else cause.title
 
     def _is_first(self, word: str) -> bool:
         with contextlib.suppress(OSError):
             return claim(self._claims, self._context.recorder.header.run, word, self._began).is_mine
         return True
 
-    def _warn(self, code: str, warning: EarlyWarning) -> None:
-        self._alert(code, f"{warning.what}. Fix: {warning.fix}")
+    def _warn(self, code: str, warning: EarlyWarning, alert_text: Callable[[], str]) -> None:
+        self._alert(code, alert_text)
         stops = self._is_strict and warning.stops_strict_job
         if self._is_first(code):
             step = warning.note.at_step if isinstance(warning.note, notes.StepNote) else warning.note.step
