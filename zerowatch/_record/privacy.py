@@ -38,21 +38,19 @@ _VALUE = (
     r"(?:(?P<quote>\\?['\"])(?P<quoted>(?:\\\\|(?!(?P=quote))\\?[^\n])*)"
     r"|(?P<bare>\S*[^\s'\"`,.)\]}]))"
 )
-# Each pattern, with the length from which its value counts. The later names are ordinary words of errors too.
-_NAMED_SECRETS = [
-    (re.compile(pattern, re.IGNORECASE), shortest)
-    for pattern, shortest in (
-        (rf"(?:authorization|cookie){_ASSIGNED}\\?['\"]?(?P<bare>[^\n'\"]+)", 1),
-        (rf"(?:{_SECRET_WORD}){_ASSIGNED}{_VALUE}", 1),
-        (rf"(?<![\w-])--(?:[\w.-]{{0,40}}?(?:{_SECRET_WORD})|token|pass|auth|key){_NEXT_ARGUMENT}(?!--){_VALUE}", 1),
-        (rf"(?<![\w-])(?:-u|--user){_NEXT_ARGUMENT}['\"]?[\w.@-]{{1,64}}:(?P<bare>[^\s'\"]+)", 1),
-        (rf"(?:sshpass|login)\b[^\n]{{0,80}}?[ '\"]-p{_NEXT_ARGUMENT}{_VALUE}", 1),
-        (rf"\blogin{_NEXT_ARGUMENT}['\"]?(?P<bare>[0-9a-f]{{40}})", 1),
-        (r"(?:\bsig|[?&](?:key|code|auth)|signature)=(?P<bare>[^\s&;'\"(]+)", 8),
-        (rf"token{_ASSIGNED}{_VALUE}", 8),
-        (rf"[\w-]token{_NEXT_ARGUMENT}(?!--)(?=['\"]?[\w-]{{0,40}}\d){_VALUE}", 12),
-    )
-]
+# Each pattern, with the length from which its value counts: the later names are ordinary words of errors too.
+# They are compiled at the first error, which most ranks never have.
+_NAMED_SECRETS = (
+    (rf"(?:authorization|cookie){_ASSIGNED}\\?['\"]?(?P<bare>[^\n'\"]+)", 1),
+    (rf"(?:{_SECRET_WORD}){_ASSIGNED}{_VALUE}", 1),
+    (rf"(?<![\w-])--(?:[\w.-]{{0,40}}?(?:{_SECRET_WORD})|token|pass|auth|key){_NEXT_ARGUMENT}(?!--){_VALUE}", 1),
+    (rf"(?<![\w-])(?:-u|--user){_NEXT_ARGUMENT}['\"]?[\w.@-]{{1,64}}:(?P<bare>[^\s'\"]+)", 1),
+    (rf"(?:sshpass|login)\b[^\n]{{0,80}}?[ '\"]-p{_NEXT_ARGUMENT}{_VALUE}", 1),
+    (rf"\blogin{_NEXT_ARGUMENT}['\"]?(?P<bare>[0-9a-f]{{40}})", 1),
+    (r"(?:\bsig|[?&](?:key|code|auth)|signature)=(?P<bare>[^\s&;'\"(]+)", 8),
+    (rf"token{_ASSIGNED}{_VALUE}", 8),
+    (rf"[\w-]token{_NEXT_ARGUMENT}(?!--)(?=['\"]?[\w-]{{0,40}}\d){_VALUE}", 12),
+)
 _NO_SECRET = re.compile(r"None|True|False|<[\w|/]{1,40}>|\[removed\]?")  # the fourth is a tokenizer's, or a placeholder
 _PLAIN_CONFIG_TEXT = re.compile(
     r"auto|none|cpu|nvme|(torch\.)?(bf|fp|b?float)\d+|-?\d{1,12}(\.\d{0,12})?(e[+-]?\d{1,3})?|true|false", re.IGNORECASE
@@ -91,15 +89,19 @@ def without_credentials(message: str) -> str:
             message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", REMOVED, message)
     message = _URL.sub(_without_webhook, _SECRET_TEXT.sub(REMOVED, message))
     for pattern, shortest in _NAMED_SECRETS:
-        message = pattern.sub(functools.partial(_without_value, shortest=shortest), message)
+        message = re.sub(pattern, functools.partial(_without_value, shortest=shortest), message, flags=re.IGNORECASE)
     return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]} [...] {message[-half:]}"
+
+
+def _scrub_name(name: str) -> str:
+    return name if name.isidentifier() and not looks_secret(name) else without_credentials(name)
 
 
 def scrub_config(value: Any, key: str = "", depth: int = 0) -> Any:
     """Keys, numbers and switches stay. Of the strings, only those known to be harmless do."""
     if isinstance(value, dict) and depth < 6:
         items = [(str(name), item) for name, item in list(value.items())[:200]]
-        return {without_credentials(name): scrub_config(item, name, depth + 1) for name, item in items}
+        return {_scrub_name(name): scrub_config(item, name, depth + 1) for name, item in items}
     if value is None or isinstance(value, bool):
         return value
     if _SECRET_NAME.search(key):
@@ -107,6 +109,6 @@ def scrub_config(value: Any, key: str = "", depth: int = 0) -> Any:
     if isinstance(value, list | tuple) and depth < 6:
         return [scrub_config(item, key, depth + 1) for item in value[:20]]
     if isinstance(value, str) and key == "type":
-        return without_credentials(value)
+        return _scrub_name(value)
     is_plain = isinstance(value, str) and _PLAIN_CONFIG_TEXT.fullmatch(value)
     return value if is_plain or isinstance(value, int | float) else REMOVED
