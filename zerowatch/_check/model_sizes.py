@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from zerowatch._errors import UnreadableInput
+from zerowatch._limits import open_regular
 
 _LARGEST_FILE, _MOST_LAYERS = 4 << 20, 10_000
 _Config = dict[str, Any]
@@ -90,7 +91,7 @@ def is_model_config(path: str) -> bool:
 def read_model_sizes(path: str) -> ModelSizes:
     file = Path(path, "config.json") if Path(path).is_dir() else Path(path)
     try:
-        with file.open("rb") as opened:
+        with open_regular(file) as opened:
             whole = json.loads(opened.read(_LARGEST_FILE))
         config = whole.get("text_config") or whole
         family = FAMILIES.get(str(config.get("model_type")))

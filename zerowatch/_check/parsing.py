@@ -14,8 +14,11 @@ import hjson
 import yaml
 
 from zerowatch._errors import UnreadableInput
+from zerowatch._limits import open_regular
 
 _LARGEST, _DEEPEST, _MOST_VALUES = 1 << 20, 50, 20_000
+_LONGEST_NUMBER = 1000  # the time to convert one grows with the square of its length
+_NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
 _MISSING_SPACE = re.compile(r"^([ \t]*[A-Za-z_]\w*):(?=[^\s/])", re.MULTILINE)
 Place = tuple[int, str]  # a line, and a key or a reason
 
@@ -35,19 +38,21 @@ def _line_at(text: str, position: int) -> int:
 
 
 class _Loader(yaml.SafeLoader):
-    """Counts each value as often as aliases repeat it, before any is built."""
+    """Counts each value and its text as often as aliases repeat it, before any is built."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self._sizes: dict[int, int] = {}  # of the nodes that are complete
-        self._values = self._depth = 0
+        self._sizes: dict[int, tuple[int, int]] = {}  # the values and characters of the nodes that are complete
+        self._values = self._characters = self._depth = 0
         self.duplicates: list[Place] = []
 
     def _refusal(self, reason: str) -> yaml.YAMLError:
         return yaml.MarkedYAMLError(problem=reason, problem_mark=self.get_mark())
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        is_alias, before = self.check_event(yaml.AliasEvent), self._values
+        is_alias = self.check_event(yaml.AliasEvent)
+        values_before = self._values
+        characters_before = self._characters
         self._depth += 1
         if self._depth > _DEEPEST:
             raise self._refusal(f"it is nested over {_DEEPEST} deep, which is the limit")
@@ -55,13 +60,22 @@ class _Loader(yaml.SafeLoader):
         self._depth -= 1
         if is_alias and id(node) not in self._sizes:
             raise self._refusal("an alias stands inside the value that it names")
-        self._values += self._sizes[id(node)] if is_alias else 1
-        if self._values > _MOST_VALUES:
-            raise self._refusal(f"with its aliases it has over {_MOST_VALUES:,} values, which is the limit")
-        self._sizes.setdefault(id(node), self._values - before)
+        length = len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if node.tag in _NUMBER_TAGS and length > _LONGEST_NUMBER:
+            raise self._refusal("a number in it is too large")
+        self._count(*(self._sizes[id(node)] if is_alias else (1, length)))
+        self._sizes.setdefault(id(node), (self._values - values_before, self._characters - characters_before))
         if isinstance(node, yaml.MappingNode) and not is_alias:
             self._note_duplicates(node)
         return node
+
+    def _count(self, values: int, characters: int) -> None:
+        self._values += values
+        self._characters += characters
+        if self._values > _MOST_VALUES:
+            raise self._refusal(f"with its aliases it has over {_MOST_VALUES:,} values, which is the limit")
+        if self._characters > _LARGEST:
+            raise self._refusal(f"with its aliases it is over {_LARGEST >> 20} MB, which is the limit")
 
     def _note_duplicates(self, mapping: yaml.MappingNode) -> None:
         seen: dict[str, Any] = {}
@@ -186,7 +200,7 @@ def parse_json(path: str, text: str, data: bytes) -> Parsed:
 
 def parse_file(path: str) -> Parsed:
     try:
-        with open(path, "rb") as file:
+        with open_regular(path) as file:
             data = file.read(_LARGEST + 1)
     except OSError as error:
         raise UnreadableInput(f"cannot read {path}: {error.strerror}") from error

@@ -32,6 +32,10 @@ def _first(record: Record, fields: tuple[str, ...]) -> Any:
     return next((record[field] for field in fields if isinstance(record.get(field), str | int | float)), None)
 
 
+def writer_of(record: Record) -> str:
+    return re.sub(r"[^\w.-]", "_", str(_first(record, _WRITER_FIELDS) or "")[:100])
+
+
 def _wordiest_field(records: list[Record]) -> str | None:
     """Collectors can call the message anything. It is the field whose words vary the most."""
     texts = defaultdict(set)
@@ -59,7 +63,7 @@ def printed(records: list[Record]) -> list[str | None]:
         elif message is None and traceback is None:
             texts.append(None)
         else:
-            writer = re.sub(r"[^\w.-]", "_", str(_first(record, _WRITER_FIELDS) or ""))[:100]
+            writer = writer_of(record)
             prefix = f"[pod/{writer}] " if writer else ""
             parts = (str(part).rstrip("\n") for part in (message, traceback) if part is not None)
             texts.append(prefix + "\n".join(parts).replace("\n", f"\n{prefix}"))

@@ -16,9 +16,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from zerowatch._archives import MOST_MEMBERS, open_zip, too_many_members
+from zerowatch._archives import TooManyMembers, open_zip
 from zerowatch._errors import UnreadableInput
 from zerowatch._format import layout
+from zerowatch._logs.containers import XzReader, tar_members
 from zerowatch._logs.source import BLOCK, Source
 
 _LOG_NAME = re.compile(
@@ -28,15 +29,17 @@ _LOG_NAME = re.compile(
 )
 # In a folder these would be data sets and old work. In an archive that somebody sent, they are the point.
 _SENT_NAME = re.compile(r"\.(ipynb|jsonl|ndjson|zip|tar|tgz|gz|xz|bz2)$|log[^.]*\.(json|csv)$", re.IGNORECASE)
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\0": lzma.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes], str], Any]] = {
+    b"\x1f\x8b": lambda file, name: gzip.open(file),  # noqa: SIM115
+    b"\xfd7zXZ\0": XzReader,
+    **{b"BZh%d1AY&SY" % level: lambda file, name: bz2.open(file) for level in range(1, 10)},  # noqa: SIM115
 }
 _DAMAGE = (EOFError, OSError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 _DEEPEST_FOLDER, _MOST_LAYERS = 5, 5
 _GREATEST_RATIO, _UNPACKED_FREELY = 500, 128 << 20
-_LARGEST_INNER_ZIP = 256 << 20
+_MOST_MEMBERS = 20_000
+_LONGEST_NAME = 4096  # of a path on Linux
+_LARGEST_INNER_ZIP = 256 << 20  # together with those that it is in
 
 
 class _Stream(io.RawIOBase):
@@ -69,6 +72,7 @@ class _Unpacker:
         self._passed_over = passed_over
         self._name, self._was_named, self._problems = name, was_named, problems
         self._packed = self._unpacked = self._members = 0
+        self._zip_bytes_held = 0
 
     def _count_packed(self, size: int) -> None:
         self._packed += size
@@ -86,6 +90,11 @@ class _Unpacker:
         return io.BufferedReader(_Stream(file, count, lambda: self._problems.append(problem)), BLOCK)
 
     def _is_wanted(self, member: str, size: int) -> bool:
+        if len(member) > _LONGEST_NAME:
+            raise UnreadableInput(
+                f"{self._name} has a member whose name is over {_LONGEST_NAME:,} characters, which is the limit: "
+                "unpack what matters"
+            )
         path = PurePath(member)
         if path.name == layout.NOTES_FILE:
             raise UnreadableInput(f"{self._name} holds a recording: unpack it, and give explain the folder")
@@ -99,16 +108,21 @@ class _Unpacker:
 
     def _count_members(self, count: int) -> None:
         self._members += count
-        if self._members > MOST_MEMBERS:
-            raise too_many_members(self._name)
+        if self._members > _MOST_MEMBERS:
+            raise TooManyMembers(self._name, _MOST_MEMBERS)
 
-    def _in_zip(self, file: io.BufferedReader, name: str, layers: int) -> Iterator[Source]:
-        whole: IO[bytes] = file
-        if layers or not file.seekable():  # the index comes last
-            whole = io.BytesIO(data := file.read(_LARGEST_INNER_ZIP + 1))
-            if len(data) > _LARGEST_INNER_ZIP:
-                raise UnreadableInput(f"{name} is a large zip file: give it as a file of its own")
-        archive = open_zip(whole, name)
+    def _in_streamed_zip(self, file: IO[bytes], name: str, layers: int) -> Iterator[Source]:
+        """The index comes last, so the whole file is held in memory."""
+        room = _LARGEST_INNER_ZIP - self._zip_bytes_held
+        data = file.read(room + 1)
+        if len(data) > room:
+            raise UnreadableInput(f"{name} is a large zip file: give it as a file of its own")
+        self._zip_bytes_held += len(data)
+        yield from self._in_zip(io.BytesIO(data), name, layers)
+        self._zip_bytes_held -= len(data)
+
+    def _in_zip(self, file: IO[bytes], name: str, layers: int) -> Iterator[Source]:
+        archive = open_zip(file, name, _MOST_MEMBERS)
         self._count_members(len(archive.infolist()))
         if "[Content_Types].xml" in archive.namelist():
             raise UnreadableInput(f"{name} is an office document: save the log as plain text")
@@ -119,7 +133,7 @@ class _Unpacker:
             try:
                 opened = archive.open(member)
             except (*_DAMAGE, RuntimeError):
-                self._problems.append(f"{inner} is encrypted, damaged or packed in an unusual way: unpack it first")
+                self._problems.append(f"{inner} is encrypted or damaged: unpack it first")
                 continue
             if not layers:
                 self._count_packed(min(member.compress_size, member.file_size))
@@ -127,14 +141,13 @@ class _Unpacker:
 
     def _in_tar(self, file: IO[bytes], name: str, layers: int) -> Iterator[Source]:
         try:
-            with tarfile.open(fileobj=file, mode="r|") as archive:
-                for member in archive:
-                    self._count_members(1)
-                    if member.isfile() and self._is_wanted(member.name, member.size):
-                        inner = f"{name}/{member.name}"
-                        # Holes unpack to more than was stored.
-                        count = self._count_unpacked if member.issparse() else lambda size: None
-                        yield from self.sources(self._stream(archive.extractfile(member), inner, count), inner, layers)
+            for archive, member in tar_members(file, name):
+                self._count_members(1)
+                if member.isfile() and self._is_wanted(member.name, member.size):
+                    inner = f"{name}/{member.name}"
+                    # Holes unpack to more than was stored.
+                    count = self._count_unpacked if member.issparse() else lambda size: None
+                    yield from self.sources(self._stream(archive.extractfile(member), inner, count), inner, layers)
         except UnreadableInput:
             raise
         except (*_DAMAGE, RecursionError):
@@ -146,11 +159,13 @@ class _Unpacker:
         start = file.peek(512)[:512]
         decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
         if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            yield from self._in_zip(file, name, layers)
+            in_zip = self._in_streamed_zip if layers or not file.seekable() else self._in_zip
+            yield from in_zip(file, name, layers)
         elif decompress or start[257:262] == b"ustar":
             packed = file if layers else self._stream(file, name, self._count_packed)
             if decompress:
-                yield from self.sources(self._stream(decompress(packed), name, self._count_unpacked), name, layers + 1)
+                unpacked = self._stream(decompress(packed, name), name, self._count_unpacked)
+                yield from self.sources(unpacked, name, layers + 1)
             else:
                 yield from self._in_tar(packed, name, layers + 1)
         else:
@@ -176,6 +191,9 @@ def find_sources(path: str, problems: list[str], passed_over: list[str]) -> Iter
     if path == "-":
         stream: Any = sys.stdin.buffer
         yield from _Unpacker("standard input", True, problems, passed_over).sources(stream, "standard input")
+        return
+    if Path(path).is_char_device() or Path(path).is_block_device():
+        problems.append(f"{path} is a device, and no log: give a file or a pipe, or - for standard input")
         return
     is_folder = os.path.isdir(path)
     for name in _logs_under(path, passed_over) if is_folder else [path]:

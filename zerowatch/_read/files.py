@@ -14,26 +14,59 @@ from typing import cast
 import numpy as np
 import numpy.typing as npt
 
+from zerowatch._archives import index_refusal
+from zerowatch._errors import UnreadableInput
 from zerowatch._format import layout
 
 Folder = Path | zipfile.Path
 Codes = npt.NDArray[np.uint64]
 LARGEST_FILE = 64 << 20
+_LARGEST = {layout.JOURNAL_FILE: LARGEST_FILE, layout.EVENTS_FILE: layout.EVENT_SLOTS * layout.EVENT.size}
+_LARGEST_OTHER = 4 << 20
+_MOST_JOURNAL_LINES = 1_500_000  # a full one has fewer
+_GREATEST_JOURNAL_RATIO = 100  # a real one, whose every line has a checksum, shrinks about ten times
+_DEEPEST_MEMBER = 16
 _CHUNK = 8192  # events that stay in the cache while they are checked
 _BLOCK_BYTES = _CHUNK * layout.EVENT.size
 _COUNTING = np.arange(_CHUNK, dtype=np.uint64)
 
 
-def read_blocks(folder: Folder, name: str, most: int = LARGEST_FILE) -> Iterator[bytes]:
-    """As far as the file exists and can be read."""
-    unreadable = (OSError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
-    with contextlib.suppress(*unreadable), (folder / name).open("rb") as file:
-        while block := file.read(min(most, _BLOCK_BYTES)):
-            most -= len(block)
-            yield block
+def bundle_refusal(members: Sequence[zipfile.ZipInfo]) -> str | None:
+    """Why a bundle with these members is not read, if it is not. It reads on from the bundle's name.
+
+    The rings are read one at a time, so their sum needs no limit. Every rank's journal stays in memory.
+    """
+    if refusal := index_refusal(members):
+        return refusal
+    if any(member.file_size > LARGEST_FILE for member in members):
+        return f"is too large for a bundle: the limit is {LARGEST_FILE >> 20} MB for one file, unpacked"
+    if any(member.filename.count("/") > _DEEPEST_MEMBER for member in members):  # zipfile lists each one's parents
+        return f"has folders over {_DEEPEST_MEMBER} deep, which is the limit"
+    journals = [member for member in members if member.filename.rpartition("/")[2] == layout.JOURNAL_FILE]
+    packed = sum(member.compress_size for member in journals)
+    if sum(member.file_size for member in journals) > max(LARGEST_FILE, _GREATEST_JOURNAL_RATIO * packed):
+        return f"has journals that unpack to over {_GREATEST_JOURNAL_RATIO} times their size, which is the limit"
+    return None
 
 
-def read_bytes(folder: Folder, name: str, most: int = LARGEST_FILE) -> bytes:
+def read_blocks(folder: Folder, name: str, most: int | None = None) -> Iterator[bytes]:
+    """As far as the file exists and can be read, and no further than a recorder writes."""
+    left = most or _LARGEST.get(name, _LARGEST_OTHER)
+    lines = 0
+    path = folder / name
+    with contextlib.suppress(OSError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        if not path.is_file():  # opening a pipe would wait for a writer
+            return
+        with path.open("rb") as file:
+            while block := file.read(min(left, _BLOCK_BYTES)):
+                left -= len(block)
+                lines += block.count(b"\n") if name == layout.JOURNAL_FILE else 0
+                if lines > _MOST_JOURNAL_LINES:
+                    raise UnreadableInput(f"{path} has over {_MOST_JOURNAL_LINES:,} lines, so it is no journal")
+                yield block
+
+
+def read_bytes(folder: Folder, name: str, most: int | None = None) -> bytes:
     """Empty if the file is missing or cannot be read."""
     return b"".join(read_blocks(folder, name, most))
 
@@ -82,7 +115,7 @@ def read_events(folder: Folder, most: int | None = None) -> Events:
     slots = layout.EVENT_SLOTS
     most, end, seen = min(most or slots, slots), 0, []
     newest: list[tuple[Codes, Sequence[int]]] = []
-    for turn, block in enumerate(read_blocks(folder, layout.EVENTS_FILE, slots * layout.EVENT.size)):
+    for turn, block in enumerate(read_blocks(folder, layout.EVENTS_FILE)):
         words, numbers = _whole_events(block, turn * _CHUNK)
         if len(numbers):
             end = max(end, int(numbers[-1]))
