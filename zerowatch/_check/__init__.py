@@ -9,7 +9,7 @@ from zerowatch._check import arithmetic, environment, files, keys, memory_floor,
 from zerowatch._check.configs import read_configs
 from zerowatch._check.job import Job
 from zerowatch._check.model_sizes import is_model_config, read_model_sizes
-from zerowatch._diagnose.findings.finding import Diagnosis, Finding, by_severity
+from zerowatch._diagnose.findings.finding import Diagnosis, Finding
 from zerowatch._errors import UnreadableInput
 
 _MOST_OF_A_PART = 30
@@ -38,7 +38,9 @@ def check(
     findings = configuration_findings(job)
     if model:
         findings += memory_floor.findings(job, read_model_sizes(model), device_memory)
+    elif job.stage == 3:
+        job.scope.skip("the memory floor", "it takes --model and --device-memory")
     if problem := environment.auto_enable_problem():
         findings.append(problem)
     notes = [*job.notes, *environment.describe(job.versions, works=problem is None)]
-    return Diagnosis("unknown", by_severity(findings), notes)
+    return job.scope.diagnosis(findings, notes)

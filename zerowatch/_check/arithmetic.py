@@ -31,7 +31,10 @@ _SHARED = {
 def _total(job: Job) -> Iterator[Finding]:
     total = whole(job.deepspeed.get(_TOTAL))
     shares_batches = job.deepspeed.get("sequence_parallel_size") or job.deepspeed.get("tensor_parallel")
-    if not total or shares_batches:
+    if not total:
+        return
+    if shares_batches:
+        job.scope.skip(_TOTAL, "with sequence or tensor parallelism, ranks share batches")
         return
     has_accumulation = job.trainer.values or whole(job.deepspeed.get(_ACCUMULATION))
     factors = {
@@ -43,7 +46,9 @@ def _total(job: Job) -> Iterator[Finding]:
     product = math.prod(known.values())
     if len(known) == len(factors):
         fits, expected = total == product, str(product)
+        job.scope.add(_TOTAL)
     else:
+        job.scope.skip(_TOTAL, "it takes --ranks, the micro-batch size and the accumulation")
         fits, expected = total % product == 0, f"a multiple of {product}"
     if not fits:
         yield Finding(
@@ -79,7 +84,14 @@ def _disagreements(job: Job) -> Iterator[Finding]:
         is_open = argument is None or (isinstance(argument, str) and isinstance(_as_number(argument), str))
         if isinstance(fixed, str) and job.deepspeed.within and "e" in fixed:  # YAML reads 1e-5 as text
             fixed = _as_number(fixed)
-        if fixed != "auto" and not is_open and fixed != _as_number(argument):
+        if fixed == "auto":
+            continue
+        if is_open:
+            if trainer.values:
+                job.scope.skip(f"whether {ours} agrees with the trainer", "these files do not give the trainer's value")
+            continue
+        job.scope.add("the values that DeepSpeed and the trainer both set")
+        if fixed != _as_number(argument):
             yield Finding(
                 f"{ours} is {fixed!r:.60} for DeepSpeed, and {trainer.name(theirs)} is {argument!r:.60}"
                 f"{' by default' if is_default else ''} for the trainer",
@@ -93,8 +105,15 @@ def _disagreements(job: Job) -> Iterator[Finding]:
 def _generations(job: Job) -> Iterator[Finding]:
     each = whole(job.trainer.get("num_generations"))
     is_overridden = job.framework or job.trainer.get("generation_batch_size") or job.trainer.get("steps_per_generation")
-    if not (each and job.ranks and job.micro_batch and job.is_from(_REPEATS_PROMPTS)) or is_overridden:
+    if not each or job.is_before(_REPEATS_PROMPTS):
         return
+    if is_overridden:
+        job.scope.skip("the generation batch", "only TRL's default one is worked out")
+        return
+    if not (job.ranks and job.micro_batch and job.is_from(_REPEATS_PROMPTS)):
+        job.scope.skip("the generation batch", "it takes --ranks and the version of trl")
+        return
+    job.scope.add("the generation batch")
     batch = job.micro_batch * job.ranks * (job.accumulation if job.is_from(_GENERATES_A_WINDOW) else 1)
     if batch % each:
         yield Finding(
@@ -122,10 +141,9 @@ def _short_window(job: Job) -> Iterator[Finding]:
         return
     batches = _batches_per_epoch(job)
     if batches is None:
-        job.notes.append(
-            "to check for a short accumulation window, give --dataset-size, --ranks and the micro-batch size"
-        )
+        job.scope.skip("short accumulation windows", "it takes --dataset-size, --ranks and the micro-batch size")
         return
+    job.scope.add("short accumulation windows")
     epochs = _as_number(job.trainer.get("num_train_epochs", 3))
     if not isinstance(epochs, int | float) or not 0 < epochs < 1e9:
         epochs = 3

@@ -21,6 +21,7 @@ _TRAINER_KEY = re.compile(
     r"num_generations|use_vllm|^bf16$"
 )
 _ONLY_OF_A_TRAINER = re.compile(r"per_device_|model_name_or_path|output_dir|^deepspeed$")
+_OF_TRANSFORMERS = re.compile(r"per_device_|model_name_or_path")
 _ONLY_OF_DEEPSPEED = {"optimizer", "scheduler", "steps_per_print", "wall_clock_breakdown", "gradient_clipping"}
 
 
@@ -58,11 +59,22 @@ def _find(name: str, beside: str) -> str | None:
     return next((str(folder / name) for folder in folders if os.path.isfile(folder / name)), None)
 
 
+def _has_foreign_block(trainer: Config) -> bool:
+    """Other frameworks put settings of their own under `deepspeed`, and make DeepSpeed's configuration from them."""
+    block = trainer.get("deepspeed")
+    if not block or isinstance(block, str):
+        return False
+    if frameworks.framework_of(trainer.values) or any(_OF_TRANSFORMERS.match(str(key)) for key in trainer.values):
+        return False
+    return not (isinstance(block, dict) and "zero_optimization" in block)
+
+
 @dataclass
 class Configs:
     by_kind: dict[Kind, Config] = field(default_factory=dict)
     framework: frameworks.Framework | None = None
     missing: list[tuple[Config, str, Kind]] = field(default_factory=list)  # who names it, by which key
+    has_foreign_block: bool = False
 
     def add(self, config: Config) -> None:
         known = self.by_kind.setdefault(config.kind, config)
@@ -103,7 +115,9 @@ def read_configs(paths: Sequence[str], ranks: int | None) -> Configs:
         configs.add(read_config(path))
     if trainer := configs.by_kind.get("trainer"):
         configs.framework = frameworks.translate(trainer, ranks)
+        configs.has_foreign_block = _has_foreign_block(trainer)
     configs.follow("trainer", "accelerate_config", "accelerate")
-    configs.follow("trainer", "deepspeed", "deepspeed")
+    if not configs.has_foreign_block:
+        configs.follow("trainer", "deepspeed", "deepspeed")
     configs.follow("accelerate", "deepspeed_config.deepspeed_config_file", "deepspeed")
     return configs

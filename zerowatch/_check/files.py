@@ -71,5 +71,7 @@ def findings(job: Job) -> Iterator[Finding]:
     yield from _missing(job)
     for config in (job.deepspeed, job.accelerate, job.trainer):
         yield from _syntax(job, config)
-    if job.trainer.values and job.stage is None and not job.missing:
-        job.notes.append("these files name no DeepSpeed configuration, so nothing about ZeRO was checked")
+    if job.has_foreign_block:
+        job.scope.skip(f"the deepspeed block of {job.trainer.path}", "its format is none that zerowatch knows")
+    elif job.stage is None and not job.missing and (job.trainer.values or job.accelerate.values):
+        job.scope.skip("everything about ZeRO", "these files name no DeepSpeed configuration")

@@ -6,6 +6,7 @@ from typing import Any
 
 from zerowatch._check.config import Config, Kind, whole
 from zerowatch._check.configs import Configs
+from zerowatch._check.scope import Scope
 from zerowatch._known.releases import Release, Releases
 
 _CHECKPOINTS_BY_DEFAULT = Release("trl", "0.22.0")
@@ -27,7 +28,9 @@ class Job:
 
         self.deepspeed, self.accelerate, self.trainer = of("deepspeed"), of("accelerate"), of("trainer")
         self.framework, self.missing = configs.framework, configs.missing
+        self.has_foreign_block = configs.has_foreign_block
         self.notes: list[str] = []
+        self.scope = Scope()
         self.versions, self.rows = versions, rows
         self.ranks = ranks or whole(self.trainer.get("num_processes", self.accelerate.get("num_processes")))
 

@@ -171,7 +171,19 @@ def _accelerate(job: Job) -> Iterator[Finding]:
         yield finding
 
 
+def _note_scope(job: Job, config: Config, name: str) -> None:
+    if not config.values or config.get("compute_environment") == "AMAZON_SAGEMAKER":
+        return
+    job.scope.add(f"{name}'s keys")
+    if not job.is_before(schema.NEWER_THAN_KNOWN[config.kind]):
+        job.scope.skip(f"keys that {name} may lack", "its version is unknown, or newer than zerowatch's list")
+
+
 def findings(job: Job) -> Iterator[Finding]:
+    _note_scope(job, job.deepspeed, "DeepSpeed")
+    _note_scope(job, job.accelerate, "accelerate")
+    if job.trainer.values:
+        job.scope.skip("the trainer's keys that do not bear on ZeRO", "a script can add its own")
     yield from _deepspeed_top(job)
     yield from _deepspeed_sections(job)
     if parameters := schema.SCHEDULERS.get(str(job.deepspeed.get("scheduler.type"))):

@@ -78,7 +78,7 @@ def _listed(accounts: _Accounts) -> str:
 
 def findings(job: Job, model: ModelSizes, device_memory: float | None) -> Iterator[Finding]:
     if job.stage != 3 or not job.ranks:
-        job.notes.append("the memory floor needs a ZeRO-3 configuration, and --ranks")
+        job.scope.skip("the memory floor", "it takes a ZeRO-3 configuration, and --ranks")
         return
     device, host = floor(job, model, job.ranks)
     total = sum(device.values())
@@ -94,6 +94,10 @@ def findings(job: Job, model: ModelSizes, device_memory: float | None) -> Iterat
     evidence.append("Activations, gathered weights and any other model come on top, so the job may need much more.")
     finding = Finding(f"each device needs at least {amount(total)}", severity="info", evidence=evidence)
     capacity = None if device_memory is None else device_memory * (1 << 30)
+    if capacity is None:
+        job.scope.skip("whether the memory floor fits", "it takes --device-memory")
+    else:
+        job.scope.add("the memory floor")
     if capacity is None or total <= capacity:
         yield finding
         return

@@ -121,5 +121,7 @@ def _trainer(job: Job) -> Iterator[Finding]:
 
 
 def findings(job: Job) -> Iterator[Finding]:
+    if job.stage is not None:
+        job.scope.add("options that clash")
     for part in (_deepspeed, _accelerate, _trainer):
         yield from part(job)

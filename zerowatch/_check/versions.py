@@ -209,7 +209,24 @@ def _stage_3(job: Job) -> Iterator[Finding]:
         )
 
 
+def _note_scope(job: Job) -> None:
+    """Next to nothing is known of releases below stage 2."""
+    if job.stage not in (2, 3):
+        return
+    libraries = ["torch", "deepspeed"]
+    if job.trainer.values or job.accelerate.values:
+        libraries += ["transformers", "accelerate"]
+    if job.is_under_trl:
+        libraries.append("trl")
+    if known := [library for library in libraries if library in job.versions]:
+        job.scope.add(f"known faults in the releases of {some(known, len(known))}")
+    if unknown := [library for library in libraries if library not in job.versions]:
+        subject = f"known faults in the releases of {some(unknown, len(unknown))}"
+        job.scope.skip(subject, "not installed here: give the job's versions with --assume")
+
+
 def findings(job: Job) -> Iterator[Finding]:
+    _note_scope(job)
     if job.stage == 3:
         if job.generates and job.framework != "ms-swift":  # which generates in its own way
             yield from _generation_without_cache(job)

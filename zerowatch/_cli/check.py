@@ -9,6 +9,7 @@ from pathlib import Path
 from zerowatch._check import check
 from zerowatch._check.checkpoints.folder import check_checkpoint
 from zerowatch._cli.common import show
+from zerowatch._diagnose.findings.finding import Diagnosis
 from zerowatch._errors import UnreadableInput
 from zerowatch._format.layout import LIBRARIES
 
@@ -25,13 +26,28 @@ def _assumed(pins: list[str]) -> dict[str, str]:
     return versions
 
 
+def _show(diagnosis: Diagnosis, arguments: Namespace) -> int:
+    paths = ", ".join(arguments.configs)
+    if not paths:
+        all_clear = "no configuration given, so only the environment was checked"
+    elif diagnosis.examined:
+        all_clear = f"no problem found in {paths}"
+    else:
+        all_clear = f"too little of {paths} could be examined for a verdict"
+    if diagnosis.not_examined and not diagnosis.is_clear and not arguments.json:  # else it is shown already
+        diagnosis.notes.append(f"not examined: {'; '.join(diagnosis.not_examined)}")
+    return show(diagnosis, arguments.json, all_clear)
+
+
 def _check_checkpoint(arguments: Namespace) -> int:
     path = Path(arguments.configs[0])
     if len(arguments.configs) > 1:
         raise UnreadableInput("check takes one checkpoint, or a job's configuration files, and not both at once")
     if not path.exists():
         raise UnreadableInput(f"{path} does not exist")
-    return show(check_checkpoint(path, arguments.ranks), arguments.json, f"no problem found in {path}")
+    if not (path.is_dir() or path.is_file()):
+        raise UnreadableInput(f"cannot read {path}: it is not a regular file")
+    return _show(check_checkpoint(path, arguments.ranks), arguments)
 
 
 def main(arguments: Namespace) -> int:
@@ -50,9 +66,4 @@ def main(arguments: Namespace) -> int:
         arguments.model,
         arguments.device_memory,
     )
-    all_clear = (
-        f"no problem found in {', '.join(arguments.configs)}"
-        if arguments.configs
-        else "no configuration given, so only the environment was checked"
-    )
-    return show(diagnosis, arguments.json, all_clear)
+    return _show(diagnosis, arguments)

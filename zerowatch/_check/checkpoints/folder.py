@@ -10,13 +10,16 @@ from pathlib import Path
 
 from zerowatch._check.checkpoints.shards import Shards, shard_names
 from zerowatch._check.checkpoints.torch_files import read_torch_file
-from zerowatch._check.checkpoints.weights import WEIGHTS, index_files, weight_files, weight_findings
-from zerowatch._diagnose.findings.finding import Diagnosis, Finding, by_severity
+from zerowatch._check.checkpoints.weights import WEIGHTS, check_weights, index_files, weight_files
+from zerowatch._check.scope import Scope
+from zerowatch._diagnose.findings.finding import Diagnosis, Finding
 from zerowatch._diagnose.findings.wording import counted, some
 from zerowatch._errors import UnreadableInput
 from zerowatch._known.causes import checkpoint_incomplete, checkpoint_mismatch, checkpoint_mixed, nothing_resumed
+from zerowatch._limits import DOCUMENT_LIMITS, read_document
 
 _OTHERS_TRIED = 2
+_UNIVERSAL = "zerowatch does not read a universal checkpoint"
 _SPOILS_ON_CONVERSION = "0.16.0"  # the DeepSpeed whose zero_to_fp32.py writes zeros
 
 
@@ -25,6 +28,18 @@ class _Report:
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     resumable: str | None = None  # the note that says so
+    scope: Scope = field(default_factory=Scope)
+
+    def withdraw_resumable(self) -> None:
+        self.notes = [note for note in self.notes if note != self.resumable]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.findings or self.notes or self.scope.examined or self.scope.missed)
+
+    @property
+    def is_examined(self) -> bool:
+        return bool(self.notes and self.scope.examined) and not self.scope.missed
 
     @property
     def is_sound(self) -> bool:
@@ -43,11 +58,17 @@ def _trainer_saves(folder: Path) -> list[Path]:
     return [path for path in _subfolders(folder) if re.fullmatch(r"checkpoint-\d+", path.name)]
 
 
+def _is_resumable(shards: Shards) -> bool:
+    return not any(shards.findings()) and shards.doubt() is None
+
+
 def _check_tag(report: _Report, tagged: Path, others: list[Path], ranks: int | None) -> None:
     shards = Shards(tagged)
     findings = list(shards.findings())
+    if shards.is_any_read:
+        report.scope.add(f"the shards of {shards.tag}")
     if findings:
-        sound = next((other.name for other in others[:_OTHERS_TRIED] if not any(Shards(other).findings())), None)
+        sound = next((other.name for other in others[:_OTHERS_TRIED] if _is_resumable(Shards(other))), None)
         for finding in findings:
             is_mixed = finding.cause == checkpoint_mixed.CAUSE.code
             finding.fix = checkpoint_mixed.FIX if is_mixed else checkpoint_incomplete.RESTORE
@@ -62,12 +83,13 @@ def _check_tag(report: _Report, tagged: Path, others: list[Path], ranks: int | N
         facts.append(f"DeepSpeed {shards.deepspeed}")
     where = f"exactly {counted(world, 'rank')}" if shards.is_partitioned else "any number of ranks"
     report.resumable = f"{shards.tag}{f' ({some(facts)})' if facts else ''} can be resumed on {where}"
-    report.notes.append(report.resumable)
+    if doubt := shards.doubt():
+        report.scope.skip(f"whether {shards.tag} is whole", doubt)
+    else:
+        report.notes.append(report.resumable)
     if mismatch := shards.optimizer_lag():
         cause, fix = checkpoint_mixed.CAUSE.code, f"unless the optimizer was reset on purpose, {checkpoint_mixed.FIX}"
         report.findings.append(Finding(mismatch, cause=cause, severity="warning", confidence="possible", fix=fix))
-    if not shards.is_read:
-        report.notes.append("its files are in torch's old format, so only their presence was checked")
     if shards.is_partitioned and ranks not in (None, world):
         summary = f"{shards.tag} was saved by {counted(world, 'rank')}, and cannot be resumed on {ranks}"
         cause, fix = checkpoint_mismatch.CAUSE.code, checkpoint_mismatch.same_ranks(world)
@@ -94,22 +116,35 @@ def _check_latest(report: _Report, folder: Path, tags: list[Path], ranks: int | 
         _check_tag(report, tags[0], tags[1:], ranks)
 
 
-def _trainer_problems(folder: Path) -> Iterator[str]:
+def _state_problems(state: Path, step: int | None, scope: Scope) -> Iterator[str]:
+    document = read_document(state)
+    if document is None:
+        scope.skip(state.name, f"it has over {DOCUMENT_LIMITS}")
+        return
+    scope.add(state.name)
+    try:
+        saved_step = json.loads(document)["global_step"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        yield "trainer_state.json is cut short or damaged"
+        return
+    if step is not None and saved_step != step:
+        yield f"trainer_state.json is from step {saved_step}"
+
+
+def _trainer_problems(folder: Path, scope: Scope) -> Iterator[str]:
     """Of the files that Trainer itself reads when it resumes."""
-    state, number = folder / "trainer_state.json", re.fullmatch(r"checkpoint-(\d+)", folder.absolute().name)
-    if number and not state.is_file():
+    state = folder / "trainer_state.json"
+    number = re.fullmatch(r"checkpoint-(\d+)", folder.absolute().name)
+    if state.is_file():
+        yield from _state_problems(state, int(number[1]) if number else None, scope)
+    elif number:
         yield "trainer_state.json is missing, so the save never finished"
-    elif state.is_file():
-        try:
-            step = json.loads(state.read_bytes())["global_step"]
-        except (ValueError, LookupError, TypeError, RecursionError):
-            yield "trainer_state.json is cut short or damaged"
-        else:
-            if number and step != int(number[1]):
-                yield f"trainer_state.json is from step {step}"
     for path in sorted([*folder.glob("scheduler.pt"), *folder.glob("rng_state*.pth")]):
-        if problem := read_torch_file(path).problem:
-            yield f"{path.name} {problem}"
+        file = read_torch_file(path)
+        if file.problem:
+            yield f"{path.name} {file.problem}"
+        elif file.unread:
+            scope.skip(path.name, f"it {file.unread}")
 
 
 def _check_state(report: _Report, folder: Path, ranks: int | None) -> None:
@@ -126,27 +161,45 @@ def _check_state(report: _Report, folder: Path, ranks: int | None) -> None:
         report.findings.append(Finding(summary, cause=nothing_resumed.CAUSE.code, fix=fix))
         _check_tag(report, tags[0], tags[1:], ranks)
     if universal := [path.name for path in subfolders if (path / "zero").is_dir()]:
-        report.notes.append(f"{universal[0]} is universal, for any number of ranks; its files were not checked")
+        report.notes.append(f"{universal[0]} is universal, for any number of ranks")
+        report.scope.skip(universal[0], _UNIVERSAL)
+
+
+def _check_weights(report: _Report, files: list[Path], indexes: list[Path] | None) -> None:
+    weights = check_weights(files, indexes)
+    report.findings += weights.findings
+    subject = f"the weights ({counted(len(files), 'file')})"
+    if weights.is_any_read:
+        report.scope.add("the sizes of the weights' tensors")
+    if weights.doubt:
+        report.scope.skip(f"whether {subject} are whole", weights.doubt)
+    if indexes is None:  # it may be one part of many
+        return
+    if weights.findings:
+        report.notes.append(f"{subject} cannot be loaded")
+    elif not weights.doubt:
+        report.notes.append(f"{subject} can be loaded, on any number of ranks")
 
 
 def _check_folder(folder: Path, ranks: int | None) -> _Report:
     report = _Report()
     if (folder / "zero").is_dir():
-        report.notes.append("this checkpoint is universal, for any number of ranks; its files were not checked")
+        report.notes.append("this checkpoint is universal, for any number of ranks")
+        report.scope.skip("its files", _UNIVERSAL)
         return report
     _check_state(report, folder, ranks)
-    has_state = bool(report.findings or report.notes)
-    if problems := list(_trainer_problems(folder)):
+    has_state = not report.is_empty
+    missed_before = len(report.scope.missed)
+    problems = list(_trainer_problems(folder, report.scope))
+    if problems or len(report.scope.missed) > missed_before:
+        report.withdraw_resumable()
+    if problems:
         cause, fix = checkpoint_incomplete.CAUSE.code, checkpoint_incomplete.RESTORE
         evidence = [f"Also: {some(problems[1:])}."] if problems[1:] else []
         report.findings.append(Finding(problems[0], cause=cause, evidence=evidence, fix=fix))
-        report.notes = [note for note in report.notes if note != report.resumable]
     files, indexes = weight_files(folder), index_files(folder)
     if files or indexes:
-        findings = list(weight_findings(files, indexes))
-        report.findings += findings
-        verdict = "cannot be loaded" if findings else "can be loaded, on any number of ranks"
-        report.notes.append(f"the weights ({counted(len(files), 'file')}) {verdict}")
+        _check_weights(report, files, indexes)
         if not has_state and not _trainer_saves(folder):
             report.notes.append("there is no DeepSpeed state here, so a ZeRO job cannot be resumed from it")
     elif has_state:
@@ -165,9 +218,12 @@ def _check_output(folder: Path, ranks: int | None) -> _Report:
         finding.summary = f"{saves[0].name}: {finding.summary}"
     report.findings += newest.findings
     report.notes += [f"{saves[0].name}, the newest: {note}" for note in newest.notes]
+    report.scope.include(newest.scope, saves[0].name)
+    if len(saves) > 1 and newest.is_sound:
+        report.scope.skip("the earlier checkpoints", "Trainer resumes from the newest")
     if not newest.is_sound:
         earlier = ((save, _check_folder(save, ranks)) for save in saves[1 : 1 + _OTHERS_TRIED])
-        if sound := next((save for save, its in earlier if its.notes and its.is_sound), None):
+        if sound := next((save for save, its in earlier if its.is_sound and its.is_examined), None):
             report.notes.append(f"no problem was found in {sound.name}")
     return report
 
@@ -175,10 +231,15 @@ def _check_output(folder: Path, ranks: int | None) -> _Report:
 def check_checkpoint(path: Path, ranks: int | None) -> Diagnosis:
     if not path.is_dir() and not WEIGHTS.fullmatch(path.name):
         raise UnreadableInput(f"{path} is not named as a file of weights is: give its checkpoint's folder")
-    report = _check_output(path, ranks) if path.is_dir() else _Report(list(weight_findings([path], None)))
-    if path.is_dir() and not (report.findings or report.notes):
+    report = _Report()
+    if path.is_dir():
+        report = _check_output(path, ranks)
+    else:
+        _check_weights(report, [path], None)
+    if not (report.findings or report.notes or report.scope.missed or path.is_file()):
         raise UnreadableInput(
             f"{path} holds no checkpoint: no `latest`, DeepSpeed shards, checkpoint-N folders or files of weights"
         )
-    notes = [*report.notes, "the values of tensors were not read, so a NaN or a flipped bit would not show"]
-    return Diagnosis("unknown", by_severity(report.findings), notes)
+    report.scope.skip("the values of tensors", "they are not read, so a NaN or a flipped bit would not show")
+    report.scope.skip("whether the tensors are those of your model", "that takes the model's code")
+    return report.scope.diagnosis(report.findings, report.notes)

@@ -13,6 +13,7 @@ from zerowatch._diagnose.findings.wording import counted, rank_list, some
 from zerowatch._known.causes import checkpoint_incomplete, checkpoint_mixed
 
 _SHARD = re.compile(r"(?:bf16_)?(?:zero_pp_rank_(\d+)_?)?mp_rank_(\d+)_(model|optim)_states\.pt")
+_UNREAD_STATE = re.compile(r"layer_\d|expp_rank_|offloaded_tensors")  # of pipelines, experts and NVMe offload
 _MOST_RANKS = 1 << 17
 
 
@@ -32,13 +33,32 @@ class Shards:
         files = self._files.values()
         numbered = [rank + 1 for rank, _, _ in self._places if rank is not None]
         stated = [file.ranks for file in files if file.ranks]
-        self.ranks = min(_MOST_RANKS, max(set(stated), key=stated.count) if stated else max(numbered, default=1))
+        self.model_parallel = len({part for _, part, _ in self._places})
+        ranks = max(set(stated), key=stated.count) if stated else max(numbered, default=1)
+        self.ranks = min(ranks, _MOST_RANKS // max(self.model_parallel, 1))
+        self._has_stated_ranks = bool(stated)
         self.step = next((file.global_steps for file in files if file.global_steps is not None), None)
         self.stage = next((file.stage for file in files if file.stage is not None), None)
         self.deepspeed = next((file.deepspeed for file in files if file.deepspeed), None)
-        self.is_read = all(file.is_read for file in files)
         self.is_partitioned = bool(numbered)
-        self.model_parallel = len({part for _, part, _ in self._places})
+        self._unread_names = sorted(filter(_UNREAD_STATE.match, os.listdir(folder)))
+
+    @property
+    def is_any_read(self) -> bool:
+        return not all(file.unread for file in self._files.values())
+
+    def doubt(self) -> str | None:
+        """Why a fault could have gone unseen."""
+        files = self._files.values()
+        if unread := [f"{name} {file.unread}" for name, file in self._files.items() if file.unread]:
+            return unread[0]
+        if not self._has_stated_ranks:
+            return "its files do not say how many ranks saved it"
+        if any((file.model_parallel or 0) > self.model_parallel for file in files):
+            return "its files speak of more model-parallel ranks than have files here"
+        if self._unread_names:
+            return f"zerowatch does not read {some(self._unread_names)}"
+        return None
 
     def _missing(self) -> list[str]:
         has_own_models = self.stage == 3 or any(rank is not None and kind == "model" for rank, _, kind in self._places)

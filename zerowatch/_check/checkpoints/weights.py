@@ -12,6 +12,7 @@ from zerowatch._check.checkpoints.torch_files import problem_of_start, read_torc
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import counted, some
 from zerowatch._known.causes import checkpoint_incomplete, saved_partitioned
+from zerowatch._limits import DOCUMENT_LIMITS, LARGEST_DOCUMENT, is_too_large, open_regular, read_document
 
 _PART = re.compile(r"(.*-)\d{5}(-of-(\d{5})\.\w+)")
 WEIGHTS = re.compile(r".*\.safetensors|(pytorch_model|adapter_model).*\.bin")
@@ -25,11 +26,12 @@ class _File:
     empty: int = 0
     empty_names: list[str] = field(default_factory=list)
     names: set[str] | None = None  # None where the format does not show them
+    unread: str | None = None  # why nothing is known of what it holds
 
 
 def _read_safetensors(path: Path) -> _File:
     size = path.stat().st_size
-    with path.open("rb") as file:
+    with open_regular(path) as file:
         start = file.read(32)
         length = int.from_bytes(start[:8], "little")
         if problem := problem_of_start(start):
@@ -39,7 +41,10 @@ def _read_safetensors(path: Path) -> _File:
         if 8 + length > size:
             return _File("is cut short")
         file.seek(8)
-        entries = json.loads(file.read(length))
+        header = file.read(min(length, LARGEST_DOCUMENT + 1))
+    if is_too_large(header):
+        return _File(unread=f"has a header of over {DOCUMENT_LIMITS}")
+    entries = json.loads(header)
     entries.pop("__metadata__", None)
     if 8 + length + max((entry["data_offsets"][1] for entry in entries.values()), default=0) > size:
         return _File("is cut short")
@@ -50,7 +55,7 @@ def _read_safetensors(path: Path) -> _File:
 def _read(path: Path) -> _File:
     if path.suffix != ".safetensors":
         file = read_torch_file(path)
-        return _File(file.problem, file.tensors if file.is_read else 1, file.empty_tensors)
+        return _File(file.problem, file.tensors, file.empty_tensors, unread=file.unread)
     try:
         return _read_safetensors(path)
     except OSError as error:
@@ -67,9 +72,13 @@ def index_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*.index.json") if not path.name.startswith("."))
 
 
-def _against_index(index: Path, files: dict[str, _File]) -> Iterator[str]:
+def _against_index(index: Path, files: dict[str, _File], doubts: list[str]) -> Iterator[str]:
     try:
-        places = {str(key): str(name) for key, name in json.loads(index.read_bytes())["weight_map"].items()}
+        document = read_document(index)
+        if document is None:
+            doubts.append(f"{index.name} has over {DOCUMENT_LIMITS}")
+            return
+        places = {str(key): str(name) for key, name in json.loads(document)["weight_map"].items()}
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         yield f"{index.name} is damaged"
         return
@@ -91,13 +100,26 @@ def _without_index(names: list[str]) -> Iterator[str]:
         yield f"the folder lacks {some([*absent, 'the index of the parts'])}"
 
 
-def weight_findings(paths: list[Path], indexes: list[Path] | None) -> Iterator[Finding]:
+@dataclass
+class Weights:
+    findings: list[Finding]
+    doubt: str | None  # why a fault could have gone unseen
+    is_any_read: bool
+
+
+def check_weights(paths: list[Path], indexes: list[Path] | None) -> Weights:
     """`indexes` is None for a file that is checked alone."""
     files = {path.name: _read(path) for path in paths}
+    doubts = [f"{name} {file.unread}" for name, file in files.items() if file.unread]
+    is_any_read = len(doubts) < len(files)
     problems = [f"{name} {file.problem}" for name, file in files.items() if file.problem]
     if indexes == []:
         problems += _without_index(list(files))
-    problems += [problem for index in indexes or () for problem in _against_index(index, files)]
+    problems += [problem for index in indexes or () for problem in _against_index(index, files, doubts)]
+    return Weights(list(_findings(files, problems)), next(iter(doubts), None), is_any_read)
+
+
+def _findings(files: dict[str, _File], problems: list[str]) -> Iterator[Finding]:
     if problems:
         yield Finding(
             problems[0],
@@ -106,7 +128,7 @@ def weight_findings(paths: list[Path], indexes: list[Path] | None) -> Iterator[F
             fix=checkpoint_incomplete.COPY_AGAIN,
         )
     for name, file in files.items():
-        if not file.problem and (file.empty or not file.tensors):
+        if not (file.problem or file.unread) and (file.empty or not file.tensors):
             held = f"{file.empty} of its {counted(file.tensors, 'tensor')} have no elements"
             examples = f", such as {some(file.empty_names[:2])}" if file.empty_names else ""
             yield Finding(
