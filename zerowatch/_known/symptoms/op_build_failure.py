@@ -1,8 +1,13 @@
 """DeepSpeed could not compile one of its extensions."""
 
+from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 _OPS = "deepspeed/ops|op_builder|(cpu|fused)_(adam|lion|lamb|adagrad)|async_io|transformer_inference"
+# DeepSpeed also prints both versions when it accepts the difference.
+_REFUSED = r"torch was compiled with [\d.]+, unable to|Exception:[^:]{0,30}:? Installed CUDA version"
+_SAME_MAJOR = r"Installed CUDA version (\d+)\.[\d.]+ does not match the version torch was compiled with \1\."
+_REFUSED_MINOR = rf"{_SAME_MAJOR}[\d.]+, unable to"
 
 SYMPTOM = Symptom(
     code="op-build-failure",
@@ -27,8 +32,16 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "the CUDA toolkit differs from the one that torch was built with",
-            "install the matching toolkit; if only the minor version differs, set DS_SKIP_CUDA_CHECK=1",
-            hint="torch was compiled with",
+            "install the toolkit whose version torch.version.cuda gives, and point CUDA_HOME at it",
+            hint=_REFUSED,
+            against=_REFUSED_MINOR,
+        ),
+        KnownCause(
+            "the toolkit differs from torch's only in its minor version, which an older DeepSpeed refuses",
+            "set DS_SKIP_CUDA_CHECK=1, or install the matching toolkit",
+            hint=_REFUSED_MINOR,
+            only_if=_REFUSED_MINOR,
+            releases=Releases(fixed_in=(Release("deepspeed", "0.20.3"),)),  # read from its source; perhaps earlier
         ),
         KnownCause(
             "a compiler or a header, such as Python.h, is missing",
