@@ -96,7 +96,7 @@ def test_peers_and_torchruns_root_cause_do_not_mislead():
 
 
 def test_only_the_aftermath_asks_for_the_rest():
-    assert "not in this log" in root(CLOSED + FAILED).summary
+    assert "give explain the whole log" in root(CLOSED + FAILED).fix
 
 
 def test_an_error_that_training_survived_is_only_a_warning():

@@ -163,8 +163,14 @@ def _unbox(lines: list[Line]) -> list[Line]:
     """rich draws a traceback in a panel, with source lines around each frame that may quote other errors."""
     plain: list[Line] = []
     folded: Line | None = None  # a frame whose path reached the panel's edge
+    is_in_panel = False
     for line in lines:
         boxed = _BOXED.fullmatch(line.text.rstrip()) if "│" in line.text else None
+        if boxed or "╰" in line.text:
+            is_in_panel = bool(boxed)
+        elif is_in_panel and _ERROR_START.search(line.text):
+            plain.append(Line("...", line.source))  # it lacks its lower edge, and so perhaps its last frames
+            is_in_panel = False
         if boxed is None:
             line.text = line.text if line.text.isascii() or line.is_bar else _BOX_DRAWING.sub(" ", line.text)
             plain.append(line)

@@ -28,8 +28,10 @@ _RANK_BEFORE = re.compile(r"Rank ?(\d{1,6})\][^][]*\Z")
 _RANK_WITHIN = re.compile(r"aborted on rank (\d{1,6})\.")
 _OPEN_STRING = re.compile(r"(raise [\w.]+\(\s*|assert [^\n]*, \(?\s*)f?(\"[^\n\"]{0,60}|'[^\n']{0,60})\Z")
 _NOTEBOOK_MARGIN = re.compile(r"^ +\d+ +\Z", re.MULTILINE)  # the line that raised has an arrow instead
+_OMISSION = re.compile(r"[\[(<]?\s*(\.{3,}|…+|。{3,}|snip|truncated|omitted)\s*[\])>]?", re.IGNORECASE)
 _LONGEST_TRACEBACK, _LONGEST_MESSAGE = 40_000, 20_000
 _NEARBY = 1500
+_MOST_SOURCE_LINES = 3
 _MOST_OF_A_KIND = 2000  # in one writer, which can hold the untagged lines of that many ranks
 _MOST_ALIKE = 4  # repeats of one text, from one rank
 _NO_DIGITS = str.maketrans("", "", "0123456789")
@@ -44,6 +46,7 @@ class Incident:
     text: str  # for people
     error_text: ErrorText
     frames: list[Frame]  # outermost first
+    is_cut: bool = False  # frames may be missing between the last one and the error
     lead_in: str = ""  # what its line has before the text
     symptom: Symptom | None = None
     doubtful: list[tuple[Symptom, Signature]] = field(default_factory=list)  # matched, but the frames do not confirm it
@@ -143,6 +146,18 @@ class _Finder:
         named = _RANK_BEFORE.search(before) or _RANK_WITHIN.search(text.raw, position, position + 100)
         return int(named[1]) if named else None
 
+    def _is_cut(self, start: int, position: int) -> bool:
+        """In a whole traceback, only the last frame's source stands between that frame and the error."""
+        last_frame = before(self.text.frame_starts, position, -1)
+        if last_frame < start:
+            return False
+        between = self.text.raw[last_frame:position].split("\n")[1:-1]
+        if any(_OMISSION.fullmatch(line.strip()) for line in between):
+            return True
+        # A paste can lose its indentation, and a terminal can wrap the frame and its source.
+        unindented = [line for line in between if not line.startswith(" ") and line.strip("^~ ")]
+        return len(unindented) > _MOST_SOURCE_LINES
+
     def _incident_at(self, position: int) -> Incident:
         if position in self.incidents:
             return self.incidents[position]
@@ -163,6 +178,7 @@ class _Finder:
             text=_first_line(raw[position : min(end, position + 400)]),
             error_text=ErrorText.of(raw[position:end], context),
             frames=text.frames_between(start, position),
+            is_cut=self._is_cut(start, position),
             lead_in=raw[max(0, position - 80) : position].rpartition("\n")[2].lstrip(),
             is_ignored="Exceptionignoredin" in preamble[-200:]
             or "__del__" in raw[max(start, position - 300) : position],

@@ -24,9 +24,13 @@ _MOST_FINDINGS = 3
 _LONGEST_COMMAND = 63  # a longer one would be wrapped, and pasting it would run only its first line
 
 
+def _cut_off_ranks(log: Log) -> set[int]:
+    return {other.rank for other in log.incidents if other.rank is not None and triage.is_about_a_peer(other)}
+
+
 def _aftermath(log: Log, root: Finding) -> list[str]:
     lines = []
-    cut_off = {other.rank for other in log.incidents if other.rank is not None and triage.is_about_a_peer(other)}
+    cut_off = _cut_off_ranks(log)
     if root.ranks and (cut_off := cut_off - set(root.ranks)):
         lines.append(f"The connection or timeout error on {rank_list(cut_off)} is a consequence.")
     return lines + _launcher_mistake(log, root)
@@ -54,6 +58,18 @@ def _survived(log: Log, incident: Incident) -> Finding:
     return finding
 
 
+def _lost_contact(lost: Incident, ranks: set[int]) -> Finding:
+    return Finding(
+        "a rank lost contact with another: that one ended or hangs, or the network failed",
+        confidence="possible",
+        ranks=sorted(ranks),
+        error=shorten(lost.text),
+        evidence=["These look the same from here, and this log has no error from the other side."],
+        fix="give explain the whole log, or every rank's and host's. If none has another error, check the network "
+        "between the hosts: NCCL_DEBUG=INFO shows which interface NCCL chose, and NCCL_SOCKET_IFNAME sets it",
+    )
+
+
 def _unseen_failure(log: Log) -> tuple[Outcome, list[Finding]] | None:
     """Only the launcher's report is here, or the peers' errors."""
     lost = next((incident for incident in log.incidents if incident.kind and triage.is_about_a_peer(incident)), None)
@@ -62,10 +78,15 @@ def _unseen_failure(log: Log) -> tuple[Outcome, list[Finding]] | None:
         return None
     # A launcher sends SIGTERM to the ranks that are left.
     rank, code = min(exits, key=lambda exit: (exit[1] == -signal.SIGTERM, exit[1] > 0), default=(None, 0))
+    cut_off = _cut_off_ranks(log)
+    # A rank that loses a connection exits too, so such an exit does not show that a peer went first.
+    is_explained = code in (0, -signal.SIGTERM) or (code > 0 and (rank in cut_off or rank is None or not cut_off))
+    if lost and is_explained:
+        return "killed" if code < 0 else "crashed", [_lost_contact(lost, cut_off)]
     if code in _SIGNAL_NAMES:
         how = f"died of {_SIGNAL_NAMES[code]}"
     else:
-        how = f"exited with code {code}" if code else "went away"
+        how = f"exited with code {code}" if code else "failed"
     finding = Finding(
         f"a process {how}, and its own error is not in this log",
         confidence="possible",

@@ -51,25 +51,29 @@ def _stack_of_failure(log: Log, incident: Incident) -> CallStack:
     return CallStack([printed_frame(*frame) for frame in crashed] if incident.code in _SIGNALS_OF else [])
 
 
-def _sites(stack: CallStack) -> list[Site]:
+def _sites(stack: CallStack, is_cut: bool) -> list[Site]:
     own = dict.fromkeys(Frame(frame.file, frame.line, frame.function) for frame in stack.frames if not frame.library)
-    return [Site("the failing call", list(own)[:12])] if own else []
+    label = "the last call shown" if is_cut else "the failing call"
+    return [Site(label, list(own)[:12])] if own else []
 
 
 def _describe_unknown(finding: Finding, incident: Incident, log: Log) -> None:
     stack = _stack(incident)
-    finding.kind = kinds.kind_of(incident.error_text.message[:500], stack)
+    finding.kind = kinds.kind_of(incident.error_text.message[:500], stack, incident.is_cut)
     if incident.doubtful and not incident.frames and finding.kind is None:
         code = incident.doubtful[0][0].code
         finding.evidence.append(f"This could be {code}, but other faults print the same text.")
         finding.fix = "give explain the traceback above this line too: its frames tell them apart"
         return
-    if description := kinds.describe(finding.kind, stack):
+    if description := kinds.describe(finding.kind, stack, incident.is_cut):
         finding.summary += f": {description}"
     if len(ranks := _showing(log, incident)) > 1 and len(log.files) == 1:
         finding.evidence.append(f"Rank {ranks[0]} printed it first.")
     finding.evidence.append("This is none of the failures that zerowatch knows, and that is all that it can tell.")
     finding.fix = kinds.fix(finding.kind, stack)
+    if incident.is_cut:
+        finding.evidence.insert(0, "The traceback seems cut before the error, so it does not show where that arose.")
+        finding.fix = finding.fix or "give explain the whole traceback"
 
 
 def finding_for(log: Log, incident: Incident) -> Finding:
@@ -81,7 +85,7 @@ def finding_for(log: Log, incident: Incident) -> Finding:
         step=incident.moment.step,
         phase=stack.phase,
         parameters=clues.parameters,
-        sites=_sites(stack),
+        sites=_sites(stack, incident.is_cut),
         error=shorten(incident.text) if incident.kind else None,
         evidence=clues.sentences,
     )
@@ -100,7 +104,7 @@ def finding_for(log: Log, incident: Incident) -> Finding:
             context += "".join(
                 [other.error_text.message for other in log.incidents if other.code == incident.code][:20]
             )
-        describe_known(finding, incident.symptom, ErrorText(incident.error_text.message, context), log)
+        describe_known(finding, incident.symptom, ErrorText(incident.error_text.message, context), log, incident.is_cut)
         if incident.code in triage.KILLS and "DataLoader worker" in incident.text:
             finding.evidence[0] = "The process that ended is one of that rank's DataLoader workers."
     return finding

@@ -38,13 +38,15 @@ _FIXES: dict[Kind, str] = {
 }
 
 
-def kind_of(message: str, stack: CallStack) -> Kind | None:
-    """`message` is squeezed."""
+def kind_of(message: str, stack: CallStack, is_cut: bool) -> Kind | None:
+    """`message` is squeezed. The last frame of a cut traceback is not where the error arose."""
     kind = next((kind for kind, pattern in _BY_TEXT.items() if compiled(pattern).search(message)), None)
     if kind or not stack.frames or "probabilitytensorcontains" in message:  # its cause is in the model
         return kind
     if "data" in stack.phases or any(_READS_DATA.search(frame.library) for frame in stack.frames):
         return "data"
+    if is_cut:
+        return None
     if "import" in stack.phases and stack.frames[0].library:
         return "environment"
     # An operation of torch or Python fails on what its caller gave it, unless that was a call of a whole module.
@@ -56,10 +58,10 @@ def kind_of(message: str, stack: CallStack) -> Kind | None:
     return None
 
 
-def describe(kind: Kind | None, stack: CallStack) -> str:
+def describe(kind: Kind | None, stack: CallStack, is_cut: bool) -> str:
     if kind:
         return _SUMMARIES[kind]
-    package = stack.frames[0].package if stack.frames else None
+    package = stack.frames[0].package if stack.frames and not is_cut else None
     return f"it arose inside {package}" if package else ""
 
 

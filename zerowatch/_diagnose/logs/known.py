@@ -8,11 +8,13 @@ from zerowatch._known.symptom import ErrorText, KnownCause, Symptom
 from zerowatch._logs.log import Log
 
 
-def _is_ruled_out(known: KnownCause, error_text: ErrorText, log: Log) -> bool:
+def _is_ruled_out(known: KnownCause, error_text: ErrorText, log: Log, is_cut: bool) -> bool:
     if known.needs == "no-launcher":
         return bool(log.reports.exits) or any(incident.rank for incident in log.incidents)
     if known.needs == "stage-3":
         return log.reports.stage not in (None, 3) or error_text.shows(r"zero/stage_1_and_2\.py")
+    if is_cut:  # the rest go by frames that are absent
+        return False
     if known.needs == "peft":  # its wrapper would stand between the engine and the model
         passes_the_model = error_text.shows(r"runtime/engine\.py.{0,20}in forward.*/modeling_\w+\.py")
         return passes_the_model and not error_text.shows("peft|[Ll]o[Rr][Aa]")
@@ -21,9 +23,9 @@ def _is_ruled_out(known: KnownCause, error_text: ErrorText, log: Log) -> bool:
     return False
 
 
-def describe_known(finding: Finding, symptom: Symptom, error_text: ErrorText, log: Log) -> None:
+def describe_known(finding: Finding, symptom: Symptom, error_text: ErrorText, log: Log, is_cut: bool = False) -> None:
     ranked = rank_candidates(
-        symptom, error_text, log.reports.versions, lambda known: _is_ruled_out(known, error_text, log)
+        symptom, error_text, log.reports.versions, lambda known: _is_ruled_out(known, error_text, log, is_cut)
     )
     hinted_causes = {candidate["cause"] for candidate in ranked if candidate["confidence"] == "likely"}
     finding.summary, finding.symptom = symptom.summary, symptom.code
