@@ -11,6 +11,7 @@ from notebooks.refresh import GENERAL, HERE, execute, general, is_picture
 from tests.expectations import stored
 from tests.written import recorder_in
 from zerowatch._cli import main
+import shutil
 
 NOTEBOOKS = sorted(HERE.glob("*.ipynb"))
 
@@ -69,7 +70,12 @@ def test_it_stays_on_the_chosen_run_and_moves_with_its_folder(tmp_path, monkeypa
     for number in range(2):
         recorder_in(tmp_path / "zerowatch-runs", run=f"job{number}", launch=f"launch{number}", pid=100 + number)
     assert main(["notebook"]) == 0
-    assert 'zerowatch.load("zerowatch-runs", run=2)' in nbformat.read("post-mortem.ipynb", 4).cells[1].source
+    opening = nbformat.read("post-mortem.ipynb", 4).cells[1].source
+    assert 'zerowatch.load("zerowatch-runs", run=' in opening
+    recorder_in(tmp_path / "zerowatch-runs", run="job2", launch="launch2", pid=102)
+    shutil.rmtree(tmp_path / "zerowatch-runs" / "launch0")
+    exec(opening, names := {})
+    assert names["run"].name == "launch1"
 
 
 def test_it_never_overwrites(tmp_path, capsys):

@@ -50,7 +50,7 @@ def test_a_run_agrees_with_itself(runs, capsys):
 
 
 def test_runs_on_other_stacks_and_without_curves(capsys):
-    assert main(["compare", str(stored("nan_stays_in_weights")), str(stored("format-1"))]) == 1
+    assert main(["compare", str(stored("nan_stays_in_weights")), str(stored("releases/8c2509b"))]) == 1
     assert "no recorded step in common" in capsys.readouterr().out
     assert main(["compare", str(stored("nan_stays_in_weights")), str(stored("nan_on_one_rank"))]) == 1
     assert "deepspeed 0.20.3 -> 0.18.2" in capsys.readouterr().out

@@ -43,7 +43,7 @@ def facts_in(value, path=""):
 
 
 def test_every_stored_line_has_a_type_that_keeps_all_of_it():
-    lines = {(kind.decode(), text) for path in RECORDINGS.glob("*.zip") for _, kind, text in lines_of(path)}
+    lines = {(kind.decode(), text) for path in RECORDINGS.rglob("*.zip") for _, kind, text in lines_of(path)}
     assert len({kind for kind, _ in lines}) > 35
     lost = set()
     for kind, text in lines:

@@ -101,7 +101,7 @@ def test_members_give_their_ranks():
 
 
 def bundle_as_tar():
-    with zipfile.ZipFile(stored("format-1")) as bundle:
+    with zipfile.ZipFile(stored("releases/8c2509b")) as bundle:
         return tarred({name: bundle.read(name) for name in bundle.namelist()})
 
 

@@ -69,7 +69,7 @@ def xz_with_a_huge_dictionary():
 
 
 def bundle_with(name, data, method=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(stored("format-1")) as bundle:
+    with zipfile.ZipFile(stored("releases/8c2509b")) as bundle:
         members = {member: bundle.read(member) for member in bundle.namelist()}
     folder = next(member for member in members if "rank0" in member).rpartition("/")[0]
     return zipped(members | {f"{folder}/{name}": data}, method)
@@ -110,7 +110,7 @@ def test_input_past_a_limit_is_refused(name, tmp_path):
 LINE = "step 1 " + "of a long line " * 20
 ACCEPTED = {
     "export.json": lambda: json.dumps(
-        [{"log": line} for line in ["🚀", *[LINE] * 200_000] + LOG.decode().splitlines()], ensure_ascii=False
+        [{"log": line} for line in ["🚀", *[LINE] * 200_000, *LOG.decode().splitlines()]], ensure_ascii=False
     ).encode(),
     "export.csv": lambda: ("time,message\n0,🚀\n" + f"1,{LINE}\n" * 200_000 + "2,KeyError: 1\n").encode(),
     "labels.json": lambda: loki(20_000, ["step 1"] * 20_000 + LOG.decode().splitlines()),
@@ -172,7 +172,7 @@ def test_a_pipe_is_a_log_and_a_device_is_none():
 
 
 def test_a_pipe_in_a_recording_is_a_lost_file(tmp_path):
-    with zipfile.ZipFile(stored("format-1")) as bundle:
+    with zipfile.ZipFile(stored("releases/8c2509b")) as bundle:
         bundle.extractall(tmp_path)
     ring = next(tmp_path.rglob(layout.EVENTS_FILE))
     ring.unlink()

@@ -106,13 +106,13 @@ def notebook_of(cells: Sequence[tuple[str, str]]) -> dict[str, Any]:
     }
 
 
-def _literal(path: str) -> str:
-    quoted = repr(path)
-    return quoted if '"' in path or "'" in path else f'"{quoted[1:-1]}"'
+def _literal(text: str) -> str:
+    quoted = repr(text)
+    return quoted if '"' in text or "'" in text else f'"{quoted[1:-1]}"'
 
 
-def post_mortem(paths: Sequence[str], number: int | None = None) -> dict[str, Any]:
-    arguments = ", ".join([*map(_literal, paths), *([] if number is None else [f"run={number}"])])
+def post_mortem(paths: Sequence[str], run_name: str | None = None) -> dict[str, Any]:
+    arguments = ", ".join([*map(_literal, paths), *([] if run_name is None else [f"run={_literal(run_name)}"])])
     cells = [("markdown", _OPENING), ("code", f"import zerowatch\n\nrun = zerowatch.load({arguments})\nrun")]
     for prose, code in _SECTIONS:
         cells += [("markdown", prose), ("code", code)]

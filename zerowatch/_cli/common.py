@@ -21,7 +21,8 @@ from zerowatch._diagnose.findings.wording import amount
 from zerowatch._errors import UnreadableInput
 from zerowatch._format import layout
 from zerowatch._output.terminal import render, wants_colour
-from zerowatch._read.run import Run, find_runs, is_process_folder, select_run
+from zerowatch._read.run import Run, find_runs, is_process_folder
+from zerowatch._read.selection import select_run
 from zerowatch._settings import recordings_folder
 
 
@@ -31,8 +32,8 @@ def runs_in(paths: Sequence[str]) -> list[Run]:
     return find_runs(paths or [recordings_folder()])
 
 
-def diagnose_recording(paths: Sequence[str], number: int | None) -> Diagnosis:
-    run, notes = select_run(runs_in(paths), number)
+def diagnose_recording(paths: Sequence[str], choice: str | None) -> Diagnosis:
+    run, notes = select_run(runs_in(paths), choice)
     read_ranks(run)
     diagnosis = diagnose_run(run)
     diagnosis.notes += notes

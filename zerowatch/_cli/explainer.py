@@ -13,7 +13,7 @@ from pathlib import Path
 
 from zerowatch._cli.lookout import keep_looking
 from zerowatch._format.layout import EXIT_CODE_FILE
-from zerowatch._record.explainer import SAID_PROVISIONALLY, Request
+from zerowatch._record.explainer import HAS_SPOKEN, Request
 from zerowatch._record.storage.claims import Claim, claim_turn
 
 _SETTLE_SECONDS = 3  # for the other ranks' watchdogs to take their stacks too
@@ -35,8 +35,7 @@ def _exit_code(folder: Path) -> bytes:
 def main() -> None:
     request = Request(**json.loads(sys.argv[1]))
     if request.occasion == "deadlock":
-        keep_looking(request)
-        return
+        sys.exit(HAS_SPOKEN if keep_looking(request) else 0)
     if request.after_exit and _exit_code(Path(request.place)) == b"\0":
         return
     occasion = "stall" if request.occasion == "stall" else "end"
@@ -57,5 +56,5 @@ def main() -> None:
     for claim in held:
         with contextlib.suppress(OSError):
             claim.close(has_reported=said is not None or request.occasion == "failure")
-    if said is not None and said.provisional:
-        sys.exit(SAID_PROVISIONALLY)
+    if said is not None and request.occasion == "stall":
+        sys.exit(HAS_SPOKEN)

@@ -11,7 +11,7 @@ from zerowatch._api.notebook import post_mortem
 from zerowatch._cli.common import runs_in, writing
 from zerowatch._console import printable, say
 from zerowatch._errors import UnreadableInput
-from zerowatch._read.run import select_run
+from zerowatch._read.selection import select_run
 from zerowatch._settings import recordings_folder
 
 
@@ -26,13 +26,11 @@ def main(arguments: Namespace) -> int:
         raise UnreadableInput(f"cannot write {target}: the name of a notebook ends in .ipynb")
     if os.path.lexists(target):
         raise UnreadableInput(f"{target} exists, and may hold your own work. Remove it, or name another file with -o.")
-    runs = runs_in(arguments.paths)
-    run, notes = select_run(runs, arguments.run)
+    run, notes = select_run(runs_in(arguments.paths), arguments.run)
     for note in notes:
         say(printable(note))
     paths = [_seen_from(target.parent.resolve(), Path(p).resolve()) for p in arguments.paths or [recordings_folder()]]
-    # By number, so that it stays on this run when later ones are recorded beside it.
-    number = 1 + next(place for place, other in enumerate(runs) if other is run)
+    # By name: a number would move to another run when an older one is deleted.
     with writing(arguments.output, arguments.paths) as path:
-        path.write_text(json.dumps(post_mortem(paths, number), indent=1) + "\n", encoding="utf-8")
+        path.write_text(json.dumps(post_mortem(paths, run.full_name), indent=1) + "\n", encoding="utf-8")
     return 0

@@ -48,7 +48,7 @@ def test_the_ledger_at_a_failure_and_the_peaks():
         ("slow_loader", ["by the host's clock", "loading data", "optimizer state", "warning[straggler]"]),
         ("outputs_kept", ["grew by 11.", "error[memory-growth]"]),
         ("tiny_gathers", ["gathers of under 100,000 elements"]),
-        ("format-1", ["no whole step is recorded", "no ledger is recorded"]),
+        ("releases/8c2509b", ["no whole step is recorded", "no ledger is recorded"]),
     ],
 )
 def test_the_profile(name, texts, capsys):

@@ -70,12 +70,11 @@ def test_an_event_with_a_huge_number_allocates_nothing_large(tmp_path):
     assert peak < 100 << 20
 
 
-def test_a_recording_in_format_1_opens_whole():
-    """This sample is never made again."""
-    diagnosis = diagnose(RECORDINGS / "format-1.zip")
-    assert (diagnosis.findings[0].cause, diagnosis.findings[0].step, diagnosis.notes) == (
-        "short-accumulation-window",
-        3,
-        [],
-    )
-    assert all(all_codes(find_runs([RECORDINGS / "format-1.zip"])[0].first))
+@pytest.mark.parametrize("release", ["8c2509b", "6f40c76"])
+def test_a_recording_of_a_release_opens_whole(release):
+    """Each sample was made by that release, and is never made again."""
+    sample = RECORDINGS / "releases" / f"{release}.zip"
+    diagnosis = diagnose(sample)
+    finding = diagnosis.findings[0]
+    assert (finding.cause, finding.step, diagnosis.notes) == ("short-accumulation-window", 3, [])
+    assert all(all_codes(find_runs([sample])[0].first))

@@ -82,7 +82,7 @@ _SENTENCES = (
     r"loss must be a scalar tensor|failed finding central directory|PytorchStreamReader failed reading zip archive",
     # memory
     rf"(?:CUDA|HIP) out of memory\. Tried to allocate (?:more than )?{_AMOUNT}|out of memory",
-    rf"GPU \d+ has a total capacity of {_AMOUNT} of which {_AMOUNT} is free",
+    rf"GPU \d+ has a total capaci?ty of {_AMOUNT} of which {_AMOUNT} is free|this process has {_AMOUNT} memory in use",
     rf"{_AMOUNT} is (?:allocated by PyTorch|reserved by PyTorch but unallocated)",
     rf"DefaultCPUAllocator: (?:can't allocate memory|not enough memory): you tried to allocate {_AMOUNT}",
     # collectives

@@ -14,7 +14,7 @@ from zerowatch._format import layout
 from zerowatch._format.header import Header
 from zerowatch._format.record import to_json
 from zerowatch._output.sharing.anonymiser import Anonymiser
-from zerowatch._read.files import read_bytes
+from zerowatch._read.files import bundle_refusal, read_bytes
 from zerowatch._read.run import Run, find_runs
 
 
@@ -47,6 +47,8 @@ def write_bundle(run: Run, target: Path, keeps_all: bool = False, level: int | N
             for file in (*layout.FILES, layout.COPY_FILE):
                 if data := _rewrite(anonymiser, header, file, read_bytes(process.folder, file)):
                     bundle.writestr(f"{header.launch}/{name}/{file}", data)
+        if refusal := bundle_refusal(bundle.infolist()):
+            raise UnreadableInput(f"no bundle was written, because it could not be read again: it {refusal}")
 
 
 def is_bundle_of(run: Run, path: Path) -> bool:

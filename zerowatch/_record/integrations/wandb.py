@@ -22,6 +22,7 @@ from zerowatch._record.storage.location import Storage
 from zerowatch._record.storage.report_lock import ReportLock
 from zerowatch._record.tracking.context import Context
 from zerowatch._settings import OFF, RAISE
+from zerowatch._interruptions import raise_if_interruption, tolerating
 
 _PATIENCE_SECONDS = 8  # for the reader's answer
 _LEVELS = {"error": "ERROR", "warning": "WARN"}
@@ -45,6 +46,7 @@ class WandbRelay:
             if self.is_on:
                 action(*arguments)
         except Exception as error:
+            raise_if_interruption(error)
             if os.environ.get(RAISE):
                 raise
             self.is_on = False
@@ -100,12 +102,10 @@ class WandbRelay:
         self.send_findings()
 
     def _watch_for_failed_ranks(self) -> None:
-        try:
+        with tolerating(RuntimeError):  # Python 3.12 starts none at exit, where the main thread does the sending anyway
             threading.Thread(
                 target=self._contained, args=(self._report_failed_rank,), name="zerowatch-wandb", daemon=True
             ).start()
-        except RuntimeError:  # Python 3.12 starts none at exit, where the main thread does the sending anyway
-            return
 
     def _report_failed_rank(self) -> None:
         """Report another rank's failure, although this rank's main thread may be stuck in a collective."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from zerowatch._known.causes import all_causes
 from zerowatch._record.storage.claims import claim
 from zerowatch._record.tracking.context import Context
 from zerowatch._settings import sends_all_to_wandb
+from zerowatch._interruptions import tolerating
 
 Alert = Callable[[str, Callable[[], str]], None]  # gets a cause's code, and what makes the text
 
@@ -69,7 +69,7 @@ class EarlyWarnings:
         return f"{warning.what}. Fix: {warning.fix}" if warning else cause.title
 
     def _is_first(self, word: str) -> bool:
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             return claim(self._claims, self._context.recorder.header.run, word, self._began).is_mine
         return True
 
