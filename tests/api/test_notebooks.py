@@ -11,7 +11,6 @@ from notebooks.refresh import GENERAL, HERE, execute, general, is_picture
 from tests.expectations import stored
 from tests.written import recorder_in
 from zerowatch._cli import main
-import shutil
 
 NOTEBOOKS = sorted(HERE.glob("*.ipynb"))
 

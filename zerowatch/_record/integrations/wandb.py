@@ -15,6 +15,7 @@ from zerowatch._console import say
 from zerowatch._format import notes
 from zerowatch._format.findings_table import COLUMNS, table_rows
 from zerowatch._imports import when_imported
+from zerowatch._interruptions import raise_if_interruption, tolerating
 from zerowatch._record import explainer
 from zerowatch._record.hooks.wrapping import disguise, hide_own_frame
 from zerowatch._record.integrations import deepspeed_coordinator, deepspeed_modules, exceptions
@@ -22,7 +23,6 @@ from zerowatch._record.storage.location import Storage
 from zerowatch._record.storage.report_lock import ReportLock
 from zerowatch._record.tracking.context import Context
 from zerowatch._settings import OFF, RAISE
-from zerowatch._interruptions import raise_if_interruption, tolerating
 
 _PATIENCE_SECONDS = 8  # for the reader's answer
 _LEVELS = {"error": "ERROR", "warning": "WARN"}

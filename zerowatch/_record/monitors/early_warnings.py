@@ -10,12 +10,12 @@ from pathlib import Path
 
 from zerowatch._console import say
 from zerowatch._format import notes
+from zerowatch._interruptions import tolerating
 from zerowatch._known.cause import EarlyWarning, LiveJob
 from zerowatch._known.causes import all_causes
 from zerowatch._record.storage.claims import claim
 from zerowatch._record.tracking.context import Context
 from zerowatch._settings import sends_all_to_wandb
-from zerowatch._interruptions import tolerating
 
 Alert = Callable[[str, Callable[[], str]], None]  # gets a cause's code, and what makes the text
 
