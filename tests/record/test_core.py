@@ -116,12 +116,15 @@ def test_what_was_fetched_is_held_while_garbage_is_collected():
     def count_references(*_):
         counts.add(sys.getrefcount(tracer.fetched) - alone)
 
+    hoard = []
     gc.callbacks.append(count_references)
     try:
-        for threshold in range(1, 6):  # so that one of the collections falls on the key
-            hoard = [(number,) * 6 for number in range(3000)]  # or the key would come from a free list
+        for padding in range(15):  # so that one of the collections falls on the key
+            hoard += [(number,) * 6 for number in range(3000)]  # or the key would come from a free list
             gc.collect(0)
-            gc.set_threshold(threshold, 10**6)
+            gc.set_threshold(10, 10**6)
+            for _ in range(padding):
+                hoard.append(set())
             hoard.append(shortcut(group, whole))
             gc.set_threshold(*thresholds)
     finally:

@@ -101,6 +101,10 @@ class Run:
         return _frame(dict.fromkeys(row for process in distinct.values() for row in rows(process)), columns)
 
     @property
+    def name(self) -> str:
+        return self._recording.name
+
+    @property
     def outcome(self) -> str:
         """completed, running, stalled, crashed, killed or unknown."""
         return self._analysis.diagnosis.outcome

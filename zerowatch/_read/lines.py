@@ -120,6 +120,8 @@ def _numbers(buffer: bytearray, places: _Places) -> _Places:
 def read_lines(folder: Folder, name: str) -> Lines:
     buffer, ends = _read(folder, name)
     size = len(buffer)
+    # A host that crashes can leave zeros in the place of whole lines. A ring has them by design.
+    has_hole = name == layout.JOURNAL_FILE and b"\0" in buffer
     buffer += bytes(2 * _LONGEST_KIND)
     places, ends, damaged = _whole_lines(buffer, ends)
     left = np.stack([_numbers(buffer, places), places, ends], axis=1)
@@ -133,4 +135,4 @@ def read_lines(folder: Folder, name: str) -> Lines:
         found, left = left.compress(is_kind, axis=0), left.compress(~is_kind, axis=0)
         found[:, 1] += len(kind) + 1
         rows[kind.decode(errors="replace")] = found.take(np.argsort(found[:, 0], kind="stable"), axis=0)
-    return Lines(buffer, size, rows, damaged + len(left))
+    return Lines(buffer, size, rows, max(damaged + len(left), has_hole))

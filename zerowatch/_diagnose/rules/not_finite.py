@@ -162,4 +162,4 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     return failure.add_facts(finding)
 
 
-RULE = Rule(known.CAUSE, explain=explain, survey=survey, precedence=7)
+RULE = Rule(known.CAUSE, explain=explain, survey=survey, precedence=7, evidence="own")
