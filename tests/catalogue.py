@@ -317,7 +317,7 @@ REPORTED = [
              fixable=False, says=("remove no_sync",)),
     Scenario("baseline_then_train", "engine-cannot-train", "no attribute 'backward'", stacks=("2025-11",),
              fixable=False, says=("eval_on_start",)),
-    Scenario("optimizer_not_handed_over", "engine-cannot-train", "DeepSpeedZeRoOffload"),
+    Scenario("optimizer_not_handed_over", "engine-cannot-train", "DeepSpeedZeRoOffload", "no-optimizer"),
     Scenario("borrowed_trainer_config", "config-rejected", "instances of 'str' and 'int'", says=("train_batch_size",)),
     Scenario("built_before_joining", "config-rejected", "4 != 2 * 1 * 1", "batch-config-mismatch", fixable=False,
              says=("init_distributed",)),
@@ -329,17 +329,17 @@ REPORTED = [
              says=("main_process_first()",)),
     Scenario("load_stage_one_block", "weight-used-ungathered", "size mismatch", "load-into-partitioned", fixable=False,
              says=("norm.weight",)),
-    Scenario("vocabulary_from_weight", "weight-used-ungathered", "[-1, 0]", confidence="possible", fixable=False,
-             args=("--no-blame",), says=("ds_shape",)),
+    Scenario("vocabulary_from_weight", "weight-used-ungathered", "[-1, 0]", confidence="likely",
+             says=("ds_shape",)),
     Scenario("touch_every_parameter", "released-before-backward", "invalid gradient", confidence="likely",
              fixable=False, args=("--no-blame",), says=("extra.text.bias",)),
     Scenario("schedule_after_initialize", "optimizer-mismatch", "is not an Optimizer", fixable=False),
-    Scenario("resume_adapter_only", "checkpoint-mismatch", "Missing key(s)", confidence="likely", fixable=False,
+    Scenario("resume_adapter_only", "checkpoint-mismatch", "Missing key(s)", fixable=False,
              says=("load_module_strict=False",)),
     Scenario("folder_named_by_clock", "checkpoint-incomplete", "but found 1 files", fixable=False,
              says=("2 different folders",)),
-    Scenario("resume_from_small_checkpoint", "checkpoint-incomplete", "valid checkpoint", fixable=False,
-             says=("save_only_model",)),
+    Scenario("resume_from_small_checkpoint", "checkpoint-incomplete", "valid checkpoint", "resume-failure",
+             fixable=False, says=("save_only_model",)),
 ]
 SILENT = {"outcome": "completed", "severity": "warning", "warns": True}
 
@@ -441,9 +441,47 @@ GPU = [
     on_gpu("slow-device", "straggler", **ON_GPU | {"severity": "info"}, says=("backward",)),
     on_gpu("assert", "device-error", "device-side assert", ranks=(1,), step=3),
 ]
+
+
+def uses(kind, prints, **expected):
+    expected = {**SILENT, "script": "placeholders", "args": (kind,), **expected}
+    return Scenario(f"placeholder_{kind}", "weight-used-ungathered", prints, **expected)
+
+
+def reported(name, cause, prints, **expected):
+    expected = {"symptom": ANY_SYMPTOM, "fixable": False, **expected}
+    return Scenario(f"reported_{name}", cause, prints, script="reported", args=(name,), **expected)
+
+
+FROM_STATE = [
+    uses("initialise", "initialised: False", stacks=ANY, parameter="embed.weight", says=("13 other", "partitioned")),
+    uses("decay_groups", "matrices: 0", says=("ds_shape",)),
+    uses("average", "moved: False", env=DEEP, parameter="embed.weight", says=("`mul_`", "modifier_rank=0")),
+    uses("clip", "clipped from 0.0", env=DEEP, says=("gradient_clipping",)),
+    uses("log_norms", "norm 0.00", env=DEEP, parameter="head.weight", says=("`norm`",)),
+    Scenario("healthy_placeholders", script="placeholders", args=("sound",), stacks=ANY, env=DEEP),
+    Scenario("parent_reads_late", "weight-used-ungathered", "RuntimeError", ANY_SYMPTOM, step=4,
+             says=("register_external_parameter",)),
+    Scenario("resume_other_width", "checkpoint-mismatch", "RuntimeError", ANY_SYMPTOM, parameter="head.weight",
+             says=("[64, 32] there", "[72, 32]")),
+    Scenario("eval_then_train", "engine-destroyed", **EMPTY, says=("eval_on_start",), never=("being called",)),
+    Scenario("padding_pass_dropped", "module-divergence", **PARTED, says=("multiply a term by 0",)),
+    Scenario("reference_sync", "weight-used-ungathered", **SIZE_0, ranks=(0,), says=("not among its own",)),
+    Scenario("expert_lora", "weight-used-ungathered", "tuple index out of range", ANY_SYMPTOM, stacks=("2025-11",),
+             says=("peft 0.", "target_parameters")),
+    Scenario("orpo_gathers_logits", "collective-shape-mismatch", **PARTED, stacks=("2025-02",), fixable=False,
+             says=("TRL 0.15", "get_batch_loss_metrics")),
+    reported("distil", "model-without-engine", "must be 2-D"),
+    reported("preview", "model-without-engine", "must be 2-D"),
+    reported("wider_head", "weight-used-ungathered", "RuntimeError"),
+    reported("weight_norm", "weight-used-ungathered", "Error"),
+    reported("frozen_branch", "copy-of-partitioned", "RuntimeError", warns=True),
+    reported("gates_only", "saved-partitioned", "DONE", **SILENT, ranks=(0,)),
+    reported("load_empty_adapter", "saved-partitioned", "size mismatch", warns=True),
+    reported("float_pixels", "operand-dtypes", "RuntimeError", says=("`pixel_values`",)),
+    reported("embedding_size", "weight-used-ungathered", "ZeroDivisionError", confidence="likely"),
+]
 # fmt: on
 
-SCENARIOS = {
-    scenario.name: scenario
-    for scenario in (*FOUNDING, *RANKS, *CAUSES, *CLUSTERS, *LAWS, *REPORTED, *HEALTH, *RESOURCES, *GPU)
-}
+_GROUPS = (FOUNDING, RANKS, CAUSES, CLUSTERS, LAWS, REPORTED, HEALTH, RESOURCES, GPU, FROM_STATE)
+SCENARIOS = {scenario.name: scenario for group in _GROUPS for scenario in group}

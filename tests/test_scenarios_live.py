@@ -12,13 +12,20 @@ from zerowatch._output.sharing.anonymiser import Anonymiser
 from zerowatch._output.sharing.bundle import write_bundle
 from zerowatch._read.run import find_runs
 
+# With the founding ones, these put every probe to work in CI.
+ONE_FOR_EACH_PROBE = (
+    "placeholder_average", "nan_in_backward_deep", "blocks_get_no_gradient", "resume_other_width", "merged_to_nothing",
+    "loaded_nothing", "late_module", "dataclass_output", "subgroup_members_only", "slow_loader",
+)  # fmt: skip
+
 
 def _forms():
     for scenario in SCENARIOS.values():
         for stack in scenario.stacks:
             is_own = stack == scenario.stacks[0]
-            marks = [pytest.mark.founding] * (scenario.founding and is_own) + [pytest.mark.own_stack] * is_own
             for fixed in scenario.forms:
+                is_in_ci = scenario.founding or (scenario.name in ONE_FOR_EACH_PROBE and not fixed)
+                marks = [pytest.mark.founding] * (is_in_ci and is_own) + [pytest.mark.own_stack] * is_own
                 yield pytest.param(scenario, stack, fixed, marks=marks, id=f"{scenario.name}{'-fixed' * fixed}-{stack}")
 
 
@@ -69,12 +76,7 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
 
     if fixed or scenario.is_healthy:
         assert code == 0, console[-3000:]
-        assert (
-            scenario.is_healthy
-            or scenario.severity != "warning"
-            or scenario.prints == "trained"
-            or not scenario.is_shown_in(console)
-        )
+        assert scenario.is_healthy or scenario.prints == "trained" or not scenario.is_shown_in(console)
         assert not re.search(r"zerowatch: (warning|error)|Xid|nccl-tests", console)
     else:
         assert scenario.is_shown_in(console) or "or stalled" in scenario.outcome

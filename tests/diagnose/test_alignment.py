@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.written import recorder_in
-from zerowatch._diagnose.ranks.alignment import align
+from zerowatch._diagnose.model.ranks.alignment import align
 from zerowatch._format import layout, notes, tables
 from zerowatch._read.run import find_runs
 

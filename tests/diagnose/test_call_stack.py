@@ -1,6 +1,6 @@
 import pytest
 
-from zerowatch._diagnose.endings.call_stack import printed_frame
+from zerowatch._diagnose.model.endings.call_stack import printed_frame
 
 
 @pytest.mark.parametrize(

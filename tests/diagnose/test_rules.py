@@ -4,8 +4,8 @@ import pytest
 
 from tests.catalogue import SCENARIOS
 from tests.expectations import check, stored
+from zerowatch._diagnose.causes import all_causes
 from zerowatch._diagnose.diagnose import diagnose_run
-from zerowatch._diagnose.rules import all_rules
 from zerowatch._output.terminal import render
 from zerowatch._read.run import find_runs
 
@@ -21,6 +21,6 @@ def test_replay(scenario, fixed):
     assert "None" not in render(diagnosis), "a missing fact leaked into a sentence"
 
 
-def test_every_rule_has_a_broken_and_a_fixed_scenario():
+def test_every_cause_has_a_broken_and_a_fixed_scenario():
     covered = {scenario.cause for scenario in SCENARIOS.values() if scenario.fixable}
-    assert {rule.cause.code for rule in all_rules()} - covered == set()
+    assert set(all_causes()) - covered == set()

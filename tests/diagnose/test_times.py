@@ -5,8 +5,8 @@ import random
 import pytest
 
 from tests.written import recorder_in
+from zerowatch._diagnose.causes import slowdown, straggler
 from zerowatch._diagnose.model.case import Case
-from zerowatch._diagnose.rules import slowdown, straggler
 from zerowatch._format.series import USAGE, StepUsage
 from zerowatch._read.run import find_runs
 

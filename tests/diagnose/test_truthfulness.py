@@ -9,7 +9,7 @@ import zerowatch
 from tests import jobs
 from tests.editing import diagnose, rewrite, unpack
 from tests.expectations import stored
-from zerowatch._diagnose.resources.ledger import PoolLedger
+from zerowatch._diagnose.model.resources.ledger import PoolLedger
 from zerowatch._format import layout
 from zerowatch._format.parts import Ledger
 from zerowatch._output.terminal import render

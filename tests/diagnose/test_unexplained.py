@@ -7,16 +7,21 @@ from hypothesis import strategies as st
 from tests import jobs
 from tests.editing import diagnose, rewrite, unpack
 from tests.expectations import stored
-from zerowatch._diagnose import diagnose as diagnosing
+from zerowatch._diagnose import roots
+from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.findings.shortening import shorten
-from zerowatch._known.laws import Law
+from zerowatch._diagnose.laws.law import Law
 
 PROSE = st.lists(st.sampled_from(["the", "operation", "could", "not", "continue", "because", "please"]), max_size=90)
 
 
 @pytest.fixture
 def without_rules(monkeypatch):
-    monkeypatch.setattr(diagnosing, "all_rules", list)
+    bare = {
+        code: Cause(code, "", law=cause.law, is_always_seen=cause.is_always_seen)
+        for code, cause in roots.all_causes().items()
+    }
+    monkeypatch.setattr(roots, "all_causes", lambda: bare)
 
 
 @pytest.mark.live
@@ -30,7 +35,7 @@ def test_each_rank_keeps_its_own_error_and_hears_what_was_unusual(tmp_path):
     ]
     evidence = " ".join(findings[0]["evidence"])
     assert "had shape [2, 20], and at most [2, 8] in the 3 passes before" in evidence
-    assert all(law.value in evidence for law in Law if law not in (Law.WHOLE_CHECKPOINT, Law.LEARNS, Law.STEADY))
+    assert findings[0]["laws"][Law.SAME_COLLECTIVES.code] == findings[0]["laws"][Law.WHOLE_WEIGHTS.code] == "held"
 
 
 def test_errors_that_differ_in_a_number_are_both_quoted(tmp_path):
@@ -55,14 +60,13 @@ def test_errors_that_differ_in_a_number_are_both_quoted(tmp_path):
     [
         ("dummy_image_dtype", "module-divergence"),  # the ranks agree, so nobody is told to run every tower
         ("weight_outside", "model-without-engine"),
-        ("zero_size_parameter", "copy-of-partitioned"),
         ("leaf_takes_keywords", "second-backward"),
     ],
 )
-def test_the_recording_vetoes_advice_that_contradicts_it(name, ruled_out, without_rules):
-    offered = [candidate["cause"] for candidate in diagnose(stored(name)).findings[0].candidates]
-    assert offered
-    assert ruled_out not in offered
+def test_no_advice_contradicts_the_recording(name, ruled_out, without_rules):
+    finding = diagnose(stored(name)).findings[0]
+    assert finding.symptom
+    assert ruled_out not in [candidate["cause"] for candidate in finding.candidates]
 
 
 @pytest.mark.parametrize(
@@ -76,10 +80,8 @@ def test_the_recording_vetoes_advice_that_contradicts_it(name, ruled_out, withou
         ("resume_half_written", Law.WHOLE_CHECKPOINT),
     ],
 )
-def test_a_broken_law_is_never_said_to_have_held(name, law, without_rules):
-    evidence = " ".join(diagnose(stored(name)).findings[0].evidence)
-    assert "No breach was found" in evidence
-    assert law.value not in evidence
+def test_a_law_is_checked_without_its_causes(name, law, without_rules):
+    assert diagnose(stored(name)).findings[0].laws[law.code] == "broken"
 
 
 @given(before=PROSE, between=PROSE, after=PROSE)

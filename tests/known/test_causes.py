@@ -1,11 +1,11 @@
 import pytest
 
-from zerowatch._diagnose.rules import all_rules
+from zerowatch._diagnose.causes import all_causes
 from zerowatch._format import notes
-from zerowatch._known.causes import all_causes
-from zerowatch._known.causes.short_accumulation_window import step_that_will_be_missed
-from zerowatch._known.causes.zero3_not_active import stray_stage_3
 from zerowatch._known.symptoms import SYMPTOMS
+from zerowatch._known.warnings import all_warnings
+from zerowatch._known.warnings.short_accumulation_window import step_that_will_be_missed
+from zerowatch._known.warnings.zero3_not_active import stray_stage_3
 
 TRAINER = {"batches_per_epoch": 5, "accumulation": 2, "max_steps": 6, "step": 0, "has_engine": True}
 TRAINER |= {"accelerate_sets_boundary": False, "steps_at_epoch_end": True}
@@ -14,8 +14,9 @@ TRAINER |= dict.fromkeys(
 )
 
 
-def test_each_cause_has_one_rule():
-    assert sorted(rule.cause.code for rule in all_rules()) == list(all_causes())
+def test_warnings_and_symptoms_name_causes_that_exist():
+    named = {known.cause for symptom in SYMPTOMS.values() for known in symptom.known_causes if known.cause}
+    assert named | set(all_warnings()) <= set(all_causes())
 
 
 @pytest.mark.parametrize("cause", all_causes().values(), ids=all_causes())

@@ -46,7 +46,8 @@ class Excerpt:
     """Some chapters of a rank, decoded column by column."""
 
     def __init__(self, process: Process, chapters: list[Chapter]) -> None:
-        self.process, self.chapters = process, chapters
+        self.process = process
+        self.chapters = chapters
         parts = [process.stream.codes(chapter) for chapter in chapters]
         self.codes = np.concatenate([np.zeros(0, np.uint64), *parts])
         self.kinds, self.indexes = kinds(self.codes).astype(np.int64), indexes(self.codes).astype(np.int64)
@@ -96,7 +97,8 @@ class Excerpt:
         return _looked_up(sites.astype(np.int64), lambda number: line_of(names.site(number)))
 
     def events(self) -> pd.DataFrame:
-        names, phases = self.process.names, self._innermost_phases()
+        names = self.process.names
+        phases = self._innermost_phases()
         modules = self._where(*range(layout.FORWARD, layout.RECOMPUTE_END + 1))
         table = {
             **self._common(),
@@ -110,12 +112,15 @@ class Excerpt:
         return pd.DataFrame(table)[self.codes > 0]
 
     def collectives(self) -> pd.DataFrame:
-        names, calls, phases = self.process.names, self._where(layout.COLLECTIVE), self._innermost_phases()
+        names = self.process.names
+        calls = self._where(layout.COLLECTIVE)
+        phases = self._innermost_phases()
 
         def carried(call: tables.Call) -> tuple[str, ...]:
             return tuple(map(names.parameter_name, expand(call.parameters)))
 
-        lanes, sequences = self._of_calls(lambda call: call.lane or None), np.full(len(calls), -1)
+        lanes = self._of_calls(lambda call: call.lane or None)
+        sequences = np.full(len(calls), -1)
         offset = 0
         for chapter in self.chapters:
             own = slice(offset, offset := offset + chapter.end - chapter.first)

@@ -6,10 +6,10 @@ import difflib
 
 from zerowatch._api.tables import Rows
 from zerowatch._diagnose.findings.wording import at, line_of
-from zerowatch._diagnose.replay.moment import Moment, moment_at
+from zerowatch._diagnose.model.replay.moment import Moment, moment_at
 from zerowatch._errors import UnreadableInput
 from zerowatch._format import layout, notes
-from zerowatch._known.causes import gather_before_release
+from zerowatch._known.symptoms.active_sub_modules import RELEASES_LEFTOVERS
 from zerowatch._read.names import expand, tensors_of
 from zerowatch._read.process import Process
 
@@ -35,7 +35,8 @@ def _own_weights(process: Process) -> dict[tuple[int | None, str], tuple[str, ..
 
 
 def _open_gather(moment: Moment, event: int) -> Rows:
-    phase, names = moment.phase("gather"), moment.process.names
+    phase = moment.phase("gather")
+    names = moment.process.names
     if phase is None:
         return
     for gather in reversed(moment.process.notes(notes.Gather)):
@@ -47,10 +48,12 @@ def _open_gather(moment: Moment, event: int) -> Rows:
 
 
 def active(process: Process, event: int) -> Rows:
-    names, moment, own = process.names, moment_at(process, event, steps_back=1), _own_weights(process)
+    names = process.names
+    moment = moment_at(process, event, steps_back=1)
+    own = _own_weights(process)
     # TRL clears every mark when it removes the hooks.
     removed = max((note.event for note in process.notes(notes.HooksRemoved) if note.event <= event), default=-1)
-    keeps_leftovers = gather_before_release.FIXED_IN.is_newer_than(process.versions)
+    keeps_leftovers = RELEASES_LEFTOVERS.is_newer_than(process.versions)
     for index, hold in sorted(moment.holds.items(), key=lambda item: item[1].position):
         module = names.module(index)
         weights = own.get((module.model, module.name), ())
@@ -67,7 +70,8 @@ WHO = ("model", "module", "type", "from_step", "until_step", "registered_at")
 
 def who_was(process: Process, number: int, step: int | None) -> Rows:
     """`until_step` is None while the module still has that id."""
-    names, registrations = process.names, process.notes(notes.Register)
+    names = process.names
+    registrations = process.notes(notes.Register)
     for place, note in enumerate(registrations):
         ids = expand(note.ids)
         if number < 0 or number not in ids:
@@ -91,11 +95,13 @@ def module_trace(process: Process, step: int) -> list[str]:
     chapters = [chapter for chapter in process.stream.chapters() if chapter.step == step]
     codes = [code for chapter in chapters for code in process.stream.codes(chapter).tolist()]
     if not chapters or not all(codes):
-        first, last = process.stream.chapters()[0].step, process.stream.tail.step
+        first = process.stream.chapters()[0].step
+        last = process.stream.tail.step
         raise UnreadableInput(
             f"the recording of rank {process.rank} has no whole step {step}; its steps are {first} to {last}"
         )
-    names, is_one_model = process.names, len({table.id for table in process.names.model_tables}) == 1
+    names = process.names
+    is_one_model = len({table.id for table in process.names.model_tables}) == 1
     entries = (
         (layout.ENTRIES[code & layout.KIND_MASK], names.module(code >> layout.INDEX_SHIFT))
         for code in codes

@@ -10,12 +10,12 @@ import pandas as pd
 
 from zerowatch._api import questions, tables
 from zerowatch._api.events import recent_excerpt, step_excerpt
+from zerowatch._compare.configuration import Change, changes, configuration
+from zerowatch._compare.curves import compare_curves
 from zerowatch._console import printable
 from zerowatch._diagnose.analysis import Analysis
-from zerowatch._diagnose.comparison.configuration import Change, changes, configuration
-from zerowatch._diagnose.comparison.curves import compare_curves
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding
-from zerowatch._diagnose.resources.times import step_seconds
+from zerowatch._diagnose.model.resources.times import step_seconds
 from zerowatch._errors import UnreadableInput
 from zerowatch._output.html.markup import fill, verdict_values
 from zerowatch._output.pictures import drawing

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from zerowatch._diagnose.findings.wording import line_of
-from zerowatch._diagnose.replay.memory import MemoryPoint, memory_points
-from zerowatch._diagnose.resources import ledger as ledgers
+from zerowatch._diagnose.model.replay.memory import MemoryPoint, memory_points
+from zerowatch._diagnose.model.resources import ledger as ledgers
 from zerowatch._format import layout, notes, tables
 from zerowatch._format.parts import Pool, StepSummary
 from zerowatch._read.names import expand, tensors_of
@@ -27,7 +27,8 @@ MODULES = ("model", "module", "type", "parent", "depth", "elements")
 
 def modules(process: Process) -> Rows:
     for table in _latest_tables(process):
-        model, elements = process.names.model(table.id), dict.fromkeys((name for name, _ in table.modules), 0)
+        model = process.names.model(table.id)
+        elements = dict.fromkeys((name for name, _ in table.modules), 0)
         for tensor in tensors_of(table):
             if tensor.kind == "parameter":
                 elements[tensor.module] += math.prod(tensor.shape or [])
@@ -63,7 +64,8 @@ PLACEMENTS = ("rank", "when", "step", "model", "module", "name", "kind", "device
 
 
 def placements(process: Process) -> Rows:
-    names, rank = process.names, process.rank
+    names = process.names
+    rank = process.rank
     for table in _latest_tables(process):
         model = names.model(table.id)
         for tensor, device in names.placed(table):
@@ -112,7 +114,8 @@ def _latest_values(chapters: list[notes.Chapter]) -> StepSummary:
 
 
 def steps(process: Process) -> Rows:
-    previous_end, previous_step = None, None
+    previous_end = None
+    previous_step = None
     for step, group in itertools.groupby(process.stream.chapters(), key=lambda chapter: chapter.step):
         chapters = list(group)
         events = sum(chapter.end - chapter.first for chapter in chapters)
@@ -141,7 +144,8 @@ def steps(process: Process) -> Rows:
             max((device for _, device in memory if device), default=None),
             sum(note.unprefetched_seconds for note in closed) if closed else None,
         )
-        previous_end, previous_step = end, step
+        previous_end = end
+        previous_step = step
 
 
 MEMORY = MemoryPoint._fields
@@ -214,7 +218,8 @@ COVERAGE = ("rank", "events", "overwritten_events", "timed_from_step", "notes_fr
 
 
 def coverage(process: Process) -> Rows:
-    stream, chapters = process.stream, process.stream.chapters()
+    stream = process.stream
+    chapters = process.stream.chapters()
     oldest = process.oldest_note()
     lost = sum(
         max(0, later.step - earlier.step - 1)

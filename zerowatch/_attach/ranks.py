@@ -39,7 +39,8 @@ def _read(folder: Path) -> RunningProcess:
     if process.has_torch:
         entries = (folder / "environ").read_text(errors="replace").split("\0")
         environment = dict(entry.partition("=")[::2] for entry in entries)
-        process.rank, process.world = _number(environment, _RANK_VARIABLES), _number(environment, _WORLD_VARIABLES)
+        process.rank = _number(environment, _RANK_VARIABLES)
+        process.world = _number(environment, _WORLD_VARIABLES)
         names = (path.read_text(errors="replace") for path in folder.glob("task/*/comm"))
         process.has_group = any(name.startswith(_GROUP_THREADS) for name in names)
     return process

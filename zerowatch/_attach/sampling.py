@@ -19,7 +19,8 @@ from zerowatch._errors import UnreadableInput
 from zerowatch._logs.dumps import py_spy_text
 
 WATCH_SECONDS = 6
-_PAUSE_SECONDS, _LONGEST_DUMP_SECONDS = 0.3, 6
+_PAUSE_SECONDS = 0.3
+_LONGEST_DUMP_SECONDS = 6
 _Threads = list[dict[str, Any]]
 
 
@@ -67,7 +68,8 @@ def _position(threads: _Threads) -> object:
 
 def _watch(py_spy: str, process: RunningProcess, deadline: float) -> tuple[str, str | None]:
     """Its last dump as text, or why it has none."""
-    dumps, problem = [], None
+    dumps = []
+    problem = None
     while True:
         dump = _dump(py_spy, process.pid)
         if isinstance(dump, str):  # a stack that changes while it is read is read again
@@ -87,7 +89,8 @@ def _watch(py_spy: str, process: RunningProcess, deadline: float) -> tuple[str, 
 
 def sample(ranks: list[RunningProcess]) -> tuple[str, list[str]]:
     """The stacks in py-spy's form, and the problems."""
-    py_spy, deadline = _py_spy(), time.monotonic() + WATCH_SECONDS
+    py_spy = _py_spy()
+    deadline = time.monotonic() + WATCH_SECONDS
     with ThreadPoolExecutor(len(ranks)) as pool:
         results = list(pool.map(lambda process: _watch(py_spy, process, deadline), ranks))
     return "".join(text for text, _ in results), [problem for _, problem in results if problem]

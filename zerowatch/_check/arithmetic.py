@@ -7,13 +7,17 @@ from collections.abc import Iterator
 
 from zerowatch._check.config import whole
 from zerowatch._check.job import Job
+from zerowatch._diagnose.causes.short_accumulation_window import CAUSE as SHORT_WINDOW
+from zerowatch._diagnose.causes.short_accumulation_window import STEPS_AT_EPOCH_END, TRL_DROPS_THE_REST, will_miss
 from zerowatch._diagnose.findings.finding import Finding
-from zerowatch._known.causes import short_accumulation_window as short_window
 from zerowatch._known.releases import Release
+from zerowatch._known.warnings import short_accumulation_window as short_window
 
 _REPEATS_PROMPTS = Release("trl", "0.15.0")  # its sampler gives each prompt num_generations times
 _GENERATES_A_WINDOW = Release("trl", "0.17.0")
-_TOTAL, _MICRO, _ACCUMULATION = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
+_TOTAL = "train_batch_size"
+_MICRO = "train_micro_batch_size_per_gpu"
+_ACCUMULATION = "gradient_accumulation_steps"
 # DeepSpeed's key -> the trainer's, and its default. transformers refuses a fixed value that differs from its own.
 _SHARED = {
     _MICRO: ("per_device_train_batch_size", 8),
@@ -45,11 +49,13 @@ def _total(job: Job) -> Iterator[Finding]:
     known = {name: factor for name, factor in factors.items() if factor}
     product = math.prod(known.values())
     if len(known) == len(factors):
-        fits, expected = total == product, str(product)
+        fits = total == product
+        expected = str(product)
         job.scope.add(_TOTAL)
     else:
         job.scope.skip(_TOTAL, "it takes --ranks, the micro-batch size and the accumulation")
-        fits, expected = total % product == 0, f"a multiple of {product}"
+        fits = total % product == 0
+        expected = f"a multiple of {product}"
     if not fits:
         yield Finding(
             f"{_TOTAL} is {total}, which is not {expected}",
@@ -75,7 +81,8 @@ def _disagreements(job: Job) -> Iterator[Finding]:
     # The other frameworks, and TRL's trainers, have defaults of their own.
     has_plain_defaults = job.framework == "LLaMA-Factory" and "dist_config" not in trainer.values
     for ours, (theirs, default) in _SHARED.items():
-        fixed, argument = job.deepspeed.get(ours, "auto"), trainer.get(theirs)
+        fixed = job.deepspeed.get(ours, "auto")
+        argument = trainer.get(theirs)
         if trainer.get(f"{theirs}_full_eval") is True:
             argument = True
         is_default = argument is None
@@ -136,7 +143,7 @@ def _batches_per_epoch(job: Job) -> int | None:
 
 def _short_window(job: Job) -> Iterator[Finding]:
     accumulation = job.accumulation
-    has_whole_windows = job.generates and job.is_from(short_window.TRL_DROPS_THE_REST)
+    has_whole_windows = job.generates and job.is_from(TRL_DROPS_THE_REST)
     if job.stage is None or accumulation == 1 or not job.has(short_window.RELEASES) or has_whole_windows:
         return
     batches = _batches_per_epoch(job)
@@ -149,12 +156,12 @@ def _short_window(job: Job) -> Iterator[Finding]:
         epochs = 3
     planned = math.ceil(epochs * max(batches // accumulation, 1))
     steps = range(1, (whole(job.trainer.get("max_steps")) or planned) + 1)
-    steps_at_epoch_end = job.is_from(short_window.STEPS_AT_EPOCH_END)
+    steps_at_epoch_end = job.is_from(STEPS_AT_EPOCH_END)
     if step := short_window.missed_step(batches, accumulation, steps, steps_at_epoch_end):
         engine_config = job.deepspeed if job.deepspeed.values else job.accelerate
         yield Finding(
-            short_window.will_miss(step),
-            cause=short_window.CAUSE.code,
+            will_miss(step),
+            cause=SHORT_WINDOW.code,
             severity="warning",
             confidence="likely",
             step=step,

@@ -31,7 +31,8 @@ def swift_preset(name: object) -> dict[str, Any] | None:
     found = _SWIFT_PRESET.fullmatch(name) if isinstance(name, str) else None
     if found is None or (found[2] and found[1] in "01"):
         return None
-    stage, device = int(found[1]), "cpu" if found[2] else "none"
+    stage = int(found[1])
+    device = "cpu" if found[2] else "none"
     zero: dict[str, Any] = {"stage": stage, "offload_optimizer": {"device": device}}
     if stage == 3:
         zero |= {"offload_param": {"device": device}, "overlap_comm": False}
@@ -41,7 +42,8 @@ def swift_preset(name: object) -> dict[str, Any] | None:
 
 
 def _say(config: Config, name: str, own_name: str, value: Any) -> None:
-    config.implied[name], config.own_names[name] = value, own_name
+    config.implied[name] = value
+    config.own_names[name] = own_name
 
 
 def _llama_factory(config: Config) -> None:

@@ -26,12 +26,16 @@ class Job:
         def of(kind: Kind) -> Config:
             return configs.by_kind.get(kind) or Config("", kind, {})
 
-        self.deepspeed, self.accelerate, self.trainer = of("deepspeed"), of("accelerate"), of("trainer")
-        self.framework, self.missing = configs.framework, configs.missing
+        self.deepspeed = of("deepspeed")
+        self.accelerate = of("accelerate")
+        self.trainer = of("trainer")
+        self.framework = configs.framework
+        self.missing = configs.missing
         self.has_foreign_block = configs.has_foreign_block
         self.notes: list[str] = []
         self.scope = Scope()
-        self.versions, self.rows = versions, rows
+        self.versions = versions
+        self.rows = rows
         self.ranks = ranks or whole(self.trainer.get("num_processes", self.accelerate.get("num_processes")))
 
     def is_before(self, release: Release) -> bool:

@@ -11,9 +11,11 @@ from zerowatch._check import schema
 from zerowatch._check.config import Config, whole
 from zerowatch._check.environment import installed_source
 from zerowatch._check.job import Job
+from zerowatch._diagnose.causes import config_rejected
+from zerowatch._diagnose.causes.zero3_not_active import CAUSE as NOT_ACTIVE
 from zerowatch._diagnose.findings.finding import Finding
-from zerowatch._known.causes import config_rejected, zero3_not_active
 from zerowatch._known.releases import Release
+from zerowatch._known.warnings import zero3_not_active
 
 # Only those that bear on ZeRO: a script can add any arguments of its own.
 _TRAINER = """
@@ -47,7 +49,7 @@ def _ignored(config: Config, dotted: str, meant: str | None, reader: str, fix: s
     loses_stage_3 = meant == "zero_stage" and whole(config.get(dotted)) == 3
     return Finding(
         f"{dotted.rpartition('.')[2]} is not a key that is read{f'; {meant} is' if meant else ' here'}",
-        cause=zero3_not_active.CAUSE.code if loses_stage_3 else None,
+        cause=NOT_ACTIVE.code if loses_stage_3 else None,
         severity="warning",
         confidence="likely",
         sites=[config.site(dotted)],
@@ -64,7 +66,8 @@ def _refused(job: Job, config: Config, path: str, known: Mapping[str, schema.Key
     for key, value in _section(config, path).items():
         if value == "auto" and path in schema.SECTIONS:  # DeepSpeed drops those before it looks at the keys
             continue
-        entry, meant = known.get(key), _closest(key, known, 0.7)
+        entry = known.get(key)
+        meant = _closest(key, known, 0.7)
         is_sure = version is not None
         if entry is None:
             is_sure = job.is_before(schema.NEWER_THAN_KNOWN[library])
@@ -131,12 +134,13 @@ def _deepspeed_sections(job: Job) -> Iterator[Finding]:
 
 
 def _deepspeed_top(job: Job) -> Iterator[Finding]:
-    config, silently = job.deepspeed, "DeepSpeed ignores unknown keys at the top level without a word."
+    config = job.deepspeed
+    silently = "DeepSpeed ignores unknown keys at the top level without a word."
     stray = zero3_not_active.stray_stage_3(config.values) if job.stage != 3 else None
     if stray and not stray.startswith("zero_optimization."):
         yield Finding(
             f"DeepSpeed does not read {stray}, so the job would run stage {job.stage}",
-            cause=zero3_not_active.CAUSE.code,
+            cause=NOT_ACTIVE.code,
             severity="warning",
             sites=[config.site(stray)],
             evidence=[silently],

@@ -8,14 +8,15 @@ from dataclasses import replace
 from zerowatch._check.config import whole
 from zerowatch._check.job import Job
 from zerowatch._check.model_sizes import ModelSizes
+from zerowatch._diagnose.causes import out_of_memory
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import amount, counted
-from zerowatch._diagnose.resources.ledger import LABELS, PoolLedger
+from zerowatch._diagnose.model.resources.ledger import LABELS, PoolLedger
 from zerowatch._format.parts import Account
-from zerowatch._known.causes import out_of_memory
 from zerowatch._known.releases import Release
 
-_DEFAULT_BUCKET, _DEFAULT_PERSISTENCE = 500_000_000, 100_000
+_DEFAULT_BUCKET = 500_000_000
+_DEFAULT_PERSISTENCE = 100_000
 _MAY_SHARE_MASTER = Release("deepspeed", "0.18.3")  # 0.18.2 copies, and 0.20.3 shares
 _Accounts = dict[Account, int]
 
@@ -50,7 +51,8 @@ def _place(job: Job, what: str) -> str:
 
 def floor(job: Job, model: ModelSizes, ranks: int) -> tuple[_Accounts, _Accounts]:
     """On the device, and on the host."""
-    share, width = sum(-(-size // ranks) for size in model.weights), _weight_bytes(job)
+    share = sum(-(-size // ranks) for size in model.weights)
+    width = _weight_bytes(job)
     trained = 0 if job.uses_peft else share
     threshold = _setting(job, "stage3_param_persistence_threshold", 10 * model.hidden, _DEFAULT_PERSISTENCE)
     device: _Accounts = {}

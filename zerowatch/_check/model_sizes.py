@@ -12,7 +12,8 @@ from typing import Any
 from zerowatch._errors import UnreadableInput
 from zerowatch._limits import open_regular
 
-_LARGEST_FILE, _MOST_LAYERS = 4 << 20, 10_000
+_LARGEST_FILE = 4 << 20
+_MOST_LAYERS = 10_000
 _Config = dict[str, Any]
 
 
@@ -56,7 +57,8 @@ def _like_llama(config: _Config, hidden: int) -> list[int]:
     """Without biases, and with two norms a layer: the rest is under a thousandth."""
     heads = _size(config, "num_attention_heads")
     head = _size(config, "head_dim", default=hidden // heads)
-    queries, keys = hidden * heads * head, hidden * _size(config, "num_key_value_heads", default=heads) * head
+    queries = hidden * heads * head
+    keys = hidden * _size(config, "num_key_value_heads", default=heads) * head
     weights = [hidden, *_embeddings(config, hidden, config["model_type"].startswith("gemma"))]
     for layer in range(_layers(config)):
         weights += [queries, keys, keys, queries, hidden, hidden, *_gated_mlp(config, hidden, layer)]

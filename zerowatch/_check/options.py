@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from zerowatch._check.config import whole
 from zerowatch._check.job import Job
+from zerowatch._diagnose.causes import zero3_not_active
 from zerowatch._diagnose.findings.finding import Finding
-from zerowatch._known.causes import zero3_not_active
 
 _NOT_BESIDE_A_FILE = (
     *("gradient_accumulation_steps", "gradient_clipping", "zero_stage", "zero3_save_16bit_model"),

@@ -16,7 +16,9 @@ import yaml
 from zerowatch._errors import UnreadableInput
 from zerowatch._limits import open_regular
 
-_LARGEST, _DEEPEST, _MOST_VALUES = 1 << 20, 50, 20_000
+_LARGEST = 1 << 20
+_DEEPEST = 50
+_MOST_VALUES = 20_000
 _LONGEST_NUMBER = 1000  # the time to convert one grows with the square of its length
 _NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
 _MISSING_SPACE = re.compile(r"^([ \t]*[A-Za-z_]\w*):(?=[^\s/])", re.MULTILINE)
@@ -92,7 +94,8 @@ _Loader.add_multi_constructor("!", lambda loader, tag, node: None)
 
 def _yaml_key_line(root: Any, keys: list[str]) -> int:
     """Of the last of these keys that the file has."""
-    node, line = root, 1
+    node = root
+    line = 1
     for key in keys:
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
         entries = {name.value: (name, value) for name, value in pairs if isinstance(name, yaml.ScalarNode)}
@@ -150,7 +153,8 @@ def _why_not_strict(data: bytes) -> Place | None:
     except json.JSONDecodeError as error:
         if error.doc.startswith("\ufeff"):
             return 1, "it begins with a byte order mark"
-        before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+        before = error.doc[: error.pos].rstrip()
+        rest = error.doc[error.pos :]
         if rest.startswith(",") or (before.endswith(",") and rest.startswith(("}", "]"))):
             return _line_at(error.doc, error.pos if rest.startswith(",") else len(before)), "it has a comma too many"
         return error.lineno, "it has a comment" if rest.startswith(("#", "//", "/*")) else error.msg
@@ -160,7 +164,8 @@ def _why_not_strict(data: bytes) -> Place | None:
 
 
 def _check_limits(path: str, values: Any) -> None:
-    level, count = [values], 0
+    level = [values]
+    count = 0
     for _ in range(_DEEPEST):
         in_mappings = [child for value in level if isinstance(value, dict) for child in value.values()]
         level = in_mappings + [child for value in level if isinstance(value, list) for child in value]

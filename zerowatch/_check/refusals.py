@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from zerowatch._check.job import Job
 from zerowatch._diagnose.findings.finding import Finding
 
-_ANY_STAGE, _STAGE_3 = (0, 1, 2, 3), (3,)
+_ANY_STAGE = (0, 1, 2, 3)
+_STAGE_3 = (3,)
 # Who refuses; the setting; at which stages.
 _SWITCHES = (
     ("Trainer", "auto_find_batch_size", _STAGE_3),

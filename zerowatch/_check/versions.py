@@ -8,17 +8,19 @@ from dataclasses import replace
 
 from zerowatch._check.frameworks import REENTRANT
 from zerowatch._check.job import Job
-from zerowatch._diagnose.findings.finding import Finding
-from zerowatch._diagnose.findings.wording import some
-from zerowatch._known import silent_bugs
-from zerowatch._known.causes import (
+from zerowatch._diagnose.causes import (
     misplaced_input,
     released_during_recompute,
     renumbered_while_recording,
     silent_upstream_bug,
     synced_generation_without_cache,
 )
-from zerowatch._known.releases import Release, Releases, either
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.findings.wording import some
+from zerowatch._known import silent_bugs
+from zerowatch._known.advice import either
+from zerowatch._known.releases import Release, Releases, Versions
+from zerowatch._known.symptom import SymptomCode
 from zerowatch._known.symptoms import (
     cross_device,
     dtype_mismatch,
@@ -26,6 +28,7 @@ from zerowatch._known.symptoms import (
     hook_version_skew,
     no_sync_incompatible,
     prefetch_bucket_float,
+    recompute_empty_param,
     upstream_bug,
 )
 
@@ -66,7 +69,8 @@ def _generation_without_cache(job: Job) -> Iterator[Finding]:
 
 
 def _generation(job: Job) -> Iterator[Finding]:
-    trainer, versions = job.trainer, job.versions
+    trainer = job.trainer
+    versions = job.versions
     uses_vllm = trainer.get("use_vllm") is True
     gathers = trainer.get("ds3_gather_for_generation") is not False and not uses_vllm
     if uses_vllm and job.has(misplaced_input.VLLM_IN_TRAINER):
@@ -77,7 +81,7 @@ def _generation(job: Job) -> Iterator[Finding]:
             severity="warning",
             confidence="likely",
             sites=[trainer.site("use_vllm")],
-            fix=either(misplaced_input.VLLM_FIXED_IN.upgrade(versions)),
+            fix=either(cross_device.VLLM_FIXED_IN.upgrade(versions)),
         )
     if gathers and job.has(hook_version_skew.RENAMED_METHOD):
         yield Finding(
@@ -110,10 +114,10 @@ def _is_sft(job: Job) -> bool | None:
 
 def _frozen_recompute(job: Job) -> Iterator[Finding]:
     known = released_during_recompute
-    if not (job.uses_peft and job.checkpoints_activations and job.is_before(known.FIXED_IN)):
+    if not (job.uses_peft and job.checkpoints_activations and job.is_before(recompute_empty_param.FIXED_IN)):
         return
     given = job.trainer.get(REENTRANT)
-    is_reentrant = known.is_reentrant_under_trl(given, _is_sft(job), job.versions) if job.is_under_trl else given
+    is_reentrant = _is_reentrant_under_trl(given, _is_sft(job), job.versions) if job.is_under_trl else given
     if is_reentrant:
         return
     evidence = ["With these versions, use_reentrant is false unless it is set."] if given is None else []
@@ -127,11 +131,23 @@ def _frozen_recompute(job: Job) -> Iterator[Finding]:
         confidence="possible",
         sites=[job.trainer.site("gradient_checkpointing" if given is None else REENTRANT)],
         evidence=evidence,
-        fix=known.fix_in_configuration(job.versions, job.trainer.name(REENTRANT)),
+        fix=either(f"set {job.trainer.name(REENTRANT)} to true", recompute_empty_param.FIXED_IN.upgrade(job.versions)),
     )
 
 
-def _regression(job: Job, summary: str, symptom: str, releases: Releases, otherwise: str | None = None) -> Finding:
+def _is_reentrant_under_trl(given: bool | None, is_sft: bool | None, versions: Versions) -> bool | None:
+    """The value in effect with PEFT and ZeRO-3. None if that hangs on which trainer it is, which is not known."""
+    if given or Release("trl", "1.9").is_reached_by(versions):
+        return True
+    if Release("trl", "0.28").is_reached_by(versions):
+        return is_sft
+    defaults_to_false = (Release("trl", "0.27"), Release("transformers", "5"))
+    return given is None and not any(release.is_reached_by(versions) for release in defaults_to_false)
+
+
+def _regression(
+    job: Job, summary: str, symptom: SymptomCode, releases: Releases, otherwise: str | None = None
+) -> Finding:
     libraries = dict.fromkeys(release.library for release in (*releases.since, *releases.fixed_in))
     return Finding(
         summary,
@@ -147,10 +163,12 @@ def _regressions(job: Job) -> Iterator[Finding]:
     is_16_bit = job.trainer.get("bf16") is not False or job.trainer.get("fp16")
     if job.uses_peft and is_16_bit and job.has(dtype_mismatch.LORA_REGRESSION):
         summary = "float32 adapters will be gathered with a 16-bit base, and their dtypes will clash"
-        releases, advice = dtype_mismatch.LORA_REGRESSION, dtype_mismatch.CAST_THE_ADAPTERS
+        releases = dtype_mismatch.LORA_REGRESSION
+        advice = dtype_mismatch.CAST_THE_ADAPTERS
         finding = _regression(job, summary, dtype_mismatch.SYMPTOM.code, releases, advice)
         if job.is_under_trl and job.is_from(dtype_mismatch.TRL_CASTS_THEM):
-            finding.severity, finding.confidence = "info", "possible"
+            finding.severity = "info"
+            finding.confidence = "possible"
             finding.summary = f"unless a trainer of TRL's casts them, as this release's do, {summary}"
         yield finding
     for releases in (hook_version_skew.NEEDS_NEWER_TORCH, hook_version_skew.COUNTS_WRONGLY):
@@ -174,7 +192,8 @@ def _silent_bugs(job: Job) -> Iterator[Finding]:
         is_offloaded = job.zero("offload_optimizer.device") or job.accelerate.get(_OFFLOAD_OF_ACCELERATE)
         is_kept = re.search("adagrad|lion", str(optimizer)) and job.is_from(Release("accelerate", "1.2.0"))
         if is_offloaded in ("cpu", "nvme") and not is_kept:
-            setup.trainer_optimizer, setup.optimizer_class = str(optimizer), "DeepSpeedCPUAdam"
+            setup.trainer_optimizer = str(optimizer)
+            setup.optimizer_class = "DeepSpeedCPUAdam"
     for bug in silent_bugs.bugs_met(setup, job.versions):
         yield Finding(
             bug.what,

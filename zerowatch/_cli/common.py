@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from zerowatch._cli.loading import read_ranks
+from zerowatch._compare.earlier import note_changes
 from zerowatch._console import printable, say
-from zerowatch._diagnose.comparison.earlier import note_changes
 from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._diagnose.findings.finding import Diagnosis
 from zerowatch._diagnose.findings.wording import amount

@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import Namespace
 
 from zerowatch._cli.common import runs_in
+from zerowatch._compare.configuration import changes
+from zerowatch._compare.curves import CurveComparison, Parting, compare_curves
 from zerowatch._console import printable
-from zerowatch._diagnose.comparison.configuration import changes
-from zerowatch._diagnose.comparison.curves import CurveComparison, Parting, compare_curves
 from zerowatch._diagnose.findings.wording import counted
 from zerowatch._errors import UnreadableInput
 from zerowatch._output.terminal import aligned
@@ -45,7 +45,8 @@ def _curve_lines(curves: CurveComparison) -> list[str]:
 
 def main(arguments: Namespace) -> int:
     run, other = _two_runs(arguments)
-    found, curves = changes(run.first, other.first), compare_curves(run, other)
+    found = changes(run.first, other.first)
+    curves = compare_curves(run, other)
     lines = [f"--- {other.name}, to step {other.first.stream.tail.step}"]
     lines += [f"+++ {run.name}, to step {run.first.stream.tail.step}", ""]
     rows = [[change.section, str(change)] for change in found]

@@ -47,7 +47,8 @@ def main(arguments: Namespace) -> int:
             f"the demo needs {', '.join(missing)}. In a clone, run `make demo`, or: pip install '.[demo]'"
         )
     folder = Path(arguments.folder).absolute()
-    script, source = folder / "train.py", importlib.resources.files("zerowatch._demo").joinpath("train.py").read_text()
+    script = folder / "train.py"
+    source = importlib.resources.files("zerowatch._demo").joinpath("train.py").read_text()
     if script.exists() and script.read_text() != source:
         raise UnreadableInput(
             f"{script} is not the demo's own, and is left as it is. Name another folder: zerowatch demo FOLDER"

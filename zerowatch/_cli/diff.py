@@ -7,16 +7,17 @@ from argparse import Namespace
 from zerowatch._api.questions import differences, module_trace
 from zerowatch._cli.common import chosen_run
 from zerowatch._console import printable
+from zerowatch._diagnose.causes import module_divergence
 from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import counted, rank_list
 from zerowatch._errors import UnreadableInput
-from zerowatch._known.causes import module_divergence
 from zerowatch._read.process import Process
 from zerowatch._read.run import Run, find_runs
 from zerowatch._read.selection import select_run
 
-_MOST_LINES, _MOST_PLACES = 12, 20
+_MOST_LINES = 12
+_MOST_PLACES = 20
 
 
 def _rank(run: Run, rank: int) -> Process:
@@ -34,9 +35,11 @@ def _lines(sign: str, entries: tuple[str, ...]) -> list[str]:
 
 def _chosen_place(run: Run, fault: Finding | None, arguments: Namespace) -> tuple[int, int]:
     """A rank and a step."""
-    rank, step = run.first.rank, max(0, run.first.stream.tail.step - 1)
+    rank = run.first.rank
+    step = max(0, run.first.stream.tail.step - 1)
     if fault and fault.step is not None:
-        rank, step = fault.ranks[0], fault.step
+        rank = fault.ranks[0]
+        step = fault.step
     return rank if arguments.rank is None else arguments.rank, step if arguments.step is None else arguments.step
 
 
@@ -55,7 +58,8 @@ def _counterpart(run: Run, fault: Finding | None, rank: int, step: int) -> tuple
 def main(arguments: Namespace) -> int:
     if len(arguments.paths) > 2:
         raise UnreadableInput("diff takes one recording, or two")
-    other_paths, arguments.paths = arguments.paths[1:], arguments.paths[:1]
+    other_paths = arguments.paths[1:]
+    arguments.paths = arguments.paths[:1]
     run = chosen_run(arguments)
     other_run = select_run(find_runs(other_paths), None)[0] if other_paths else run
     fault = next(
@@ -66,7 +70,8 @@ def main(arguments: Namespace) -> int:
     other_step = step if arguments.other_step is None else arguments.other_step
     if not other_paths and arguments.other_rank is None and arguments.other_step is None:
         other_rank, other_step = _counterpart(run, fault, rank, step)
-    ours, theirs = module_trace(_rank(run, rank), step), module_trace(_rank(other_run, other_rank), other_step)
+    ours = module_trace(_rank(run, rank), step)
+    theirs = module_trace(_rank(other_run, other_rank), other_step)
     if not (ours or theirs):
         raise UnreadableInput(
             f"no module was called in step {step} of rank {rank} or in step {other_step} of rank {other_rank}, so "

@@ -15,7 +15,9 @@ from zerowatch._cli.progress import with_progress
 from zerowatch._read.process import Process
 from zerowatch._read.run import Run
 
-_RANKS_PER_WORKER, _MOST_WORKERS, _RANKS_PER_TASK = 32, 4, 8
+_RANKS_PER_WORKER = 32
+_MOST_WORKERS = 4
+_RANKS_PER_TASK = 8
 
 
 def _end_with_parent() -> None:

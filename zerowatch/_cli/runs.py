@@ -14,7 +14,8 @@ from zerowatch._read.run import Run
 
 
 def _row(number: int, run: Run) -> list[str]:
-    diagnosis, rows = diagnose_run(run), run.first.curves()
+    diagnosis = diagnose_run(run)
+    rows = run.first.curves()
     losses = rows.where(rows.has("loss"))["loss"]
     faults = [finding for finding in diagnosis.findings if finding.severity != "info"]
     return [

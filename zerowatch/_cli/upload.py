@@ -36,7 +36,8 @@ def main(arguments: Namespace) -> int:
     jobs = (process.last(notes.Wandb) for process in recording.processes)
     job = next((job for job in jobs if job and job.id), None)  # a bundle does not name it
     with tempfile.TemporaryDirectory() as scratch:
-        bundle, report = Path(scratch, "run.zip"), Path(scratch, "report.html")
+        bundle = Path(scratch, "run.zip")
+        report = Path(scratch, "report.html")
         write_bundle(recording, bundle, arguments.keep_all)
         anonymous = Analysis(find_runs([bundle])[-1])  # so the report holds nothing that the bundle does not
         report.write_text(render_html(anonymous), encoding="utf-8")

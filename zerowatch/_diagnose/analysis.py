@@ -16,7 +16,8 @@ from zerowatch._read.run import Run
 
 class Analysis:
     def __init__(self, run: Run, notes: Sequence[str] = ()) -> None:
-        self.run, self._notes = run, notes
+        self.run = run
+        self._notes = notes
 
     @functools.cached_property
     def case(self) -> Case:

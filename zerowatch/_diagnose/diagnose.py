@@ -2,90 +2,55 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 
+from zerowatch._diagnose.causes import all_causes, job_cancelled, job_killed
 from zerowatch._diagnose.describe.examined import describe_examined
-from zerowatch._diagnose.describe.frameworks import add_setting
+from zerowatch._diagnose.describe.libraries import add_setting
 from zerowatch._diagnose.describe.stopped import describe_endings, describe_stop
-from zerowatch._diagnose.describe.unexplained import describe_coverage, describe_failure, describe_other_setup
-from zerowatch._diagnose.endings.call_stack import CallStack, threads_at_work
-from zerowatch._diagnose.endings.failure import Failure
-from zerowatch._diagnose.endings.stacks import open_stall
+from zerowatch._diagnose.describe.unexplained import describe_coverage, describe_other_setup
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding, Outcome, RunSummary, by_severity
 from zerowatch._diagnose.findings.wording import at, duration, rank_list
 from zerowatch._diagnose.model.case import Case
-from zerowatch._diagnose.rules import Rule, all_rules
-from zerowatch._diagnose.weights.placement import add_first_disagreement
+from zerowatch._diagnose.model.endings.call_stack import CallStack, threads_at_work
+from zerowatch._diagnose.model.endings.failure import Failure
+from zerowatch._diagnose.model.endings.stacks import open_stall
+from zerowatch._diagnose.roots import Roots
 from zerowatch._format import notes
-from zerowatch._known.causes import job_cancelled, job_killed
+from zerowatch._known.advice import Advice
 from zerowatch._read.run import Run
-from zerowatch._settings import RAISE
 
-_MOST_FAILURES, _MOST_VARIANTS = 8, 3
-
-
-def _answers(rule: Rule, case: Case, failure: Failure | None) -> list[Finding]:
-    if failure is None:
-        return list(rule.survey(case)) if rule.survey else []
-    finding = rule.explain(case, failure) if rule.explain else None
-    return [finding] if finding else []
+_MOST_FAILURES = 8
+_MOST_VARIANTS = 3
 
 
 class _Diagnoser:
     def __init__(self, case: Case) -> None:
         self.case = case
         self.notes = describe_coverage(case.run)
-
-    def ask(self, rule: Rule, failure: Failure | None = None) -> list[Finding]:
-        """The rule's explanation of a failure or, with none given, its survey of the run."""
-        try:
-            findings = _answers(rule, self.case, failure)
-        except Exception as error:  # a rule that trips over a damaged recording must not silence the others
-            if os.environ.get(RAISE):
-                raise
-            self.notes.append(f"the {rule.cause.code} rule could not be checked ({type(error).__name__}: {error})")
-            return []
-        findings = [finding for finding in findings if self._stands(rule, finding)]
-        for finding in findings:
-            if rule.is_about_all_ranks and self.case.run.missing:
-                finding.summary = f"as far as it is recorded, {finding.summary}"
-                finding.confidence = "possible"
-                finding.evidence.append(f"A failure of {rank_list(self.case.run.missing)} could have led to this too.")
-            else:
-                finding.cause = rule.cause.code
-        return findings
-
-    def _stands(self, rule: Rule, finding: Finding) -> bool:
-        """Lost evidence could have told this cause from another, so damage leaves no cause rather than a wrong one."""
-        run = self.case.run
-        if self.case.is_whole or rule.evidence == "own":
-            return True
-        if rule.evidence == "absence":
-            return not any(process.damage for process in (*run.processes, *run.launchers))
-        return not any(run.ranks[rank].damage for rank in finding.ranks if rank in run.ranks)
+        self._roots = Roots(case, self.notes)
 
     def explain(self, failure: Failure) -> Finding:
-        answers = (finding for rule in all_rules() for finding in self.ask(rule, failure))
-        finding = next(answers, None) or describe_failure(self.case, failure)
-        add_first_disagreement(failure, finding)
+        finding = self._roots.explain(failure)
         others = [(text, ranks) for text, ranks in failure.variants.items() if text != failure.headline]
         for text, ranks in others[:_MOST_VARIANTS]:
             finding.evidence.append(f"On {rank_list(ranks)} the error reads: {text}")
         return finding
+
+    def _mark_strict_stop(self, findings: list[Finding]) -> None:
+        stopped_for = {note.cause for process in self.case.run.processes for note in process.pinned(notes.StrictStop)}
+        for finding in findings:
+            if finding.cause in stopped_for and finding.severity != "error":
+                finding.severity = "error"
+                finding.evidence.append("ZEROWATCH_STRICT stopped the job here.")
 
     def findings(self) -> list[Finding]:
         case = self.case
         findings = _merge(self.explain(failure) for failure in case.own_failures[:_MOST_FAILURES])
         if rest := [rank for failure in case.own_failures[_MOST_FAILURES:] for rank in failure.ranks]:
             self.notes.append(f"{rank_list(rest)} raised still other errors, which are not explained here")
-        explained = {finding.cause for finding in findings}
-        findings += [finding for rule in all_rules() if rule.cause.code not in explained for finding in self.ask(rule)]
-        stopped_for = {note.cause for process in case.run.processes for note in process.pinned(notes.StrictStop)}
-        for finding in findings:
-            if finding.cause in stopped_for and finding.severity != "error":
-                finding.severity = "error"
-                finding.evidence.append("ZEROWATCH_STRICT stopped the job here.")
+        findings += self._roots.survey({finding.cause for finding in findings})
+        self._mark_strict_stop(findings)
         if not any(f.provisional or (f.severity == "error" and f.cause != job_killed.CAUSE.code) for f in findings):
             findings = [*describe_stop(case), *findings]
         if all(finding.severity == "info" and finding.cause != job_cancelled.CAUSE.code for finding in findings):
@@ -93,13 +58,13 @@ class _Diagnoser:
         for finding in findings:
             self._admit_gaps(finding)
             self._admit_threads(finding)
-            add_setting(finding)
+            add_setting(finding, all_causes().get(finding.cause or ""))
         findings = by_severity([*findings, *describe_other_setup(case)])
         if findings and findings[0].severity == "error":
             self._fold_consequences(findings[0])
             for finding in findings[1:]:
                 if finding.cause == job_cancelled.CAUSE.code:
-                    finding.fix = job_cancelled.FIX_THE_FAULT_FIRST
+                    finding.fix = Advice(job_cancelled.FIX_THE_FAULT_FIRST)
         return findings
 
     def _admit_gaps(self, finding: Finding) -> None:
@@ -193,7 +158,8 @@ def _locate(run: Run, finding: Finding) -> None:
 
 
 def diagnose_case(case: Case) -> Diagnosis:
-    run, diagnoser = case.run, _Diagnoser(case)
+    run = case.run
+    diagnoser = _Diagnoser(case)
     findings = diagnoser.findings()
     counts_steps = any(process.counts_steps for process in run.processes)
     for finding in findings:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import struct
 import zlib
+from typing import Literal
 
 from zerowatch._format.record import Line, to_json
 from zerowatch._format.series import ALL_SERIES
@@ -36,8 +37,11 @@ NOTES_BYTES = 2 << 20
 STATUS_BYTES = 1024
 
 # An event's code is `kind | index << INDEX_SHIFT | size << SIZE_SHIFT`.
-INDEX_SHIFT, SIZE_SHIFT = 4, 24
-KIND_MASK, INDEX_MASK, SIZE_MASK = 0xF, 0xFFFFF, (1 << 39) - 1
+INDEX_SHIFT = 4
+SIZE_SHIFT = 24
+KIND_MASK = 0xF
+INDEX_MASK = 0xFFFFF
+SIZE_MASK = (1 << 39) - 1
 FORWARD, FORWARD_END, BACKWARD, BACKWARD_END, RECOMPUTE, RECOMPUTE_END = 1, 2, 3, 4, 5, 6  # index: a module
 COLLECTIVE = 7  # index: a call; size: its elements
 PHASE, PHASE_END, PHASE_RAISED = 8, 9, 10  # index: a phase
@@ -88,3 +92,16 @@ def split_line(line: bytes) -> tuple[int, bytes, bytes] | None:
 def stable_key(*parts: object) -> int:
     """A non-zero number that is the same on every rank for the same parts."""
     return zlib.crc32(repr(parts).encode()) or 1
+
+
+# fmt: off
+ProbeName = Literal[
+    "accelerate", "blind-spots", "changes", "checkpoints", "collectives", "coordinator", "curves", "data", "deep",
+    "engine", "exceptions", "gathers", "generation", "gradients", "groups", "loading", "modules", "peft",
+    "placeholders", "setup", "trainer", "trl", "usage", "weights",
+]
+PhaseName = Literal[
+    "initialize", "train", "forward", "backward", "step", "gather", "evaluate", "generate", "reward", "weight-sync",
+    "save", "load",
+]
+# fmt: on

@@ -14,12 +14,14 @@ from zerowatch._format.record import ALWAYS_WRITTEN, NEVER_WRITTEN, Line
 from zerowatch._format.text import CheckpointName, Code, Config, Key, Private, Problem, SavedFile, Setting
 
 # How a probe's problem begins. What follows is an exception's message.
-NO_HOOK_POINT, PROBE_RAISED = "no hook point: ", "it raised "
+NO_HOOK_POINT = "no hook point: "
+PROBE_RAISED = "it raised "
 Share = Literal["models", "names", "patterns", "history", "pins", "ending"]  # of the journal
 CheckpointAction = Literal["save", "load"]
 # What a step had: it was skipped; no label counted; the loss and the norm were 0; the norm alone; the learning rate.
 StreakKind = Literal["skipped", "masked", "zero-loss", "zero-norm", "zero-rate"]
 Table = Literal["calls", "models", "sites"]
+Use = Literal["write", "read", "gradient", "dimensions", "shape", "size"]
 
 
 @dataclass(kw_only=True)
@@ -264,6 +266,7 @@ class Checkpoint(SitedNote):
     # After a failed load:
     saved_ranks: int | None = None
     other_tags: list[CheckpointName] = field(default_factory=list)
+    difference: parts.StateDifference | None = None  # of the trainable weights
     # After a load that returned without loading anything:
     is_nothing_loaded: bool = False
     holds_shards: bool = False  # the folder that was given is itself a tag's
@@ -469,6 +472,19 @@ class Copy(SitedNote):
 
 
 @dataclass(kw_only=True)
+class PlaceholderUse(SitedNote):
+    """An operation was given the empty stand-in of a partitioned weight."""
+
+    KIND = "placeholder-use"
+    use: Use
+    operation: Code
+    parameters: list[int]  # the first few
+    count: int
+    full_shape: list[int]  # of the first
+    has_raised: bool = False
+
+
+@dataclass(kw_only=True)
 class EmptySave(SitedNote):
     KIND = "empty-save"
     how: Code
@@ -655,7 +671,9 @@ class Error(Note, parts.ErrorSummary):
     memory: parts.MemoryUse
     inputs: list[parts.InputHistory] = field(default_factory=list)  # of the latest forward of an engine
     config: Config | None = None  # that DeepSpeed was reading
-    ledger: parts.Ledger | None = None  # if memory ran out
+    ledger: parts.Ledger | None = None
+    missing_attribute: parts.MissingAttribute | None = None
+    state_difference: parts.StateDifference | None = None  # if it came out of load_state_dict
 
 
 @dataclass(kw_only=True)

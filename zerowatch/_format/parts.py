@@ -33,11 +33,14 @@ class NamedTensor(Tensor):
 class FrameTensor(NamedTensor):
     name: Variable
     argument: bool
-    on_line: bool  # the frame's line names it
+    on_line: bool  # the failing expression names it
+    is_operand: bool = False  # it, or a view of it, was given to the frame's operation
     state: Code | None  # its name in the model, if it belongs to that
     copied_at: int | None = None  # the site of the deep copy that made it empty
     autograd: Autograd | None = None
-    extremes: list[int] | None = None  # of the ids that an embedding on the CPU failed on: the lowest and the highest
+    extremes: list[int] | None = (
+        None  # of the ids or labels that a lookup on the CPU failed on: the lowest and the highest
+    )
 
 
 @dataclass(kw_only=True)
@@ -65,6 +68,7 @@ class Frame:
     # In an exception:
     module: Code | None = None  # the name of its `self` in the model
     tensors: list[FrameTensor] = field(default_factory=list)
+    operation: Code = ""  # the function, operator or `.attribute` that it had got to. Python 3.10 does not tell
     raises: bool = False  # its line is a `raise` or an `assert`
     flags: dict[Variable, bool] = field(default_factory=dict)
     argument_types: dict[Code, Code] = field(default_factory=dict)
@@ -167,6 +171,29 @@ class ErrorSummary:
     type: Code
     message: Message
     frames: list[Frame]  # from the outside in
+
+
+class MissingAttribute(NamedTuple):
+    name: Variable
+    owner: Code  # the class of what lacks it
+    package: Code  # of that class
+
+
+class Resized(NamedTuple):
+    name: Key
+    saved: list[int]
+    now: list[int]
+
+
+@dataclass(kw_only=True)
+class StateDifference:
+    """Between saved weights and a model. Each list has only the first few."""
+
+    missing: list[Key]
+    unexpected: list[Key]
+    resized: list[Resized]
+    partitioned: list[Key]  # they would fit if they were gathered
+    count: int
 
 
 class EngineProgress(NamedTuple):

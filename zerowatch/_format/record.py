@@ -13,7 +13,8 @@ R = TypeVar("R")
 _Convert = Callable[[Any], Any]
 
 # Options for a field's metadata. Without either, a field is left out of the JSON while it has its default.
-ALWAYS_WRITTEN, NEVER_WRITTEN = {"written": True}, {"written": False}
+ALWAYS_WRITTEN = {"written": True}
+NEVER_WRITTEN = {"written": False}
 
 
 class Line:

@@ -6,7 +6,8 @@ import struct
 import zlib
 from typing import Any, Generic, NamedTuple, TypeVar
 
-RECENT_ROWS, THINNED_ROWS = 2048, 1024
+RECENT_ROWS = 2048
+THINNED_ROWS = 1024
 ABSENT = -1.25e308  # in the place of None. NaN cannot stand for it, since a loss can be NaN
 CHECK = struct.Struct("<Q")  # the CRC-32 of the rest of the row, which it follows
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from zerowatch._known.advice import Advice, Change
 from zerowatch._known.releases import Release, Versions
 
 _PINS_BY_DEFAULT = Release("deepspeed", "0.19.5")
@@ -43,7 +44,8 @@ class JobSettings:
         value = self.variables.get(name, "")
         if re.search(r"expandable_segments\s*:\s*True", value):
             return None
-        return f"add expandable_segments:True to {name}" if value else f"set {name}=expandable_segments:True"
+        text = f"add expandable_segments:True to {name}" if value else f"set {name}=expandable_segments:True"
+        return Advice(text, Change("variable", name, f"{value},expandable_segments:True".lstrip(",")))
 
     @property
     def group_by_length(self) -> str | None:

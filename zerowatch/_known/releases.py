@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from zerowatch._known.advice import Advice, Change
 
 Versions = Mapping[str, str]  # library -> its installed version, as far as that is known
 
@@ -25,6 +27,10 @@ class Release:
     library: str
     version: str
 
+    @property
+    def change(self) -> Change:
+        return Change("release", self.library, f">={self.version}")
+
     def is_newer_than(self, versions: Versions) -> bool:
         """False if the installed version is not known."""
         installed = _numbers(versions.get(self.library, ""))
@@ -38,7 +44,8 @@ class Release:
         """None unless an older release is known to be installed."""
         if not self.is_newer_than(versions):
             return None
-        return f"upgrade {self.library} {versions[self.library]} to {self.version} or later"
+        text = f"upgrade {self.library} {versions[self.library]} to {self.version} or later"
+        return Advice(text, self.change)
 
 
 @dataclass(frozen=True)
@@ -73,14 +80,3 @@ class VersionedFix:
 
     def text_for(self, versions: Versions) -> str:
         return self.once_reached if self.release.is_reached_by(versions) else self.text
-
-
-def either(*options: str | Iterable[str] | None) -> str:
-    """Joins ways to fix something, leaving out those that do not apply."""
-    texts: list[str] = []
-    for option in options:
-        if isinstance(option, str):
-            texts.append(option)
-        elif option is not None:
-            texts.extend(option)
-    return "; or ".join(texts)

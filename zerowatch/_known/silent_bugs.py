@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from zerowatch._format import notes
-from zerowatch._known.releases import Release, Releases, Versions, either
+from zerowatch._known.advice import either
+from zerowatch._known.releases import Release, Releases, Versions
 
 
 @dataclass
@@ -33,7 +34,8 @@ class Setup:
         setup.is_on_cuda = engine.device.startswith("cuda")
         for note in latest.values():
             if isinstance(note, notes.Trainer):
-                setup.has_trainer, setup.trainer_optimizer = True, note.settings.get("optim")
+                setup.has_trainer = True
+                setup.trainer_optimizer = note.settings.get("optim")
             elif isinstance(note, notes.OptimizerLoaded):
                 setup.has_loaded = True
             elif isinstance(note, notes.Partitioned):

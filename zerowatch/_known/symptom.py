@@ -5,12 +5,26 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from zerowatch._known.cause import Cause
-from zerowatch._known.releases import Releases, VersionedFix, Versions, either
+from zerowatch._known.advice import Advice, either
+from zerowatch._known.releases import Releases, VersionedFix, Versions
 
+# fmt: off
+SymptomCode = Literal[
+    "absurd-allocation", "active-sub-modules", "already-in-registry", "argument-rejected", "backward-size-zero",
+    "batch-config-mismatch", "collective-timeout", "cross-device", "cuda-error", "device-map-rejected",
+    "dtype-mismatch", "empty-checkpoint", "empty-deque", "empty-param-group", "fatal-signal", "gather-for-metrics",
+    "generate-off-by-one", "grad-reduced-twice", "hook-version-skew", "in-forward-attribute", "inference-tensor",
+    "inflight-params", "init-on-partitioned", "load-into-partitioned", "loss-is-nan", "loss-is-zero",
+    "loss-scale-overflow", "meta-tensor", "network-error", "no-optimizer",
+    "no-sync-incompatible", "not-an-engine", "oom-on-gather",
+    "oom-on-load", "op-build-failure", "param-status", "partitioned-weight", "prefetch-bucket-float",
+    "rank-disagreement", "recompute-empty-param", "resume-failure", "scheduler-stop", "shared-memory", "sigkill",
+    "trace-cache-invalidated", "tracing-error", "upstream-bug", "watchdog-stuck", "weights-missing", "wrong-gpu",
+]
+# fmt: on
 Setting = Literal["peft", "no-launcher", "called-by-accelerate", "quantized-weights", "stage-3"]
 IN_FSDP = "fsdp/|fsdp_utils|FullyShardedDataParallel"  # it empties weights too, and its errors look the same
 _NOT_LITERAL = re.compile(r"\[(?:\\.|[^\]\\])*\]|\((?:\\.|[^()\\])*\)|\{\d*,\d*\}|\\[dwsSb]|(?<!\\)[.*+]|\\?.\?")
@@ -85,21 +99,17 @@ class KnownCause:
 
     text: str
     fix: str | VersionedFix | None  # None if a later release is the only one
-    cause: Cause | None = None  # if a recording can prove it
+    cause: str | None = None  # its code, if a recording can prove it
     hint: str | None = None  # makes it likely, if in the frames, the message, or the clues decoded from the log
     against: str | None = None
     only_if: str | None = None  # without this in sight it is not offered
     needs: Setting | None = None  # a recording that shows otherwise rules it out
-    releases: Releases | None = None  # by default, those of its cause
-
-    @property
-    def affected(self) -> Releases:
-        return self.releases or (self.cause.releases if self.cause else Releases())
+    releases: Releases = field(default_factory=Releases)
 
     def advice(self, versions: Versions) -> str:
         upgrades = [
-            release.upgrade(versions) or f"use {release.library} {release.version} or later"
-            for release in self.affected.fixed_in
+            release.upgrade(versions) or Advice(f"use {release.library} {release.version} or later", release.change)
+            for release in self.releases.fixed_in
             if not release.is_reached_by(versions)
         ]
         return either(upgrades, self.fix.text_for(versions) if isinstance(self.fix, VersionedFix) else self.fix)
@@ -107,7 +117,7 @@ class KnownCause:
 
 @dataclass(frozen=True)
 class Symptom:
-    code: str
+    code: SymptomCode
     headline: str  # the text that people search for
     summary: str
     meaning: str

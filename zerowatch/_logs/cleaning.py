@@ -48,7 +48,8 @@ _BOXED = re.compile(r"[^│]{0,24}│ (?P<text>.*) │")
 _BOXED_SOURCE = re.compile(r" {1,8}\d+ |│ |[╭╰]")
 _BOX_DRAWING = re.compile("[\u2500-\u257f❱]+")
 _TERMINAL_WIDTHS = range(30, 500)
-_MOST_PREFIXES, _MOST_REPEATS = 6, 25
+_MOST_PREFIXES = 6
+_MOST_REPEATS = 25
 
 
 @dataclass(slots=True)

@@ -47,7 +47,8 @@ def _wordiest_field(records: list[Record]) -> str | None:
 
 
 def is_newest_first(records: list[Record]) -> bool:
-    first, last = _first(records[0], _TIME_FIELDS), _first(records[-1], _TIME_FIELDS)
+    first = _first(records[0], _TIME_FIELDS)
+    last = _first(records[-1], _TIME_FIELDS)
     return first is not None and type(first) is type(last) and first > last
 
 
@@ -57,7 +58,8 @@ def printed(records: list[Record]) -> list[str | None]:
     fields = MESSAGE_FIELDS if has_usual_field else (_wordiest_field(records) or "",)
     texts: list[str | None] = []
     for record in records:
-        message, traceback = _first(record, fields), _first(record, _TRACEBACK_FIELDS)
+        message = _first(record, fields)
+        traceback = _first(record, _TRACEBACK_FIELDS)
         if "loss" in record:  # a trainer's own file of metrics
             texts.append(repr(record))
         elif message is None and traceback is None:
@@ -74,7 +76,8 @@ def from_json_lines(text: str) -> str:
     """Other lines stay as they are."""
     if not re.search(r'^\{ ?"', text, re.MULTILINE):
         return text
-    lines, records = re.split(r"\n|(?<=\})\r(?=\{)", text), {}
+    lines = re.split(r"\n|(?<=\})\r(?=\{)", text)
+    records = {}
     for number, line in enumerate(lines):
         if line.startswith("{") and line.rstrip().endswith("}"):
             try:

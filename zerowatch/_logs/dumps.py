@@ -53,14 +53,16 @@ def find_dumps(text: str, rank: int | None, writer: str) -> list[Dump]:
     is_fatal = False
     for token in _TOKEN.finditer(text):
         if token["fatal"]:
-            dump, is_fatal = None, True
+            dump = None
+            is_fatal = True
         elif token["pid"]:
             dump = Dump(f"{writer} {token['pid']}", token.start(), rank, pid=int(token["pid"]), is_of_py_spy=True)
             dumps.append(dump)
         elif token["id"]:
             if dump is None or dump.is_of_py_spy or token["id"] in seen or _is_main(dump.threads[-1]):
                 dumps.append(dump := Dump("", token.start(), rank, crashed=[] if is_fatal else None))
-                seen, is_fatal = set(), False
+                seen = set()
+                is_fatal = False
             seen.add(token["id"])
             dump.key = f"{writer} {token['id']}"
             dump.threads.append([])
@@ -75,10 +77,12 @@ def find_dumps(text: str, rank: int | None, writer: str) -> list[Dump]:
 
 def _add(dump: Dump, token: re.Match[str]) -> None:
     if token["note"]:
-        dump.host, dump.is_moving = token["host"], bool(token["moves"])
+        dump.host = token["host"]
+        dump.is_moving = bool(token["moves"])
         dump.key = f"{dump.host} {dump.pid}"
         if token["rank"]:
-            dump.rank, dump.world = int(token["rank"]), int(token["world"]) or None
+            dump.rank = int(token["rank"])
+            dump.world = int(token["world"]) or None
     elif token["spied"]:
         dump.threads.append([])
     elif token["module"]:

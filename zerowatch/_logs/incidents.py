@@ -29,7 +29,8 @@ _RANK_WITHIN = re.compile(r"aborted on rank (\d{1,6})\.")
 _OPEN_STRING = re.compile(r"(raise [\w.]+\(\s*|assert [^\n]*, \(?\s*)f?(\"[^\n\"]{0,60}|'[^\n']{0,60})\Z")
 _NOTEBOOK_MARGIN = re.compile(r"^ +\d+ +\Z", re.MULTILINE)  # the line that raised has an arrow instead
 _OMISSION = re.compile(r"[\[(<]?\s*(\.{3,}|…+|。{3,}|snip|truncated|omitted)\s*[\])>]?", re.IGNORECASE)
-_LONGEST_TRACEBACK, _LONGEST_MESSAGE = 40_000, 20_000
+_LONGEST_TRACEBACK = 40_000
+_LONGEST_MESSAGE = 20_000
 _NEARBY = 1500
 _MOST_SOURCE_LINES = 3
 _MOST_OF_A_KIND = 2000  # in one writer, which can hold the untagged lines of that many ranks
@@ -98,7 +99,8 @@ class _Finder:
 
     def find(self) -> list[Incident]:
         for header in self._thinned(self.headers):
-            incident, earlier = self._incident_at(header), before(self.headers, header, -1)
+            incident = self._incident_at(header)
+            earlier = before(self.headers, header, -1)
             if earlier >= 0 and _CHAINED.search(squeeze(self.text.raw[earlier : min(header, earlier + 4000)])):
                 incident.handled = self._incident_at(earlier)
         for symptom in SYMPTOMS.values():
@@ -161,8 +163,11 @@ class _Finder:
     def _incident_at(self, position: int) -> Incident:
         if position in self.incidents:
             return self.incidents[position]
-        text, raw, kind = self.text, self.text.raw, self.kinds.get(position)
-        previous, traceback = before(self.headers, position, -1), before(text.tracebacks, position, -1)
+        text = self.text
+        raw = self.text.raw
+        kind = self.kinds.get(position)
+        previous = before(self.headers, position, -1)
+        traceback = before(text.tracebacks, position, -1)
         # No header bounds a run of printed lines, so each gets less of the text, or their cost would be quadratic.
         reach = _LONGEST_TRACEBACK if kind else 2 * _NEARBY
         start = max(0, traceback, previous + 1, position - reach)

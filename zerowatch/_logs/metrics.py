@@ -51,7 +51,8 @@ def find_metrics(lines: list[Line], progress: Progress) -> list[Metric]:
             text = line.text[loss.start() if len(losses) > 1 else max(0, loss.start() - 1000) : end][:2000]
             if _NOT_OF_A_STEP.search(line.text[max(0, loss.start() - 150) : loss.start()]) or _SUMMARY.match(loss[0]):
                 continue
-            norm, step = _NORM.search(text), _STEP.search(text)
+            norm = _NORM.search(text)
+            step = _STEP.search(text)
             at = int(step[1]) if step else progress.at(number).step
             metrics.append(Metric(float(loss[1]), float(norm[1]) if norm else None, at, is_rl))
     return metrics

@@ -16,14 +16,16 @@ import numpy.typing as npt
 from zerowatch._known.symptoms import SYMPTOMS
 
 _HEAD_BLOCKS, _TAIL_BLOCKS = 8, 24  # so a log of up to 2 MB is parsed whole
-_FIRST_OF_EACH, _LAST_OF_EACH = 3, 3
+_FIRST_OF_EACH = 3
+_LAST_OF_EACH = 3
 _SPARE_BLOCKS = 64  # for a failure that hundreds of ranks all print
 _MOST_LINES = 150_000  # in one stretch, since parsing takes memory by the line
 _IGNORED = b" \t\r\n>\0"  # wrapping and quoting add these
 _GENERAL = ("Traceback(mostrecent", "DeepSpeedversion:", "DeepSpeedinfo:version", "Transformersversion:")
 _BAD_METRICS = ("'grad_norm':nan", "'grad_norm':'nan'", "'loss':0.0,'grad_norm'", "'loss':0.0,'learning_rate'")
 _ROUTINE = ("Invalidatetracecache@step", "Skippingstep.Attemptedlossscale:", *_GENERAL[1:], *_BAD_METRICS)
-_MIX, _TABLE_BITS = np.uint64(0x9E3779B97F4A7C15), 18
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+_TABLE_BITS = 18
 
 
 class _Anchors:
@@ -67,7 +69,9 @@ def prefilter(blocks: Iterable[bytes]) -> tuple[list[bytes], bool]:
     counts: dict[bytes, int] = defaultdict(int)
     latest: dict[bytes, deque[dict[int, bytes]]] = defaultdict(lambda: deque(maxlen=_LAST_OF_EACH))
     awaiting: list[dict[int, bytes]] = []
-    spare, carry, passed_over = _SPARE_BLOCKS, b"", False
+    spare = _SPARE_BLOCKS
+    carry = b""
+    passed_over = False
     for number, block in enumerate(blocks):
         for stretch in awaiting:
             stretch[number] = block

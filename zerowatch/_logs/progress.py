@@ -38,7 +38,8 @@ class Progress:
                 self._epochs.append(float(epochs[-1]))
 
     def at(self, line: int) -> Moment:
-        bars, metrics = bisect.bisect_right(self._bar_lines, line), bisect.bisect_right(self._metric_lines, line)
+        bars = bisect.bisect_right(self._bar_lines, line)
+        metrics = bisect.bisect_right(self._metric_lines, line)
         return Moment(
             step=self._steps[bars - 1] if bars else None,
             epoch=self._epochs[metrics - 1] if metrics else None,

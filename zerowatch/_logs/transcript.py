@@ -54,17 +54,20 @@ class Transcript:
         self._frames = [(m[1] or m[4], int(m[2] or m[5]), m[3] or m[6] or "") for m in matches]
 
     def _set_text(self, raw: str) -> None:
-        self.raw, self.squeezed = raw, squeeze(raw)
+        self.raw = raw
+        self.squeezed = squeeze(raw)
         is_space = _IS_SPACE.take(np.frombuffer(raw.encode("utf-32-le"), np.uint32), mode="clip")
         self._raw_positions = np.flatnonzero(~is_space).astype(np.int32)
 
     def _without_own_output(self) -> str:
         """It repeats the error, and names versions and remedies that the job never printed."""
         ends = [match.start() for match in _OWN_END.finditer(self.squeezed)]
-        parts, done = [], 0
+        parts = []
+        done = 0
         for match in _OWN_START.finditer(self.squeezed):
             end = min(after(ends, match.start(), len(self.squeezed)), match.start() + _LONGEST_OWN_OUTPUT)
-            start, end = max(done, self.to_raw(match.start())), self.to_raw(end - 1) + 1
+            start = max(done, self.to_raw(match.start()))
+            end = self.to_raw(end - 1) + 1
             parts += [self.raw[done:start], "\n" * (end - start)]
             done = end
         return "".join([*parts, self.raw[done:]])

@@ -35,8 +35,10 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes], str], Any]] = {
     **{b"BZh%d1AY&SY" % level: lambda file, name: bz2.open(file) for level in range(1, 10)},  # noqa: SIM115
 }
 _DAMAGE = (EOFError, OSError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
-_DEEPEST_FOLDER, _MOST_LAYERS = 5, 5
-_GREATEST_RATIO, _UNPACKED_FREELY = 500, 128 << 20
+_DEEPEST_FOLDER = 5
+_MOST_LAYERS = 5
+_GREATEST_RATIO = 500
+_UNPACKED_FREELY = 128 << 20
 _MOST_MEMBERS = 20_000
 _LONGEST_NAME = 4096  # of a path on Linux
 _LARGEST_INNER_ZIP = 256 << 20  # together with those that it is in
@@ -46,7 +48,9 @@ class _Stream(io.RawIOBase):
     """Reads in small parts, so that a cut file still gives up all that it has."""
 
     def __init__(self, file: Any, count: Callable[[int], None], on_damage: Callable[[], None]) -> None:
-        self._file, self._count, self._on_damage = file, count, on_damage
+        self._file = file
+        self._count = count
+        self._on_damage = on_damage
         self._has_ended = False
 
     def readable(self) -> bool:
@@ -58,7 +62,8 @@ class _Stream(io.RawIOBase):
         except UnreadableInput:
             raise
         except _DAMAGE:
-            self._has_ended, data = True, b""
+            self._has_ended = True
+            data = b""
             self._on_damage()
         self._count(len(data))
         buffer[: len(data)] = data
@@ -70,7 +75,9 @@ class _Unpacker:
 
     def __init__(self, name: str, was_named: bool, problems: list[str], passed_over: list[str]) -> None:
         self._passed_over = passed_over
-        self._name, self._was_named, self._problems = name, was_named, problems
+        self._name = name
+        self._was_named = was_named
+        self._problems = problems
         self._packed = self._unpacked = self._members = 0
         self._zip_bytes_held = 0
 

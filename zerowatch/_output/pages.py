@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import textwrap
 
-from zerowatch._known.cause import Cause
-from zerowatch._known.causes import all_causes
+from zerowatch._diagnose.cause import Cause
+from zerowatch._diagnose.causes import all_causes
 from zerowatch._known.symptom import Symptom
 from zerowatch._known.symptoms import SYMPTOMS
 
@@ -47,7 +47,7 @@ def symptom_page(symptom: Symptom) -> str:
         "",
     ]
     for known in symptom.known_causes:
-        link = f" See [`{known.cause.code}`](../causes/{known.cause.code}.md)." if known.cause else ""
+        link = f" See [`{known.cause}`](../causes/{known.cause}.md)." if known.cause else ""
         lines.append(_fill(f"{_sentence(known.text)} **Fix:** {known.advice({})}.{link}", "- "))
     if symptom.wont_help:
         lines += ["", "## What won't help", "", *(_fill(_sentence(remedy), "- ") for remedy in symptom.wont_help)]

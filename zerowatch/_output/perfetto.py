@@ -12,9 +12,9 @@ from typing import TextIO
 
 import numpy as np
 
-from zerowatch._diagnose.endings.failure import headline
-from zerowatch._diagnose.replay.actions import describe_collective
-from zerowatch._diagnose.replay.spans import Span, spans_of
+from zerowatch._diagnose.model.endings.failure import headline
+from zerowatch._diagnose.model.replay.actions import describe_collective
+from zerowatch._diagnose.model.replay.spans import Span, spans_of
 from zerowatch._format import layout, notes
 from zerowatch._read.files import kinds
 from zerowatch._read.process import Process
@@ -74,7 +74,9 @@ def _nested(spans: Iterable[Span]) -> Iterator[Span]:
 
 class _Rank:
     def __init__(self, process: Process, origin_ns: int, steps: Steps) -> None:
-        self._process, self._origin, self._steps = process, origin_ns, steps
+        self._process = process
+        self._origin = origin_ns
+        self._steps = steps
         self._chapters = _chapters(process, steps)
         self._pid = process.rank + 1  # Perfetto takes id 0 for the idle task, and thread ids for unique in the trace
         self._ring = process.ring_events()
@@ -92,10 +94,12 @@ class _Rank:
         return self._times[min(position, self._ring.end - 1) - self._ring.first]
 
     def _spans(self) -> Iterator[_Event]:
-        process, ring = self._process, self._ring
+        process = self._process
+        ring = self._ring
         spans = spans_of(process, self._chapters) if self._times and self._chapters else []
         for span in _nested(span for span in spans if span.start >= ring.first and self._time(span.start)):
-            began, ended = self._time(span.start), self._time(_last_event(span))
+            began = self._time(span.start)
+            ended = self._time(_last_event(span))
             if not span.has_exit and span.end >= ring.end:
                 ended = max(ended, int(process.last_seen * 1e9))
             is_cut_by_range = not span.has_exit and self._chapters[-1].end <= span.end < process.stream.end
@@ -109,11 +113,13 @@ class _Rank:
             yield self._event(span.kind, label, began, ph="X", dur=(ended - began) / 1000, cat=state, args=details)
 
     def _instants(self) -> Iterator[_Event]:
-        process, ring = self._process, self._ring
+        process = self._process
+        ring = self._ring
         offsets = np.flatnonzero(kinds(ring.codes) == layout.COLLECTIVE)
         low, high = (self._chapters[0].first, self._chapters[-1].end) if self._chapters else (0, 0)
         for offset in offsets[(offsets >= low - ring.first) & (offsets < high - ring.first)].tolist():
-            name, details = describe_collective(process, int(ring.codes[offset])), {"event": ring.first + offset}
+            name = describe_collective(process, int(ring.codes[offset]))
+            details = {"event": ring.first + offset}
             yield self._event("collectives", name, self._times[offset], ph="i", s="t", args=details)
         first = next(filter(None, self._times), 0) if ring.first else 0
         for note, label in _labelled_notes(process):

@@ -8,12 +8,12 @@ import numpy as np
 
 from zerowatch._console import printable
 from zerowatch._diagnose.analysis import Analysis
+from zerowatch._diagnose.causes import loaded_whole, memory_growth, out_of_memory, slowdown, straggler, trace_thrash
 from zerowatch._diagnose.findings.wording import amount, counted, seconds_text
-from zerowatch._diagnose.resources.growth import growth_sentence, recorded_growth
-from zerowatch._diagnose.resources.ledger import PoolLedger, latest_ledger, peaks, pools_of
-from zerowatch._diagnose.resources.overheads import overheads
-from zerowatch._diagnose.resources.times import LABELS, PARTS, clock_of, shares, steady, step_seconds
-from zerowatch._known.causes import loaded_whole, memory_growth, out_of_memory, slowdown, straggler, trace_thrash
+from zerowatch._diagnose.model.resources.growth import growth_sentence, recorded_growth
+from zerowatch._diagnose.model.resources.ledger import PoolLedger, latest_ledger, peaks, pools_of
+from zerowatch._diagnose.model.resources.overheads import overheads
+from zerowatch._diagnose.model.resources.times import LABELS, PARTS, clock_of, shares, steady, step_seconds
 from zerowatch._output.terminal import aligned, render_finding, wrap
 from zerowatch._read.process import Process
 

@@ -7,9 +7,9 @@ import time
 from zerowatch._console import printable
 from zerowatch._diagnose.findings.wording import amount, counted, duration, rank_list
 from zerowatch._diagnose.model.case import Case
-from zerowatch._diagnose.ranks.waiting import time_kept_waiting
-from zerowatch._diagnose.replay.actions import describe_collective
-from zerowatch._diagnose.replay.moment import moment_at
+from zerowatch._diagnose.model.ranks.waiting import time_kept_waiting
+from zerowatch._diagnose.model.replay.actions import describe_collective
+from zerowatch._diagnose.model.replay.moment import moment_at
 from zerowatch._format import layout, notes
 from zerowatch._output.terminal import aligned
 from zerowatch._read.files import kinds

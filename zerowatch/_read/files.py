@@ -86,7 +86,8 @@ class Events:
 
     def between(self, first: int, end: int) -> Codes:
         codes = np.zeros(end - first, np.uint64)
-        low, high = max(first, self.first), min(end, self.end)
+        low = max(first, self.first)
+        high = min(end, self.end)
         if low < high:
             codes[low - first : high - first] = self.codes[low - self.first : high - self.first]
         return codes
@@ -113,7 +114,9 @@ def _whole_events(block: bytes, slot: int) -> tuple[Codes, Sequence[int]]:
 def read_events(folder: Folder, most: int | None = None) -> Events:
     """The `most` newest, or all. The whole ring is checked, but only they are held in memory."""
     slots = layout.EVENT_SLOTS
-    most, end, seen = min(most or slots, slots), 0, []
+    most = min(most or slots, slots)
+    end = 0
+    seen = []
     newest: list[tuple[Codes, Sequence[int]]] = []
     for turn, block in enumerate(read_blocks(folder, layout.EVENTS_FILE)):
         words, numbers = _whole_events(block, turn * _CHUNK)
@@ -121,14 +124,16 @@ def read_events(folder: Folder, most: int | None = None) -> Events:
             end = max(end, int(numbers[-1]))
             seen.append(numbers)
             newest = [pair for pair in (*newest, (words, numbers)) if pair[1][-1] > end - most]
-    oldest, first = max(0, end - slots), max(0, end - most)
+    oldest = max(0, end - slots)
+    first = max(0, end - most)
     # The slot of the oldest is the next to be written, so a kill may have torn it.
     whole = sum(len(numbers) - bisect.bisect(numbers, oldest + 1) for numbers in seen)
     codes, times = np.zeros((2, end - first), np.uint64)
     for words, numbers in newest:
         wanted = words[bisect.bisect(numbers, first) :]
         positions = wanted[:, 0].astype(np.int64) - (first + 1)
-        times[positions], codes[positions] = wanted[:, 1], wanted[:, 2]
+        times[positions] = wanted[:, 1]
+        codes[positions] = wanted[:, 2]
     return Events(first, codes, times, lost=max(0, end - oldest - 1) - whole)
 
 

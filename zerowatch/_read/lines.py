@@ -19,7 +19,9 @@ _Places = npt.NDArray[np.int64]
 
 _BODY = 9  # where it begins in a line, after the CRC and a space
 _BLOCK = 64
-_MOST_DIGITS, _LONGEST_KIND, _MOST_KINDS = 18, 64, 256
+_MOST_DIGITS = 18
+_LONGEST_KIND = 64
+_MOST_KINDS = 256
 _HEX = bytes(b"0123456789abcdef".find(character) % 256 for character in range(256))  # 255 for what is no digit
 # After a body and its own CRC, these bytes take a running CRC-32 back to its starting value.
 _RESET = bytes.fromhex("202054aff172")
@@ -69,7 +71,8 @@ def _doubtful(buffer: bytearray, starts: _Places, ends: _Places) -> list[int]:
     between = _windows(buffer, _BODY + 1)[ends]
     _windows(buffer, 4)[ends] = stated.astype("<u4").view("S4")
     _windows(buffer, len(_RESET))[ends + 4] = _RESET
-    view, count = memoryview(buffer), len(starts)
+    view = memoryview(buffer)
+    count = len(starts)
     doubtful: list[int] = []
     bounds = [*(starts[::_BLOCK] + _BODY).tolist(), *(ends[-1:] + 1 + _BODY).tolist()]
     for block, (start, end) in enumerate(itertools.pairwise(bounds)):
@@ -82,7 +85,9 @@ def _doubtful(buffer: bytearray, starts: _Places, ends: _Places) -> list[int]:
 
 def _read(folder: Folder, name: str) -> tuple[bytearray, _Places]:
     """The file, and where each line ends. The zeros of a ring that is not yet full belong to no line."""
-    buffer, ends, filled = bytearray(), [], 0
+    buffer = bytearray()
+    ends = []
+    filled = 0
     for block in read_blocks(folder, name):
         characters = np.frombuffer(block, np.uint8)
         ends.append(np.flatnonzero(characters == ord("\n")) + len(buffer))
@@ -99,13 +104,15 @@ def _whole_lines(buffer: bytearray, ends: _Places) -> tuple[_Places, _Places, in
     is_whole = np.ones(len(starts), bool)
     for place in _doubtful(buffer, starts, ends):
         line = bytes(buffer[starts[place] : ends[place]]).lstrip(b"\0")
-        starts[place], is_whole[place] = ends[place] - len(line), layout.split_line(line) is not None
+        starts[place] = ends[place] - len(line)
+        is_whole[place] = layout.split_line(line) is not None
     return starts[is_whole] + _BODY, ends[is_whole], int((~is_whole).sum())
 
 
 def _numbers(buffer: bytearray, places: _Places) -> _Places:
     """Reads the number at each place, and moves the place past it and its space."""
-    characters, numbers = np.frombuffer(buffer, np.uint8), np.zeros(len(places), np.int64)
+    characters = np.frombuffer(buffer, np.uint8)
+    numbers = np.zeros(len(places), np.int64)
     for _ in range(_MOST_DIGITS):
         digits = characters.take(places) - np.uint8(ord("0"))
         is_digit = digits < 10
@@ -132,7 +139,8 @@ def read_lines(folder: Folder, name: str) -> Lines:
         is_kind = _windows(buffer, len(kind) + 1)[left[:, 1]] == kind + b" "
         if not is_kind[len(left) // 2]:
             break
-        found, left = left.compress(is_kind, axis=0), left.compress(~is_kind, axis=0)
+        found = left.compress(is_kind, axis=0)
+        left = left.compress(~is_kind, axis=0)
         found[:, 1] += len(kind) + 1
         rows[kind.decode(errors="replace")] = found.take(np.argsort(found[:, 0], kind="stable"), axis=0)
     return Lines(buffer, size, rows, max(damaged + len(left), has_hole))

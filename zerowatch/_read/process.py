@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from zerowatch._format import layout, notes
+from zerowatch._format.layout import ProbeName
 from zerowatch._format.liveness import is_alive
 from zerowatch._format.notes import Probe, Table
 from zerowatch._format.series import CURVES, USAGE
@@ -93,11 +94,11 @@ class Process(Records):
     def _probes(self) -> dict[str, Probe]:
         return {note.name: note for note in self.pinned(Probe)}
 
-    def probe(self, name: str) -> Probe | None:
+    def probe(self, name: ProbeName) -> Probe | None:
         """The last that was noted of a probe. None if its library was never imported."""
         return self._probes.get(name)
 
-    def has_probe(self, name: str) -> bool:
+    def has_probe(self, name: ProbeName) -> bool:
         """Whether it was on throughout."""
         probe = self.probe(name)
         return probe is not None and probe.problem is None

@@ -20,7 +20,8 @@ _Note = TypeVar("_Note", bound=notes.Note)
 _Row = TypeVar("_Row", bound=Row)
 _NumberedRow = TypeVar("_NumberedRow", bound=NumberedRow)
 
-_RECENT, _RECENT_EVENTS = 8, 1 << 15
+_RECENT = 8
+_RECENT_EVENTS = 1 << 15
 _HEARTBEAT_GRACE_SECONDS = 30
 _NO_HEARTBEAT = Heartbeat(time=0, idle=0, events=0, ended=False)
 
@@ -56,8 +57,11 @@ def _parse(kind: type[_Note], texts: Texts) -> list[_Note]:
 
 class Records:
     def __init__(self, folder: Folder, header: Header) -> None:
-        self.folder, self.header = folder, header
-        self.rank, self.host, self.started = header.rank, header.host, header.started
+        self.folder = folder
+        self.header = header
+        self.rank = header.rank
+        self.host = header.host
+        self.started = header.started
         self._journal: dict[str, Texts] | None = None
         self._recent: dict[str, Texts] = {}
         self._counts: dict[str, int] = {}
@@ -69,7 +73,8 @@ class Records:
             return self._journal
         # In this order, a running job's journal names everything that the rings mention.
         self.is_running  # noqa: B018
-        ring, events = _ring_lines(self), read_events(self.folder, _RECENT_EVENTS)
+        ring = _ring_lines(self)
+        events = read_events(self.folder, _RECENT_EVENTS)
         journal = read_lines(self.folder, layout.JOURNAL_FILE)
         self._journal = {kind: journal.texts(kind) for kind in journal.rows}
         self.share_rows()

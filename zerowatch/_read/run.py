@@ -170,7 +170,8 @@ def _group(processes: Iterable[Process]) -> list[Run]:
             port = process.header.environment.get("MASTER_PORT")
             attempt, taken = latest.get(port) or next(reversed(latest.values()), ([], set()))
             if not attempt or not _belongs(process, attempt, taken):
-                attempt, taken = [], set()
+                attempt = []
+                taken = set()
                 attempts.append(attempt)
             latest[port] = attempt, taken
             attempt.append(process)

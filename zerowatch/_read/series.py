@@ -44,8 +44,10 @@ class Rows:
 
 
 def read_series(folder: Folder, series: Series[Any]) -> Rows:
-    data, size = read_bytes(folder, series.file, series.file_bytes), series.row_bytes
-    count, width = len(data) // size, size // 8
+    data = read_bytes(folder, series.file, series.file_bytes)
+    size = series.row_bytes
+    count = len(data) // size
+    width = size // 8
     values = np.frombuffer(data, "<f8", count * width).reshape(count, width)
     checks = values.view("<u8")[:, -1]
     written = np.flatnonzero(values[:, 0] >= 1)

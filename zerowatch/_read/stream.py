@@ -45,7 +45,8 @@ def _unpack(text: str) -> Codes:
 
 def _repeats(model: Chapter, following: Chapter) -> list[Chapter]:
     """The journal leaves out a chapter that repeats the one before it. Put those back, if the sums agree."""
-    count, length = following.number - model.number - 1, model.end - model.first
+    count = following.number - model.number - 1
+    length = model.end - model.first
     gains = {lane: after - before for lane, (before, after, _) in model.lanes.items()}
     agrees = following.first - model.end == count * length and all(
         following.lanes.get(lane, [0])[0] == model.lanes[lane][1] + count * gain for lane, gain in gains.items()

@@ -22,12 +22,12 @@ _PATIENCE_SECONDS = 60
 
 
 # script: a process that imported torch and never trained has failed. cell and findings: answer on standard output.
-Occasion = Literal["launcher", "success", "failure", "script", "stall", "deadlock", "cell", "findings"]
+Trigger = Literal["launcher", "success", "failure", "script", "stall", "deadlock", "cell", "findings"]
 
 
 @dataclass(frozen=True)
 class Request:
-    occasion: Occasion
+    trigger: Trigger
     place: str  # a rank's folder; for a launcher, its launch's
     directory: str  # the job's working folder, from which paths are shown
     run: str = ""
@@ -37,24 +37,25 @@ class Request:
     pause: str = ""  # the token of the pause in which a deadlock is looked for
 
     @classmethod
-    def about(cls, occasion: Occasion, place: Path, header: Header) -> Request:
-        return cls(occasion, str(place), header.cwd or "", header.run)
+    def about(cls, trigger: Trigger, place: Path, header: Header) -> Request:
+        return cls(trigger, str(place), header.cwd or "", header.run)
 
     @property
     def claims_folders(self) -> list[Path]:
         """This host's first, so that one process for each host asks the shared storage."""
         if not self.claims:
             return []
-        own, shared = Path(self.claims), self.launch.parent / CLAIMS_FOLDER
+        own = Path(self.claims)
+        shared = self.launch.parent / CLAIMS_FOLDER
         return [own] if own.parent in (self.launch, shared.parent) else [own, shared]
 
     @property
     def launch(self) -> Path:
-        return Path(self.place) if self.occasion == "launcher" else Path(self.place).parent
+        return Path(self.place) if self.trigger == "launcher" else Path(self.place).parent
 
 
 def start(request: Request, output: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
-    code = "from zerowatch._cli.explainer import main; main()"
+    code = "from zerowatch._live.explainer import main; main()"
     return start_python(code, [json.dumps(asdict(request))], output=output)
 
 

@@ -8,7 +8,8 @@ import re
 from typing import Any
 
 REMOVED = "[removed]"
-_SHORTEST_SECRET, _LONGEST_MESSAGE = 4, 20_000
+_SHORTEST_SECRET = 4
+_LONGEST_MESSAGE = 20_000
 _SECRET_NAME = re.compile(r"token|secret|passw|credential|api_?key|auth|_key$", re.IGNORECASE)
 _SECRET_VARIABLE = re.compile(
     r"(TOKEN|SECRETS?|PASSWORD|PASSWD|CREDENTIALS?|APIKEY)(_|$)|(^|_)(KEY|PASS|AUTH|PAT)(_ID)?$", re.IGNORECASE

@@ -12,10 +12,10 @@ from zerowatch._check import schema
 from zerowatch._cli import main
 from zerowatch._format import layout, notes
 from zerowatch._format.text import Code, Private, Text
-from zerowatch._known.sharing.declarations import LINES, declared_part
-from zerowatch._known.sharing.filter import Filter
 from zerowatch._read.lines import read_lines
 from zerowatch._read.run import find_runs
+from zerowatch._sharing.declarations import LINES, declared_part
+from zerowatch._sharing.filter import Filter
 
 SECRET = "falcon"
 

@@ -11,9 +11,9 @@ from tests.editing import diagnose, rewrite, unpack
 from tests.expectations import stored
 from zerowatch._cli import main
 from zerowatch._known.peer_errors import is_peer_error
-from zerowatch._known.sharing.messages import MessageFilter
 from zerowatch._output.sharing.bundle import write_bundle
 from zerowatch._read.run import find_runs
+from zerowatch._sharing.messages import MessageFilter
 
 # Each message, and the part of it that must not be published.
 PLANTED = {

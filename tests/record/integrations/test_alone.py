@@ -6,7 +6,7 @@ import pytest
 
 from tests import jobs
 from tests.written import all_codes, read_back
-from zerowatch._diagnose.replay.actions import describe_collective
+from zerowatch._diagnose.model.replay.actions import describe_collective
 from zerowatch._format import layout, notes, tables
 
 pytestmark = pytest.mark.live

@@ -103,7 +103,7 @@ def test_by_default_it_is_explained_within_15_s_and_hangs_until_it_is_stopped(tm
     root, stop = jobs.explain(job.recording)["findings"]
     assert (root["severity"], stop["cause"], "resume" in stop["fix"]) == ("error", "job-cancelled", False)
     diff = jobs.zerowatch("diff", job.recording)
-    assert (diff.returncode, "no module was called in step 3" in diff.stderr) == (2, True)
+    assert (diff.returncode, "+++ rank 0, step 2" in diff.stdout) == (1, True)  # and not "the same 0 module calls"
 
 
 def _slow_runs():

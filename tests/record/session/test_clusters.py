@@ -60,7 +60,7 @@ def test_another_users_claims_do_not_stand_in_the_way(tmp_path_factory):
         "source = open(claims.__file__).read()\n"
         "os.seteuid(int(sys.argv[1]))\n"
         "exec(source, vars(claims))\n"
-        "assert claims.claim(pathlib.Path(claims.CLAIMS_FOLDER), sys.argv[1], 'lookout', 0).is_mine\n"
+        "assert claims.claim(pathlib.Path(claims.CLAIMS_FOLDER), sys.argv[1], 'watcher', 0).is_mine\n"
     )
     for user in ("4242", "4243"):
         subprocess.run([sys.executable, "-c", code, user], cwd=folder, check=True)

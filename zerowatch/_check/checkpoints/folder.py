@@ -12,10 +12,12 @@ from zerowatch._check.checkpoints.shards import Shards, shard_names
 from zerowatch._check.checkpoints.torch_files import read_torch_file
 from zerowatch._check.checkpoints.weights import WEIGHTS, check_weights, index_files, weight_files
 from zerowatch._check.scope import Scope
+from zerowatch._diagnose.causes import checkpoint_incomplete, checkpoint_mismatch, nothing_resumed
+from zerowatch._diagnose.causes.checkpoint_mixed import CAUSE as MIXED
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding
 from zerowatch._diagnose.findings.wording import counted, some
 from zerowatch._errors import UnreadableInput
-from zerowatch._known.causes import checkpoint_incomplete, checkpoint_mismatch, checkpoint_mixed, nothing_resumed
+from zerowatch._known.warnings import checkpoint_mixed
 from zerowatch._limits import DOCUMENT_LIMITS, read_document
 
 _OTHERS_TRIED = 2
@@ -70,7 +72,7 @@ def _check_tag(report: _Report, tagged: Path, others: list[Path], ranks: int | N
     if findings:
         sound = next((other.name for other in others[:_OTHERS_TRIED] if _is_resumable(Shards(other))), None)
         for finding in findings:
-            is_mixed = finding.cause == checkpoint_mixed.CAUSE.code
+            is_mixed = finding.cause == MIXED.code
             finding.fix = checkpoint_mixed.FIX if is_mixed else checkpoint_incomplete.RESTORE
         report.findings += findings
         report.notes.append(f"{shards.tag} cannot be resumed{f'; {sound} can' if sound else ''}")
@@ -88,11 +90,13 @@ def _check_tag(report: _Report, tagged: Path, others: list[Path], ranks: int | N
     else:
         report.notes.append(report.resumable)
     if mismatch := shards.optimizer_lag():
-        cause, fix = checkpoint_mixed.CAUSE.code, f"unless the optimizer was reset on purpose, {checkpoint_mixed.FIX}"
+        cause = MIXED.code
+        fix = f"unless the optimizer was reset on purpose, {checkpoint_mixed.FIX}"
         report.findings.append(Finding(mismatch, cause=cause, severity="warning", confidence="possible", fix=fix))
     if shards.is_partitioned and ranks not in (None, world):
         summary = f"{shards.tag} was saved by {counted(world, 'rank')}, and cannot be resumed on {ranks}"
-        cause, fix = checkpoint_mismatch.CAUSE.code, checkpoint_mismatch.same_ranks(world)
+        cause = checkpoint_mismatch.CAUSE.code
+        fix = checkpoint_mismatch.same_ranks(world)
         report.findings.append(Finding(summary, cause=cause, fix=fix))
     if shards.deepspeed == _SPOILS_ON_CONVERSION:
         summary = "the zero_to_fp32.py that DeepSpeed 0.16.0 put beside this checkpoint writes zeros or junk"
@@ -194,10 +198,12 @@ def _check_folder(folder: Path, ranks: int | None) -> _Report:
     if problems or len(report.scope.missed) > missed_before:
         report.withdraw_resumable()
     if problems:
-        cause, fix = checkpoint_incomplete.CAUSE.code, checkpoint_incomplete.RESTORE
+        cause = checkpoint_incomplete.CAUSE.code
+        fix = checkpoint_incomplete.RESTORE
         evidence = [f"Also: {some(problems[1:])}."] if problems[1:] else []
         report.findings.append(Finding(problems[0], cause=cause, evidence=evidence, fix=fix))
-    files, indexes = weight_files(folder), index_files(folder)
+    files = weight_files(folder)
+    indexes = index_files(folder)
     if files or indexes:
         _check_weights(report, files, indexes)
         if not has_state and not _trainer_saves(folder):

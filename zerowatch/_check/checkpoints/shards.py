@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from zerowatch._check.checkpoints.torch_files import TorchFile, read_torch_file
+from zerowatch._diagnose.causes import checkpoint_incomplete, checkpoint_mixed
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import counted, rank_list, some
-from zerowatch._known.causes import checkpoint_incomplete, checkpoint_mixed
 
 _SHARD = re.compile(r"(?:bf16_)?(?:zero_pp_rank_(\d+)_?)?mp_rank_(\d+)_(model|optim)_states\.pt")
 _UNREAD_STATE = re.compile(r"layer_\d|expp_rank_|offloaded_tensors")  # of pipelines, experts and NVMe offload

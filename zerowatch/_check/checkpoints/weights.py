@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from zerowatch._check.checkpoints.torch_files import problem_of_start, read_torch_file
+from zerowatch._diagnose.causes import checkpoint_incomplete, saved_partitioned
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import counted, some
-from zerowatch._known.causes import checkpoint_incomplete, saved_partitioned
 from zerowatch._limits import DOCUMENT_LIMITS, LARGEST_DOCUMENT, is_too_large, open_regular, read_document
 
 _PART = re.compile(r"(.*-)\d{5}(-of-(\d{5})\.\w+)")

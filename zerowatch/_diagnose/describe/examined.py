@@ -9,8 +9,9 @@ import numpy as np
 from zerowatch._diagnose.findings.wording import rank_list
 from zerowatch._diagnose.model.case import Case
 from zerowatch._format import notes, tables
+from zerowatch._format.layout import ProbeName
 from zerowatch._known import thresholds
-from zerowatch._known.causes import same_batches
+from zerowatch._known.warnings import same_batches
 from zerowatch._read.process import Process
 from zerowatch._read.series import Rows
 
@@ -21,7 +22,7 @@ def _needs(steps: int, recorded: int) -> str | None:
     return None if recorded >= steps else f"needs {steps} steps"
 
 
-def _why_no_steps(process: Process, probe: str) -> str | None:
+def _why_no_steps(process: Process, probe: ProbeName) -> str | None:
     if not any(engine.trains for engine in process.pinned(notes.Engine)):
         return "recorded only for a DeepSpeed engine that trains"
     if not (process.has_probe("engine") and process.has_probe(probe)):
@@ -104,7 +105,8 @@ def _why_no_batches(case: Case) -> str | None:
 
 
 def _checks(case: Case) -> Iterator[_Check]:
-    run, process = case.run, case.run.first
+    run = case.run
+    process = case.run.first
     if run.world > 1:
         yield "the order of collectives", _why_no_order(case)
         yield "shared batches", _why_no_batches(case)
@@ -114,7 +116,12 @@ def _checks(case: Case) -> Iterator[_Check]:
     if process.header.joined_late:
         no_loads = "the recording began too late; ZEROWATCH=1 sees them"
     yield "loads and merges", no_loads or (None if process.counts_steps else "no engine or trainer was built")
-    yield "writes to gathered weights", None if process.header.deep else "needs ZEROWATCH=deep"
+    no_watch = no_loads or (None if process.has_probe("placeholders") else "a probe was off")
+    if process.pinned(notes.Partitioned):
+        yield "uses of partitioned weights before the first pass", no_watch
+    only_deep = None if process.header.deep else "needs ZEROWATCH=deep"
+    yield "writes to gathered weights", only_deep
+    yield "uses of partitioned weights during training", only_deep or no_watch
     if unseen := [*run.missing, *(each.rank for each in run.processes if each.damage)]:
         yield f"anything on {rank_list(unseen)}", "that recording is missing or damaged"
 

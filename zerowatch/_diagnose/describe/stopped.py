@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from zerowatch._diagnose.endings.stacks import Stack, flight_recorder_advice, stack_of
 from zerowatch._diagnose.findings.finding import Finding, Site
 from zerowatch._diagnose.findings.wording import rank_list, some
 from zerowatch._diagnose.model.case import Case
-from zerowatch._diagnose.replay.moment import moment_at
+from zerowatch._diagnose.model.endings.stacks import Stack, flight_recorder_advice, stack_of
+from zerowatch._diagnose.model.replay.moment import moment_at
 
 _MOST_STACKS = 16
 _NETWORK_FIX = "check those hosts: dmesg for Xid errors, nccl-tests between them, and a run with NCCL_DEBUG=INFO"

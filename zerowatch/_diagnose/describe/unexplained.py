@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import functools
-import os
+from collections.abc import Collection
 
-from zerowatch._diagnose.describe.laws import describe_laws
+from zerowatch._diagnose.describe.libraries import describe_line, library_name, try_another_release
 from zerowatch._diagnose.describe.unusual import describe_unusual
-from zerowatch._diagnose.describe.vetoes import is_vetoed
-from zerowatch._diagnose.endings.failure import Failure, headline
 from zerowatch._diagnose.findings.candidates import best_fix, rank_candidates
-from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.findings.finding import Candidate, Finding
 from zerowatch._diagnose.findings.wording import at, rank_list
 from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.model.endings.failure import Failure, headline
 from zerowatch._format import notes
+from zerowatch._known.advice import Advice, joined
+from zerowatch._known.releases import VersionedFix
+from zerowatch._known.symptom import KnownCause, Setting, Symptom
 from zerowatch._known.symptoms import SYMPTOMS
 from zerowatch._read.process import Process
 from zerowatch._read.run import Run
 
-_NO_KNOWN_FIX = "start from the line above: the recording and the versions rule out every known cause"
 _FULL = {
     "calls": "the table of collectives filled, so ranks are compared by operation, dtype and size, and not by weights",
     "models": "the table of models filled, so the modules of later models have no names",
@@ -30,15 +30,41 @@ _FULL = {
 }
 
 
-def describe_failure(case: Case, failure: Failure, says_unknown: bool = True) -> Finding:
+def _has_setting(failure: Failure, setting: Setting) -> bool:
+    process = failure.process
+    if setting == "peft":
+        return "peft" in process.versions
+    if setting == "called-by-accelerate":
+        return any(frame.package in ("accelerate", "transformers") for frame in failure.frames)
+    if setting == "no-launcher":
+        return process.header.world == 1 and "LOCAL_RANK" not in process.header.environment
+    zero = [engine.config.get("zero_optimization", {}) for engine in process.pinned(notes.Engine)]
+    if setting == "stage-3":
+        return not zero or any(section.get("stage") == 3 for section in zero)
+    return not zero or any(section.get("zero_quantized_weights") for section in zero)
+
+
+def _candidates(failure: Failure, symptom: Symptom, ruled_out: Collection[str]) -> list[Candidate]:
+    """Advice must never contradict the recording."""
+    versions = failure.process.versions
+
+    def is_ruled_out(known: KnownCause) -> bool:
+        releases = [*known.releases.fixed_in]
+        if isinstance(known.fix, VersionedFix) and known.cause is None:
+            releases.append(known.fix.release)
+        if releases and versions and not any(release.library in versions for release in releases):
+            return True
+        return known.cause in ruled_out or bool(known.needs and not _has_setting(failure, known.needs))
+
+    return rank_candidates(symptom, failure.error_text, versions, None if failure.process.damage else is_ruled_out)
+
+
+def _circumstances(failure: Failure) -> list[str]:
     evidence = []
     if len(failure.ranks) > 1:
         evidence.append(f"Rank {failure.process.rank} raised it first, by the hosts' clocks.")
-    if failure.frames and failure.frames[-1].library:
-        frame = failure.frames[-1]
-        evidence.append(
-            f"It was raised in {frame.library}, {frame.name} ({os.path.basename(frame.file)}:{frame.line})."
-        )
+    if (caller := failure.caller) and caller.library and not failure.is_in_autograd:
+        evidence += describe_line(failure, caller)
     if failure.module:
         evidence.append(f"The innermost module at work was {failure.module}.")
     on_line = [tensor for frame, tensor in failure.tensors() if tensor.on_line and frame is failure.frames[-1]]
@@ -54,28 +80,36 @@ def describe_failure(case: Case, failure: Failure, says_unknown: bool = True) ->
             f"Shortly before, at step {caught.step}{at(caught.site)}, another exception was raised and caught: "
             f"{headline(caught)}"
         )
-    evidence += [*describe_unusual(failure), *describe_laws(case, failure)]
-    if failure.symptom is None:
-        if says_unknown:
-            evidence.append("It matches no failure that zerowatch knows.")
-        return failure.finding(
-            f"the job raised {failure.note.type}",
-            evidence=evidence,
-            fix=f"start from the {'line above' if failure.site().frames else 'traceback'}; the cause is not known",
+    return evidence + describe_unusual(failure)
+
+
+def _next_step(failure: Failure) -> Advice:
+    caller = failure.caller
+    if caller is None or caller.package is None or failure.is_in_autograd:
+        return Advice(
+            f"start from the {'line above' if failure.site().frames else 'traceback'}; the cause is not known"
         )
+    check = Advice(f"check what your code gave {library_name(caller.package)}, starting from the line above")
+    return joined("; if that is sound, ", [check, try_another_release(caller.package, failure.process.versions)])
+
+
+def describe_failure(case: Case, failure: Failure, ruled_out: Collection[str] = ()) -> Finding:
+    """`ruled_out` are the codes of causes that the recording would have shown."""
+    evidence = _circumstances(failure)
+    if failure.symptom is None:
+        return failure.finding(f"the job raised {failure.note.type}", evidence=evidence, fix=_next_step(failure))
     symptom = SYMPTOMS[failure.symptom]
-    ranked = rank_candidates(
-        symptom, failure.error_text, failure.process.versions, functools.partial(is_vetoed, case, failure)
-    )
-    evidence += [symptom.meaning, "The recording proves none of its known causes."]
-    return failure.finding(
+    ranked = _candidates(failure, symptom, ruled_out)
+    proof = "The recording proves none of its known causes." if ranked else "The recording rules out its known causes."
+    finding = failure.finding(
         symptom.summary,
         confidence="possible",
-        evidence=evidence,
-        candidates=ranked,
-        fix=best_fix(ranked) if ranked else _NO_KNOWN_FIX,
+        evidence=[*evidence, symptom.meaning, proof],
+        fix=best_fix(ranked) if ranked else _next_step(failure),
         wont_help=list(symptom.wont_help),
     )
+    finding.candidates = ranked
+    return finding
 
 
 def _gaps(process: Process) -> list[str]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from zerowatch._diagnose.endings.failure import Failure
 from zerowatch._diagnose.findings.wording import at, counted, some
+from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._format import layout, notes
 from zerowatch._read.files import indexes, kinds
 from zerowatch._read.stream import Chapter
@@ -41,7 +41,8 @@ def _indexes_in(failure: Failure, chapters: list[Chapter], kind: int) -> set[int
 
 
 def _firsts(failure: Failure) -> list[str]:
-    names, step = failure.names, failure.origin.step
+    names = failure.names
+    step = failure.origin.step
     chapters = failure.process.stream.chapters()[-_MOST_CHAPTERS:]
     earlier = [chapter for chapter in chapters if chapter.step < step]
     current = [chapter for chapter in chapters if chapter.step == step]
@@ -53,6 +54,9 @@ def _firsts(failure: Failure) -> list[str]:
     new = [names.module(index) for index in sorted(_indexes_in(failure, current, layout.FORWARD))]
     if unseen := [module for module in new if module not in known]:
         lines.append(f"This step ran {some(unseen)}, which did not run {before}.")
+    ran = {names.module(index) for index in _indexes_in(failure, current, layout.FORWARD)}
+    if failure.moment.phase("backward", "step") and (lacking := sorted(module.name for module in known - ran)):
+        lines.append(f"This step lacked {some(lacking)}, which ran {before}.")
     known_phases = {names.phase(number).name for number in _indexes_in(failure, earlier, layout.PHASE)}
     if phases := [name for name in failure.moment.extra_phases if name not in known_phases]:
         lines.append(f"There was no `{phases[0]}` phase {before}.")
@@ -60,7 +64,9 @@ def _firsts(failure: Failure) -> list[str]:
 
 
 def _recent_changes(failure: Failure) -> list[str]:
-    process, step, lines = failure.process, failure.origin.step, []
+    process = failure.process
+    step = failure.origin.step
+    lines = []
     if changed := process.last(notes.TrainableChanged):
         for verb, weights in (("unfrozen", changed.unfrozen), ("frozen", changed.frozen)):
             if weights:

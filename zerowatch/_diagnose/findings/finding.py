@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, TypedDict, get_args
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from zerowatch._format.parts import CallSite
+from zerowatch._known.advice import Change, changes_of
+from zerowatch._known.symptom import SymptomCode
 
 SCHEMA = 1
 Severity = Literal["error", "warning", "info"]
@@ -62,10 +64,17 @@ class Candidate(TypedDict):
     fix: str
 
 
+class Start(NamedTuple):
+    """The event at which a story begins."""
+
+    position: int
+    label: str  # empty if it was so from the beginning
+
+
 @dataclass
 class Finding:
     summary: str
-    symptom: str | None = None
+    symptom: SymptomCode | None = None
     cause: str | None = None
     severity: Severity = "error"
     confidence: Confidence = "established"
@@ -85,6 +94,10 @@ class Finding:
     devices: list[str] = field(default_factory=list)
     provisional: bool = False  # the job may yet go on
     kind: Kind | None = None  # of an unknown error in a log
+    law: str | None = None  # the code of the one that broke
+    laws: dict[str, str] = field(default_factory=dict)  # of an exception: each law's code -> broken, held or unknown
+    changes: list[Change] = field(default_factory=list)  # once they have been tried; until then, see its fix
+    start: Start | None = None  # on the first of its ranks; None if it begins where it shows
 
     @property
     def code(self) -> str | None:
@@ -97,7 +110,21 @@ class Finding:
 
     def as_json(self) -> dict[str, Any]:
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        return values | {"sites": [site.as_json() for site in self.sites]}
+        del values["start"]
+        values["sites"] = [site.as_json() for site in self.sites]
+        values["changes"] = [asdict(change) for change in self.changes or self.advised_changes()]
+        return values
+
+    def advised_changes(self) -> list[Change]:
+        """What its fix asks for. A change of code needs a line of the user's."""
+        own = next((site.frames[0] for site in self.sites if site.frames and not site.framework), None)
+        changes = []
+        for change in changes_of(self.fix) if self.fix else ():
+            if change.name:
+                changes.append(change)
+            elif own:
+                changes.append(replace(change, name=f"{own.file}:{own.line}"))
+        return changes
 
 
 def by_severity(findings: list[Finding]) -> list[Finding]:

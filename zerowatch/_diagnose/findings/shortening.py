@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import re
 
-_LONGEST_WHOLE, _HEAD, _TAIL, _LONGEST, _LONGEST_WORD = 240, 170, 40, 520, 160
+_LONGEST_WHOLE = 240
+_HEAD = 170
+_TAIL = 40
+_LONGEST = 520
+_LONGEST_WORD = 160
 _FACT = re.compile(r"[\d'\"`/\[]|\w[._]\w")
 
 

@@ -97,7 +97,8 @@ def _silent_ranks(clues: Clues, timed_out: dict[int, Work]) -> None:
 
 def _lagging_ranks(clues: Clues, reports: Reports) -> None:
     for enqueued in list(reports.enqueued.values())[:6]:
-        fewest, most = min(enqueued.values()), max(enqueued.values())
+        fewest = min(enqueued.values())
+        most = max(enqueued.values())
         if fewest < most:
             behind = rank_list(rank for rank, last in enqueued.items() if last == fewest)
             clues.add(f"{behind.capitalize()} had enqueued {fewest} collectives, against {most}: look there first.")
@@ -105,7 +106,8 @@ def _lagging_ranks(clues: Clues, reports: Reports) -> None:
 
 def collective_clues(log: Log, incident: Incident) -> Clues:
     """From what NCCL printed, which no recording holds."""
-    clues, reports = Clues(), log.reports
+    clues = Clues()
+    reports = log.reports
     if incident.code != "collective-timeout":
         return clues
     if "ncclUniqueId" in incident.error_text.message:
@@ -117,7 +119,8 @@ def collective_clues(log: Log, incident: Incident) -> Clues:
 
 
 def find_clues(log: Log, incident: Incident) -> Clues:
-    clues, reports = Clues(), log.reports
+    clues = Clues()
+    reports = log.reports
     _parameter(clues, incident.error_text.message)
     if incident.moment.epoch is not None:
         _epoch(clues, incident.moment.epoch)

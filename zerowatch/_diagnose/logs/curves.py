@@ -71,9 +71,11 @@ def _overflows(log: Log) -> list[Finding]:
 def curve_findings(log: Log) -> list[Finding]:
     metrics = log.metrics
     if metrics and (found := _not_finite(metrics)):
-        symptom, (streak, what) = loss_is_nan.SYMPTOM, found
+        symptom = loss_is_nan.SYMPTOM
+        (streak, what) = found
     elif streak := _zero_loss(metrics):
-        symptom, what = loss_is_zero.SYMPTOM, "the loss is 0"
+        symptom = loss_is_zero.SYMPTOM
+        what = "the loss is 0"
     else:
         return _overflows(log)
     evidence = [f"In the last {counted(len(streak), 'line')} of metrics, {what}."]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 
-from zerowatch._diagnose.endings.call_stack import printed_frame
+from zerowatch._diagnose.causes import job_cancelled
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding, Outcome, by_severity
 from zerowatch._diagnose.findings.shortening import shorten
 from zerowatch._diagnose.findings.wording import rank_list, some
@@ -13,7 +13,7 @@ from zerowatch._diagnose.logs.clues import collective_clues
 from zerowatch._diagnose.logs.curves import curve_findings
 from zerowatch._diagnose.logs.failure import finding_for
 from zerowatch._diagnose.logs.hang import explain_hang
-from zerowatch._known.causes import job_cancelled
+from zerowatch._diagnose.model.endings.call_stack import printed_frame
 from zerowatch._known.symptoms import rank_disagreement
 from zerowatch._logs import triage
 from zerowatch._logs.incidents import Incident

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 
-from zerowatch._diagnose.endings.call_stack import CallStack, printed_frame
+from zerowatch._diagnose.describe.libraries import library_name, try_another_release
 from zerowatch._diagnose.findings.finding import Finding, Frame, Site
 from zerowatch._diagnose.findings.shortening import shorten
 from zerowatch._diagnose.logs import kinds
 from zerowatch._diagnose.logs.clues import find_clues
 from zerowatch._diagnose.logs.known import describe_known
+from zerowatch._diagnose.model.endings.call_stack import CallStack, printed_frame
+from zerowatch._known.advice import Advice, joined
 from zerowatch._known.symptom import ErrorText
 from zerowatch._logs import triage
 from zerowatch._logs.incidents import Incident
@@ -20,6 +23,8 @@ _SIGNALS_OF: dict[str | None, tuple[int, ...]] = {  # by their numbers on Linux
     "shared-memory": (7,),
     "fatal-signal": (4, 6, 8, 11),
 }
+_SIZE_OF_ZERO = re.compile(r"(size|shape|dim\w*|numel)\W{1,3}0(?![\d.,]\d| ,|, \d)|Size\(\[0\]\)", re.IGNORECASE)
+_LACKS_AN_ATTRIBUTE = re.compile(r"'(?!NoneType)([A-Z]\w+)' object has no attribute")
 _PRINTED_NATIVELY = ("rank-disagreement", "wrong-gpu", "argument-rejected")
 _QUOTED = (*triage.KILLS, "network-error", "wrong-gpu", "argument-rejected", "weights-missing")
 
@@ -69,15 +74,35 @@ def _describe_unknown(finding: Finding, incident: Incident, log: Log) -> None:
         finding.summary += f": {description}"
     if len(ranks := _showing(log, incident)) > 1 and len(log.files) == 1:
         finding.evidence.append(f"Rank {ranks[0]} printed it first.")
-    finding.evidence.append("This is none of the failures that zerowatch knows, and that is all that it can tell.")
-    finding.fix = kinds.fix(finding.kind, stack)
     if incident.is_cut:
         finding.evidence.insert(0, "The traceback seems cut before the error, so it does not show where that arose.")
-        finding.fix = finding.fix or "give explain the whole traceback"
+    if _SIZE_OF_ZERO.search(incident.text):
+        finding.evidence.append(
+            "It mentions a size of 0. Under ZeRO-3 that is what a partitioned weight reports: its own is in ds_shape."
+        )
+    finding.evidence.append("This is none of the failures that zerowatch knows.")
+    finding.fix = Advice(kinds.fix(finding.kind, stack)) or _next_step(incident, stack, log)
+
+
+def _next_step(incident: Incident, stack: CallStack, log: Log) -> Advice:
+    frames = (frame for frame in stack.frames if frame.package not in ("torch", "python"))
+    caller = None if incident.is_cut else next(frames, None)
+    if caller and caller.package:
+        check = Advice(f"check what your code gave {library_name(caller.package)}")
+        return joined("; if that is sound, ", [check, try_another_release(caller.package, log.reports.versions)])
+    if lacking := _LACKS_AN_ATTRIBUTE.search(incident.text):
+        return Advice(
+            f"if {lacking[1]} is a library's class, its caller was written for another version of that library: "
+            "upgrade both, or use the releases that the caller asks for"
+        )
+    if caller:
+        return Advice("start from that line")
+    return Advice("give explain the whole traceback; if it ends inside a library, try another release of that library")
 
 
 def finding_for(log: Log, incident: Incident) -> Finding:
-    clues, stack = find_clues(log, incident), _stack_of_failure(log, incident)
+    clues = find_clues(log, incident)
+    stack = _stack_of_failure(log, incident)
     finding = Finding(
         f"the job raised {incident.kind}",
         confidence="possible",

@@ -7,17 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from zerowatch._diagnose.endings.call_stack import CallStack, printed_frame, training_thread
-from zerowatch._diagnose.findings.finding import Finding, Site
-from zerowatch._diagnose.findings.wording import counted, rank_list, some
-from zerowatch._format.parts import Frame
-from zerowatch._known.causes import (
+from zerowatch._diagnose.causes import (
     module_divergence,
     rank_stalled,
     subset_of_ranks,
     uneven_batches,
     unsynced_generation,
 )
+from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.findings.wording import counted, rank_list, some
+from zerowatch._diagnose.model.endings.call_stack import CallStack, printed_frame, training_thread
+from zerowatch._format.parts import Frame
 from zerowatch._logs.dumps import Dump
 
 _NEEDS_EVERY_RANK = {
@@ -194,7 +194,8 @@ def _in_other_collectives(groups: list[Group]) -> Finding | None:
 def _no_odd_rank(groups: list[Group], unseen: list[int]) -> Finding:
     all_wait = all(group.waits for group in groups)
     finding = _blame(groups, "waiting" if all_wait else "outside any collective", None, "", is_likely=False)
-    finding.ranks, finding.hosts = [], []
+    finding.ranks = []
+    finding.hosts = []
     if all_wait and (unseen or _size(groups) == 1):
         finding.fix = "the rank that they wait for is not here: give the dumps of every host, and see if it exited"
     elif all_wait:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from zerowatch._diagnose.endings.call_stack import CallStack
 from zerowatch._diagnose.findings.finding import Kind
+from zerowatch._diagnose.model.endings.call_stack import CallStack
 from zerowatch._known.symptom import compiled
 
 _BY_TEXT: dict[Kind, str] = {

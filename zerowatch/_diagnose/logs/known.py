@@ -28,9 +28,11 @@ def describe_known(finding: Finding, symptom: Symptom, error_text: ErrorText, lo
         symptom, error_text, log.reports.versions, lambda known: _is_ruled_out(known, error_text, log, is_cut)
     )
     hinted_causes = {candidate["cause"] for candidate in ranked if candidate["confidence"] == "likely"}
-    finding.summary, finding.symptom = symptom.summary, symptom.code
+    finding.summary = symptom.summary
+    finding.symptom = symptom.code
     finding.confidence = "likely" if hinted_causes else "possible"
     finding.cause = hinted_causes.pop() if len(hinted_causes) == 1 else None
     finding.evidence.insert(0, symptom.meaning)
     finding.candidates = ranked
-    finding.fix, finding.wont_help = best_fix(ranked), list(symptom.wont_help)
+    finding.fix = best_fix(ranked)
+    finding.wont_help = list(symptom.wont_help)

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from zerowatch._diagnose.model.resources.times import Times
 from zerowatch._diagnose.model.signals import killed_ranks, was_cancelled
 from zerowatch._diagnose.model.states import RankStates
-from zerowatch._diagnose.resources.times import Times
 from zerowatch._format import notes
+from zerowatch._known.symptom import SymptomCode
 from zerowatch._read.process import Process
 
 _Note = TypeVar("_Note", bound=notes.Note)
@@ -74,6 +75,12 @@ class Case(RankStates):
         return bool(self.hung or self.ranks_that("raised", "signalled", "exited"))
 
     @property
-    def collective_symptom(self) -> str | None:
+    def spared(self) -> set[int]:
+        """Ranks that got past the others' own failures. One that is behind may be about to raise the same."""
+        further = {rank for rank, ending in self.endings.items() if ending.failure or ending.how == "completed"}
+        return {*further, *self.alignment.pending} - {rank for other in self.own_failures for rank in other.ranks}
+
+    @property
+    def collective_symptom(self) -> SymptomCode | None:
         seen = (failure.symptom for failure in self.failures if failure.symptom and not failure.follows_timeout)
         return next(seen, "collective-timeout" if self.stalled or self.timed_out else None)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from zerowatch._diagnose.endings.call_stack import CallStack, threads_at_work, training_thread
+from zerowatch._diagnose.model.endings.call_stack import CallStack, threads_at_work, training_thread
 from zerowatch._errors import UnreadableInput
 from zerowatch._format import notes
 from zerowatch._format.parts import Issued, LanePosition
@@ -125,7 +125,8 @@ class DeadlockWatch:
 
     def __init__(self, launch: Path, own_folder: str, is_guarded: bool) -> None:
         self._is_guarded = is_guarded
-        self._launch, self._own_folder = launch, own_folder
+        self._launch = launch
+        self._own_folder = own_folder
         self._run: Run | None = None
         self._blocker: Process | None = None
         self._judged: dict[int, _Rank] = {}
@@ -147,7 +148,8 @@ class DeadlockWatch:
             return False
         if self._is_guarded and any(rank.has_thread_at_work for rank in ranks.values()):
             return False  # the guard would end that thread, which may be writing the last checkpoint
-        is_new, self._judged = ranks != self._judged, ranks
+        is_new = ranks != self._judged
+        self._judged = ranks
         return is_new and _is_deadlock(ranks)
 
     def tokens(self) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 
-from zerowatch._diagnose.endings.ending import Ending
+from zerowatch._diagnose.model.endings.ending import Ending
 from zerowatch._diagnose.model.states import RankStates
 
 _POLITE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)

@@ -5,24 +5,25 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable
 
-from zerowatch._diagnose.endings.call_stack import JOINING_FUNCTIONS
-from zerowatch._diagnose.endings.ending import find_endings
-from zerowatch._diagnose.endings.failure import Failure
-from zerowatch._diagnose.endings.stacks import open_stall, stack_of
-from zerowatch._diagnose.endings.timeouts import Wait, follows_timeout, last_wait, was_aborted_waiting
 from zerowatch._diagnose.model.deadlock import deadlocked_pauses
-from zerowatch._diagnose.ranks.alignment import Alignment, align
-from zerowatch._diagnose.ranks.builds import (
+from zerowatch._diagnose.model.endings.call_stack import JOINING_FUNCTIONS
+from zerowatch._diagnose.model.endings.ending import find_endings
+from zerowatch._diagnose.model.endings.failure import Failure
+from zerowatch._diagnose.model.endings.stacks import open_stall, stack_of
+from zerowatch._diagnose.model.endings.timeouts import Wait, follows_timeout, last_wait, was_aborted_waiting
+from zerowatch._diagnose.model.ranks.alignment import Alignment, align
+from zerowatch._diagnose.model.ranks.builds import (
     GroupDifference,
     ParameterDifference,
     find_group_difference,
     find_parameter_difference,
 )
-from zerowatch._diagnose.ranks.divergence import find_divergence
-from zerowatch._diagnose.ranks.divergence_kinds import Divergence
+from zerowatch._diagnose.model.ranks.divergence import find_divergence
+from zerowatch._diagnose.model.ranks.divergence_kinds import Divergence
 from zerowatch._format import notes
 from zerowatch._read.run import Run
 
+_COMPARES_RANKS = ("assert_ints_same_as_other_ranks", "assert_lst_len_same_as_other_ranks")
 _AFTER_A_DIVERGENCE = ("rank-disagreement", "collective-timeout", "tracing-error", "inflight-params", "param-status")
 
 
@@ -36,8 +37,16 @@ class RankStates:
         self.endings = find_endings(run)
         self._waits: dict[int, Wait] = {}
         for rank, ending in self.endings.items():
+            if ending.failure and not ending.failure.is_consequence and ending.failure.is_in_a_wait:
+                ending.failure.waited_in_vain = self._was_left_waiting(rank)
             if ending.failure and not ending.failure.is_consequence and self.alignment.is_asynchronous:
                 ending.failure.follows_timeout = follows_timeout(ending.failure, ending, self.wait(rank))
+
+    def _was_left_waiting(self, rank: int) -> bool:
+        failure = self.endings[rank].failure
+        if self.alignment.is_asynchronous or failure is None or failure.note.type != "RuntimeError":
+            return False  # on a GPU, a wait also reports the faults of kernels
+        return rank in self.alignment.pending or rank in self.alignment.conflict
 
     def wait(self, rank: int) -> Wait:
         if rank not in self._waits:
@@ -47,6 +56,8 @@ class RankStates:
     def _has_timed_out(self, rank: int) -> bool:
         ending = self.endings[rank]
         if ending.failure:
+            if ending.failure.waited_in_vain and self.wait(rank).reached_timeout:
+                return True
             return ending.failure.follows_timeout or ending.failure.symptom == "collective-timeout"
         return self.alignment.is_asynchronous and was_aborted_waiting(self.run.ranks[rank], ending, self.wait(rank))
 
@@ -178,6 +189,7 @@ class RankStates:
             and failure.symptom not in from_divergence
             and failure.note.type != "KeyboardInterrupt"
             and not self._is_echo_of_the_build(failure)
+            and not (self.divergence and failure.frames_in(*_COMPARES_RANKS))
         ]
 
     def _is_echo_of_the_build(self, failure: Failure) -> bool:

@@ -1,6 +1,5 @@
 """A length was read from a collective that went wrong."""
 
-from zerowatch._known.causes import rank_stalled, subset_of_ranks
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -12,13 +11,13 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "another rank issued a different collective at that moment",
-            subset_of_ranks.CALL_EVERYWHERE,
-            subset_of_ranks.CAUSE,
+            "make the call on every rank",
+            "subset-of-ranks",
         ),
         KnownCause(
             "the collective timed out and was aborted, because a rank never came",
-            rank_stalled.PREPARE_OR_WAIT_LONGER,
-            rank_stalled.CAUSE,
+            "prepare data before the job, or raise the timeout",
+            "rank-stalled",
         ),
     ),
     wont_help=("smaller batches, or more memory",),

@@ -1,13 +1,10 @@
 """A weight could not be freed, because a module still counts as using it."""
 
-from zerowatch._known.causes import (
-    forward_interrupted,
-    gather_before_release,
-    gather_while_active,
-    short_accumulation_window,
-)
+from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
+from zerowatch._known.warnings import short_accumulation_window
 
+RELEASES_LEFTOVERS = Release("deepspeed", "0.19.3")  # when backward ends
 _OTHER_SUMMARIES = "inflight params|tracing error|fetch queue|in registry"  # errors that print the same dict
 
 SYMPTOM = Symptom(
@@ -26,28 +23,30 @@ SYMPTOM = Symptom(
         KnownCause(
             "the epoch ended on a short accumulation window, and the weights were gathered before DeepSpeed "
             "took that step",
-            short_accumulation_window.WHOLE_WINDOWS,
-            short_accumulation_window.CAUSE,
+            "make the batches per epoch a multiple of gradient_accumulation_steps",
+            "short-accumulation-window",
             hint="clue:epoch-boundary",
             against="clue:mid-epoch|_call_impl",
+            releases=short_accumulation_window.RELEASES,
         ),
         KnownCause(
             "weights were gathered between a backward pass and its optimizer step",
-            gather_before_release.GATHER_AFTER_THE_STEP,
-            gather_before_release.CAUSE,
+            "gather only after the optimizer has stepped",
+            "gather-before-release",
             hint="on_substep_end",
+            releases=Releases(fixed_in=(RELEASES_LEFTOVERS,)),
             against="_call_impl",
         ),
         KnownCause(
             "the gather ran inside a forward pass or a hook that was using the weight",
-            gather_while_active.DROP_THE_GATHER,
-            gather_while_active.CAUSE,
+            "drop that gather: the weight is already whole there",
+            "gather-while-active",
             hint="_call_impl",
         ),
         KnownCause(
             "an earlier exception, caught and skipped, left a forward pass unfinished",
-            forward_interrupted.EMPTY_THE_CACHE,
-            forward_interrupted.CAUSE,
+            "call engine.empty_partition_cache() after catching it",
+            "forward-interrupted",
         ),
     ),
     wont_help=(

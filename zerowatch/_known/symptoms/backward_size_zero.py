@@ -1,6 +1,5 @@
 """Backward met an empty weight."""
 
-from zerowatch._known.causes import released_before_backward, second_backward
 from zerowatch._known.symptom import IN_FSDP, KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -23,11 +22,16 @@ SYMPTOM = Symptom(
             "turn the Liger kernels off, or raise stage3_param_persistence_threshold above that weight's size",
             only_if="[Ll]iger",
         ),
-        KnownCause("backward ran twice over one forward", second_backward.ONE_BACKWARD, second_backward.CAUSE),
+        KnownCause(
+            "backward ran twice over one forward",
+            "add the losses and call backward once; or run a forward of its own for each",
+            "second-backward",
+        ),
         KnownCause(
             "a module returned its tensors inside an object, or a weight was used outside its module",
-            released_before_backward.RETURN_TENSORS,
-            released_before_backward.CAUSE,
+            "return a tuple or a dict of tensors from every module, and call "
+            "deepspeed.zero.register_external_parameter for a weight that is read outside its own module's forward",
+            "released-before-backward",
         ),
     ),
 )

@@ -1,12 +1,5 @@
 """A collective waited for a rank that never came."""
 
-from zerowatch._known.causes import (
-    module_divergence,
-    rank_stalled,
-    subset_of_ranks,
-    uneven_batches,
-    unsynced_generation,
-)
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 _DIFFERENT_MODULES = (
@@ -35,35 +28,36 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             _DIFFERENT_MODULES,
-            module_divergence.DUMMY_INPUT_OR_LEAF_MODULES,
-            module_divergence.CAUSE,
+            "run a dummy input through a skipped tower; mark MoE blocks with set_z3_leaf_modules. A leaf must get, by "
+            "position, an input that needs a gradient, or from DeepSpeed 0.18 it may not train",
+            "module-divergence",
             hint="clue:different-collectives|clue:trace-invalidated",
             against=_BEFORE_ANY_COLLECTIVE,
         ),
         KnownCause(
             "ranks finished generating at different lengths",
-            unsynced_generation.SYNC,
-            unsynced_generation.CAUSE,
+            "pass synced_gpus=True",
+            "unsynced-generation",
             hint="generation/utils",
             against=_BEFORE_ANY_COLLECTIVE,
             needs="stage-3",
         ),
         KnownCause(
             "only some ranks evaluated, generated or saved",
-            subset_of_ranks.CALL_EVERYWHERE,
-            subset_of_ranks.CAUSE,
+            "make the call on every rank",
+            "subset-of-ranks",
             hint="save_checkpoint|save_model|save_16bit|clue:rank-0-alone",
         ),
         KnownCause(
             "one rank was slow or stuck, as in preprocessing",
-            rank_stalled.PREPARE_OR_WAIT_LONGER,
-            rank_stalled.CAUSE,
+            "prepare data before the job, or raise the timeout",
+            "rank-stalled",
             hint=f"clue:early-barrier|{_BEFORE_ANY_COLLECTIVE}",
         ),
         KnownCause(
             "a rank ran out of data first",
-            uneven_batches.SAME_NUMBER_OF_BATCHES,
-            uneven_batches.CAUSE,
+            "give every rank the same number of batches",
+            "uneven-batches",
             against=_BEFORE_ANY_COLLECTIVE,
         ),
         KnownCause(

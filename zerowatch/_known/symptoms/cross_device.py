@@ -1,9 +1,9 @@
 """One operation was given tensors on two devices."""
 
-from zerowatch._known.causes import misplaced_input, misplaced_state
-from zerowatch._known.releases import Release, Releases
+from zerowatch._known.releases import Release, Releases, VersionedFix
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
+VLLM_FIXED_IN = Release("vllm", "0.7.0")
 OFFLOAD_REGRESSION = Releases(since=(Release("deepspeed", "0.14.1"),), fixed_in=(Release("deepspeed", "0.14.3"),))
 
 SYMPTOM = Symptom(
@@ -19,16 +19,21 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "an input was made on the current device and not on the model's; vLLM 0.6 does so on a spare GPU",
-            misplaced_input.MOVE_INPUTS,
-            misplaced_input.CAUSE,
+            VersionedFix(
+                f"move inputs to the model's device; for vLLM in the trainer's process, use {VLLM_FIXED_IN.version} "
+                f"or later",
+                VLLM_FIXED_IN,
+                once_reached="move inputs to the model's device",
+            ),
+            "misplaced-input",
             hint=r"vllm/(model_executor|worker|engine|v1)"
             r"|cuda:[1-9]\d* and cuda:0! \(when checking argument for argument index",
             against="unscale_and_clip_grads",
         ),
         KnownCause(
             "a device_map spread the model over devices, or part of it was never moved or loaded",
-            misplaced_state.ONE_DEVICE,
-            misplaced_state.CAUSE,
+            "give each rank's whole model one device, with no device_map, and prepare every model",
+            "misplaced-state",
             hint="accelerate/hooks|device meta",
             against="unscale_and_clip_grads",
         ),

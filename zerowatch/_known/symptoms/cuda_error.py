@@ -1,6 +1,5 @@
 """A GPU kernel failed, or the GPU itself did."""
 
-from zerowatch._known.causes import device_error
 from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
@@ -24,8 +23,8 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "a kernel was given bad input, most often a token id, position or label past the end of its table",
-            device_error.RUN_BLOCKING,
-            device_error.CAUSE,
+            "run again with CUDA_LAUNCH_BLOCKING=1, which makes the traceback right",
+            "device-error",
             hint="device-side assert triggered",
             against=HARDWARE_ERROR,
         ),
@@ -38,8 +37,8 @@ SYMPTOM = Symptom(
         ),
         KnownCause(
             "the GPU is faulty",
-            device_error.AVOID_THE_GPU,
-            device_error.CAUSE,
+            "look for Xid errors with dmesg, and run without that GPU or node",
+            "device-error",
             hint=HARDWARE_ERROR,
             against="device-side assert triggered",
         ),

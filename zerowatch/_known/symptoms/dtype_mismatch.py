@@ -1,6 +1,5 @@
 """ZeRO-3 met weights of different dtypes."""
 
-from zerowatch._known.causes import operand_dtypes
 from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
@@ -30,7 +29,7 @@ SYMPTOM = Symptom(
         KnownCause(
             "an input, or a tensor that the forward makes, is float32 while the weights are 16-bit",
             "cast that tensor to the dtype of the weights",
-            operand_dtypes.CAUSE,
+            "operand-dtypes",
             hint=r"zero/linear\.py",
         ),
         KnownCause(

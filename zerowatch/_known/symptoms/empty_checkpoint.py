@@ -1,6 +1,5 @@
 """The checkpoint holds empty weights."""
 
-from zerowatch._known.causes import saved_partitioned
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -20,8 +19,9 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "state_dict() was saved without gathering",
-            saved_partitioned.RECOVER_AND_GATHER,
-            saved_partitioned.CAUSE,
+            "recover the weights from DeepSpeed's own checkpoint with zero_to_fp32.py; from now on save with "
+            "trainer.save_model() or engine.save_16bit_model(), on every rank",
+            "saved-partitioned",
             hint=r"Size\(\[0\]\) from",
         ),
     ),

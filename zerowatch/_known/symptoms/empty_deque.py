@@ -1,8 +1,8 @@
 """ZeRO-3 could not close the trace that it was recording."""
 
-from zerowatch._known.causes import renumbered_while_recording
 from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
+from zerowatch._known.warnings import renumbered_while_recording
 
 SYMPTOM = Symptom(
     code="empty-deque",
@@ -20,15 +20,15 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "TRL registered the hooks again after generating, while a trace was half recorded",
-            renumbered_while_recording.NO_GATHER_FOR_GENERATION,
-            renumbered_while_recording.CAUSE,
+            "set ds3_gather_for_generation=False",
+            "renumbered-while-recording",
             hint="trl/|(grpo|ppo|rloo|dpo)_trainer|accelerate/utils/deepspeed",
             releases=renumbered_while_recording.UNDER_TRL,
         ),
         KnownCause(
             "two engines were built on the same modules",
-            renumbered_while_recording.ONE_ENGINE,
-            renumbered_while_recording.CAUSE,
+            "use one engine, or destroy() the first",
+            "renumbered-while-recording",
         ),
         KnownCause(
             "the kernels package gave attention a child module that is never called",
@@ -37,5 +37,5 @@ SYMPTOM = Symptom(
             hint="clue:installed-kernels",
         ),
     ),
-    wont_help=(renumbered_while_recording.ONCE_IS_ENOUGH,),
+    wont_help=("entering the generation context only once: one exit after a forward pass is enough",),
 )

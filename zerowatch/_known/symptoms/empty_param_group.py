@@ -1,6 +1,5 @@
 """The scheduler and the optimizer disagree about the number of parameter groups."""
 
-from zerowatch._known.causes import optimizer_mismatch
 from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
@@ -31,14 +30,14 @@ SYMPTOM = Symptom(
         KnownCause(
             "the optimizer was given an empty group, or only frozen weights",
             "drop the empty group, and check that some weight has requires_grad",
-            optimizer_mismatch.CAUSE,
+            "optimizer-mismatch",
             hint=r"max\(\)",
             only_if=r"max\(\)",
         ),
         KnownCause(
             "with LoRA, the trainer's group of weights without decay is empty",
-            optimizer_mismatch.UNDER_A_TRAINER,
-            optimizer_mismatch.CAUSE,
+            "define the optimizer in the DeepSpeed configuration, or pass one with no empty group",
+            "optimizer-mismatch",
             hint="lr_scheduler|_update_lr",
             against=r"max\(\)",
         ),

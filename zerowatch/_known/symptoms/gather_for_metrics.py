@@ -1,6 +1,5 @@
 """accelerate was asked to gather something that it cannot."""
 
-from zerowatch._known.causes import collective_shape_mismatch, non_tensor_gather
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -18,15 +17,15 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "a Python number, from .item(), was passed",
-            non_tensor_gather.GATHER_THE_TENSOR,
-            non_tensor_gather.CAUSE,
+            "gather the tensor and call .item() last: accelerator.gather(count).sum().item()",
+            "non-tensor-gather",
             hint="not iterable",
             against="shape mismatches",
         ),
         KnownCause(
             "the tensors' shapes differ between ranks",
-            collective_shape_mismatch.PAD_ACROSS_PROCESSES,
-            collective_shape_mismatch.CAUSE,
+            "pad them with accelerator.pad_across_processes first",
+            "collective-shape-mismatch",
             hint="shape mismatches",
             against="not iterable",
         ),

@@ -1,6 +1,5 @@
 """Two lengths differed by one during generation."""
 
-from zerowatch._known.causes import synced_generation_without_cache
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -29,10 +28,10 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "generation ran with no KV cache, usually because gradient checkpointing turned it off",
-            synced_generation_without_cache.USE_THE_CACHE,
-            synced_generation_without_cache.CAUSE,
+            "call model.eval() and pass use_cache=True around generate; TRL turns checkpointing off there from 0.22.0",
+            "synced-generation-without-cache",
             hint="rotary_pos_emb|get_rope_index|generation/utils",
         ),
     ),
-    wont_help=(synced_generation_without_cache.CACHE_ALONE_WONT_HELP, synced_generation_without_cache.LENGTH_WONT_HELP),
+    wont_help=("use_cache=True alone, while checkpointing is on in train mode", "a longer maximum length"),
 )

@@ -1,6 +1,5 @@
 """The engine met a module that it never set up."""
 
-from zerowatch._known.causes import model_changed_after_init
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -13,8 +12,8 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "a module was attached after deepspeed.initialize",
-            model_changed_after_init.ATTACH_EARLIER,
-            model_changed_after_init.CAUSE,
+            "attach every module before the engine is built",
+            "model-changed-after-init",
             hint="_in_forward",
         ),
     ),

@@ -1,6 +1,5 @@
 """A weight initialiser ran on an empty placeholder."""
 
-from zerowatch._known.causes import weight_used_ungathered
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -20,8 +19,8 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "the model's _init_weights does not allow for ZeRO-3",
-            weight_used_ungathered.GATHER_TO_INITIALISE,
-            weight_used_ungathered.CAUSE,
+            "upgrade transformers; in your own model, gather around the initialiser with modifier_rank=0",
+            "weight-used-ungathered",
             hint="_init(ialize)?_weights",
         ),
     ),

@@ -1,6 +1,5 @@
 """A sound checkpoint was loaded into partitioned weights."""
 
-from zerowatch._known.causes import weight_used_ungathered
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -17,8 +16,8 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "load_state_dict was called on a partitioned module",
-            weight_used_ungathered.GATHER_TO_LOAD,
-            weight_used_ungathered.CAUSE,
+            "load inside GatheredParameters(..., modifier_rank=0), or before the model is partitioned",
+            "weight-used-ungathered",
             hint="current model",
         ),
     ),

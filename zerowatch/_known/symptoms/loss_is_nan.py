@@ -1,6 +1,5 @@
 """The loss or the gradient norm is NaN from some step on."""
 
-from zerowatch._known.causes import not_finite
 from zerowatch._known.symptom import KnownCause, Symptom
 
 SYMPTOM = Symptom(
@@ -13,13 +12,14 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "one batch gave NaN, as one with no labels or a row that is all masked does, and it reached the weights",
-            f"{not_finite.DROP_UNLABELLED}; then resume from before that step",
-            not_finite.CAUSE,
+            f"{'drop the examples that have no label left after truncation and masking, or raise the length limit'}; "
+            f"then resume from before that step",
+            "not-finite",
         ),
         KnownCause(
             "activations overflow in fp16, or the learning rate is too high",
             "use bf16, or lower the learning rate",
-            not_finite.CAUSE,
+            "not-finite",
         ),
     ),
     wont_help=("waiting: weights that hold NaN never recover",),

@@ -1,6 +1,5 @@
 """The loss is exactly zero from some step on."""
 
-from zerowatch._known.causes import labels_masked, not_finite
 from zerowatch._known.symptom import KnownCause, Symptom
 
 SYMPTOM = Symptom(
@@ -13,13 +12,13 @@ SYMPTOM = Symptom(
         KnownCause(
             "every label is masked: the chat template does not match, or truncation cuts the answers off",
             "print one batch's labels; then correct the template, or raise the length limit",
-            labels_masked.CAUSE,
+            "labels-masked",
             against="clue:had-a-loss",
         ),
         KnownCause(
             "the loss is NaN, and that has reached the weights",
             "set logging_nan_inf_filter=False to see it, and resume from before that step",
-            not_finite.CAUSE,
+            "not-finite",
             hint="clue:had-a-loss",
         ),
     ),

@@ -3,7 +3,8 @@
 from zerowatch._known.releases import Release, Releases, VersionedFix
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
-_TRANSFORMERS_FIX, _ACCELERATE_FIX = Release("transformers", "4.47.1"), Release("accelerate", "1.9.0")
+_TRANSFORMERS_FIX = Release("transformers", "4.47.1")
+_ACCELERATE_FIX = Release("accelerate", "1.9.0")
 UNDER_A_TRAINER = Releases(since=(Release("deepspeed", "0.16.0"),), fixed_in=(_TRANSFORMERS_FIX, _ACCELERATE_FIX))
 LAST_THAT_ALLOWS_IT = "0.15.4"
 _UPGRADE = VersionedFix(

@@ -1,6 +1,5 @@
 """The device ran out of memory while weights were being gathered."""
 
-from zerowatch._known.causes import gather_out_of_memory
 from zerowatch._known.symptom import IN_FSDP, KnownCause, Signature, Symptom
 
 _GATHER = "all_?gather(?!_bucket|_partitions)|fetch_sub_module"  # not the settings in a printed configuration
@@ -22,14 +21,15 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "the whole model was gathered for generation",
-            gather_out_of_memory.NO_GATHER_FOR_GENERATION,
-            gather_out_of_memory.CAUSE,
+            "unless the job uses vLLM, set ds3_gather_for_generation=False (generation gets slower)",
+            "gather-out-of-memory",
             hint="unwrap_model_for_generation",
         ),
         KnownCause(
             "one gather, or a fetch on top of the activations, was too large",
-            gather_out_of_memory.GATHER_OR_FETCH_LESS,
-            gather_out_of_memory.CAUSE,
+            "gather one layer at a time, and lower stage3_max_live_parameters, stage3_prefetch_bucket_size or the "
+            "batch size",
+            "gather-out-of-memory",
         ),
     ),
     wont_help=("more GPUs",),

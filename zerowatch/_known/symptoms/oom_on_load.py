@@ -1,6 +1,5 @@
 """The device ran out of memory while a model was loaded."""
 
-from zerowatch._known.causes import loaded_whole
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 _QUANTIZED = "bitsandbytes|quantizer"
@@ -24,7 +23,7 @@ SYMPTOM = Symptom(
         KnownCause(
             "the model was loaded whole, because the ZeRO-3 configuration did not exist yet",
             "build the training arguments before from_pretrained, and pass no device_map",
-            loaded_whole.CAUSE,
+            "loaded-whole",
             against=rf"zero/partition_parameters\.py|zero3|{_QUANTIZED}",
         ),
         KnownCause(

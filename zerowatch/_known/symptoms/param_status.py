@@ -1,6 +1,5 @@
 """A module's weight was not whole after it had been fetched."""
 
-from zerowatch._known.causes import copy_of_partitioned, empty_parameter
 from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
@@ -16,15 +15,15 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "the model is a deep copy of a partitioned one",
-            copy_of_partitioned.LOAD_INSTEAD,
-            copy_of_partitioned.CAUSE,
+            "load the second model with from_pretrained instead of copying it",
+            "copy-of-partitioned",
             hint="'ds_numel': 0,",
             against="INFLIGHT",
         ),
         KnownCause(
             "a parameter has no elements",
-            empty_parameter.make_a_buffer("it"),
-            empty_parameter.CAUSE,
+            "make it a buffer, with register_buffer(); or leave it out, if its size is 0 by mistake",
+            "empty-parameter",
             hint="'ds_numel': 0,",
             only_if="'ds_numel': 0,",
         ),

@@ -1,7 +1,9 @@
 """An operation was given the empty placeholder of a partitioned weight."""
 
-from zerowatch._known.causes import model_without_engine, weight_used_ungathered
 from zerowatch._known.symptom import IN_FSDP, KnownCause, Signature, Symptom
+
+# Too loose to tell from a log. It confirms what a recording suggests.
+ABOUT_EMPTINESS = r"(?<!index )\b0\b|[12]-?D\b|dimension|empty|be a matrix|not enough values|tuple index"
 
 SYMPTOM = Symptom(
     code="partitioned-weight",
@@ -22,14 +24,14 @@ SYMPTOM = Symptom(
         KnownCause(
             "a second model (reference, reward, teacher, text encoder) was partitioned as it was loaded, and never "
             "given an engine",
-            model_without_engine.ENGINE_OR_LOAD_EARLIER,
-            model_without_engine.CAUSE,
+            "give it an engine, or load it before the ZeRO-3 configuration exists",
+            "model-without-engine",
             hint="reward|ref_model|teacher|text_encoder",
         ),
         KnownCause(
             "a weight was read outside its own module's forward",
-            weight_used_ungathered.GATHER,
-            weight_used_ungathered.CAUSE,
+            "wrap that use in deepspeed.zero.GatheredParameters",
+            "weight-used-ungathered",
             hint="liger",
         ),
         KnownCause(

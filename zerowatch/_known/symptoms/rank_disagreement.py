@@ -1,6 +1,5 @@
 """The ranks disagree about what to run or send."""
 
-from zerowatch._known.causes import collective_shape_mismatch, module_divergence, subset_of_ranks
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 _DIFFERENT_MODULES = (
@@ -23,19 +22,20 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             _DIFFERENT_MODULES,
-            module_divergence.DUMMY_INPUT_OR_LEAF_MODULES,
-            module_divergence.CAUSE,
+            "run a dummy input through a skipped tower; mark MoE blocks with set_z3_leaf_modules. A leaf must get, by "
+            "position, an input that needs a gradient, or from DeepSpeed 0.18 it may not train",
+            "module-divergence",
             hint="between rank0|on list",
         ),
         KnownCause(
             "one call was given tensors of different sizes",
-            collective_shape_mismatch.PAD_FIRST,
-            collective_shape_mismatch.CAUSE,
+            "pad them to one shape first",
+            "collective-shape-mismatch",
         ),
         KnownCause(
             "only some ranks evaluated, generated, gathered or saved",
-            subset_of_ranks.CALL_EVERYWHERE,
-            subset_of_ranks.CAUSE,
+            "make the call on every rank",
+            "subset-of-ranks",
         ),
     ),
     wont_help=("another DeepSpeed version",),

@@ -1,7 +1,9 @@
 """Activation checkpointing recomputed with a weight that had been released."""
 
-from zerowatch._known.causes import released_during_recompute
+from zerowatch._known.releases import Release, VersionedFix
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
+
+FIXED_IN = Release("deepspeed", "0.19.3")  # for checkpoints inside the model's forward only
 
 SYMPTOM = Symptom(
     code="recompute-empty-param",
@@ -13,8 +15,13 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "non-reentrant checkpointing met frozen weights, as with LoRA",
-            released_during_recompute.USE_REENTRANT,
-            released_during_recompute.CAUSE,
+            VersionedFix(
+                "pass use_reentrant=True in the checkpointing arguments; for a checkpoint inside the model's forward, "
+                f"DeepSpeed {FIXED_IN.version} or later does too",
+                FIXED_IN,
+                once_reached="pass use_reentrant=True in the checkpointing arguments",
+            ),
+            "released-during-recompute",
             hint="recomputed metadata",
         ),
     ),

@@ -1,6 +1,5 @@
 """A DeepSpeed checkpoint could not be loaded."""
 
-from zerowatch._known.causes import checkpoint_mismatch
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -11,6 +10,7 @@ SYMPTOM = Symptom(
     meaning="A ZeRO checkpoint is one shard for each rank, and holds pickled objects as well as tensors.",
     signatures=(
         Signature("The checkpoint being loaded used a DP world size of"),
+        Signature("Can't find a valid checkpoint at"),
         Signature("Weights only load failed", near="LossScaler|ZeroStageEnum|deepspeed/runtime|zero_to_fp32"),
         Signature(r"Unsupported global: GLOBAL deepspeed\."),
     ),
@@ -18,15 +18,22 @@ SYMPTOM = Symptom(
         KnownCause(
             "the number of ranks has changed",
             "resume on the old number, or convert with ds_to_universal.py; zero_to_fp32.py keeps only the weights",
-            checkpoint_mismatch.CAUSE,
+            "checkpoint-mismatch",
             hint="DP world size",
-            against="[Ww]eights.only",
+            against="[Ww]eights.only|valid checkpoint",
         ),
         KnownCause(
             "torch 2.6 made weights_only=True the default of torch.load",
             "upgrade DeepSpeed",
             hint="Weights only|Unsupported global",
-            against="DP world size",
+            against="DP world size|valid checkpoint",
+        ),
+        KnownCause(
+            "the folder has no global_step folder in it: it was saved with save_only_model, or without DeepSpeed",
+            "check the path; to resume, save with save_only_model=False",
+            "checkpoint-incomplete",
+            hint="valid checkpoint",
+            only_if="valid checkpoint",
         ),
     ),
 )

@@ -1,6 +1,5 @@
 """The scheduler ended the job."""
 
-from zerowatch._known.causes import job_cancelled
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 _TIME = "TIME LIMIT|walltime|TERM_RUNLIMIT|DeadlineExceeded"
@@ -21,11 +20,17 @@ SYMPTOM = Symptom(
         )
     ),
     known_causes=(
-        KnownCause("it reached its time limit", job_cancelled.RESUME, job_cancelled.CAUSE, hint=_TIME, only_if=_TIME),
+        KnownCause(
+            "it reached its time limit",
+            "resume from the last checkpoint; if a time limit did it, ask for more time",
+            "job-cancelled",
+            hint=_TIME,
+            only_if=_TIME,
+        ),
         KnownCause(
             "it was preempted, requeued or evicted",
             "resume from the last checkpoint",
-            job_cancelled.CAUSE,
+            "job-cancelled",
             hint=_PREEMPTED,
             only_if=_PREEMPTED,
         ),

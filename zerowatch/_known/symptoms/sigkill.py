@@ -1,6 +1,5 @@
 """A rank was killed with SIGKILL."""
 
-from zerowatch._known.causes import rank_killed
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 _OF_LAUNCHERS = (
@@ -37,12 +36,15 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "host memory ran out: under CPU offload, while loading, or on resuming",
-            rank_killed.LESS_HOST_MEMORY,
-            rank_killed.CAUSE,
+            "offload less or to NVMe, use fewer workers, or ask for more memory",
+            "rank-killed",
             hint=_FOR_MEMORY,
         ),
         KnownCause(
-            "a scheduler or an operator killed it", rank_killed.FIND_THE_SENDER, rank_killed.CAUSE, against=_FOR_MEMORY
+            "a scheduler or an operator killed it",
+            "look in dmesg and the scheduler's log",
+            "rank-killed",
+            against=_FOR_MEMORY,
         ),
     ),
     wont_help=("freeing GPU memory: running out of that raises an exception",),

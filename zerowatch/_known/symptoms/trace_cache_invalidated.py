@@ -1,6 +1,5 @@
 """The order of modules changed, so ZeRO-3 dropped its prefetch trace."""
 
-from zerowatch._known.causes import trace_thrash
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
 SYMPTOM = Symptom(
@@ -13,8 +12,8 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "the job switched between training and evaluation, or the data chose other modules",
-            trace_thrash.NONE_NEEDED,
-            trace_thrash.CAUSE,
+            "none is needed while steps go on; if the job hangs here, record it",
+            "trace-thrash",
         ),
         KnownCause(
             "TRL registered the hooks again after generating, as it does in every step",

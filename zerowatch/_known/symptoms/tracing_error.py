@@ -1,6 +1,5 @@
 """The weights asked for were not the next ones in the prefetch queue."""
 
-from zerowatch._known.causes import late_external_parameter, module_divergence
 from zerowatch._known.releases import Release, Releases
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
 
@@ -16,14 +15,15 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "batches run different modules, as with mixed text and image data",
-            module_divergence.RUN_EVERY_TOWER,
-            module_divergence.CAUSE,
+            "run every tower in every pass, on a dummy input where the batch has none",
+            "module-divergence",
             hint="visual|vision",
         ),
         KnownCause(
             "a forward read another module's weight for the first time, if only for its dtype",
-            late_external_parameter.do_not_read("that weight"),
-            late_external_parameter.CAUSE,
+            "take a dtype or device from an activation; if the values are needed, call "
+            "deepspeed.zero.register_external_parameter(module, weight) before the first step",
+            "late-external-parameter",
         ),
         KnownCause(
             "a tracing bug in DeepSpeed 0.6.1", fix=None, releases=Releases(fixed_in=(Release("deepspeed", "0.6.2"),))

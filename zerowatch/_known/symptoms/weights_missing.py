@@ -2,8 +2,8 @@
 
 import re
 
-from zerowatch._known.causes import weights_not_loaded
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
+from zerowatch._known.warnings import weights_not_loaded
 
 _LAYER = r"\.(layers?|blocks?|h)\.[\d{]"
 _NEW_BY_DESIGN = "lora|adapter|cross_?att"
@@ -26,14 +26,14 @@ SYMPTOM = Symptom(
         KnownCause(
             "under zero.Init, transformers 5.0 to 5.5 lose the weights that they rename or fuse on load",
             None,
-            weights_not_loaded.CAUSE,
+            "weights-not-loaded",
             only_if="MISSING",
             releases=weights_not_loaded.LOSES_KEYS_UNDER_INIT,
         ),
         KnownCause(
             "the checkpoint's keys are those of another class, or have a wrapper's prefix",
             "load it with the class and configuration that saved it",
-            weights_not_loaded.CAUSE,
+            "weights-not-loaded",
         ),
     ),
 )

@@ -20,7 +20,8 @@ def _pictures(analysis: Analysis) -> tuple[dict[str, Any], list[str]]:
     """The figures, and a line for each that there is no figure of."""
     if not drawing.can_draw():
         return {}, [f"{drawing.HOW_TO_GET_THEM}. Then write this report again."]
-    figures, instead = {}, []
+    figures = {}
+    instead = []
     for name in drawing.NAMES:
         try:
             figure = drawing.draw(analysis, name)

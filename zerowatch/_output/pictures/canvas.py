@@ -15,8 +15,17 @@ from zerowatch._diagnose.findings.wording import rank_list, rank_spans
 from zerowatch._read.process import Process
 
 Figure = Any
-INK, FAINT, RED, AMBER, DEEP_BLUE = "#1f2328", "#59636e", "#cf222e", "#9a6700", "#0969da"
-GREY, BLUE, GREEN, PURPLE, YELLOW, PINK = "#e3e6ea", "#b6d7f5", "#b5e2c4", "#d8c7f2", "#ffd666", "#ffb8b3"
+INK = "#1f2328"
+FAINT = "#59636e"
+RED = "#cf222e"
+AMBER = "#9a6700"
+DEEP_BLUE = "#0969da"
+GREY = "#e3e6ea"
+BLUE = "#b6d7f5"
+GREEN = "#b5e2c4"
+PURPLE = "#d8c7f2"
+YELLOW = "#ffd666"
+PINK = "#ffb8b3"
 AXIS_TITLE = {"standoff": 6, "font": {"size": 12}}
 _LINE_HEIGHT = 17
 

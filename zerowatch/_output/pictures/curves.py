@@ -95,7 +95,8 @@ def draw(analysis: Analysis, processes: list[Process]) -> Figure:
         caption += f" Of several engines, number {engine} is drawn."
     figure = canvas.canvas("Curves", caption, 320)
     for process, colour in zip(shown, _COLOURS, strict=False):
-        rows, name = process.curves(engine), f"rank {process.rank}"
+        rows = process.curves(engine)
+        name = f"rank {process.rank}"
         for curve in _PANELS:
             if curve not in _OF_ALL_RANKS:
                 _add_line(figure, rows, curve, name, colour)

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections import deque
 
 from zerowatch._diagnose.analysis import Analysis
-from zerowatch._diagnose.ranks.divergence_kinds import RankGroup
-from zerowatch._diagnose.replay.actions import Action, actions, describe_collective
-from zerowatch._diagnose.replay.moment import lead_up
+from zerowatch._diagnose.model.ranks.divergence_kinds import RankGroup
+from zerowatch._diagnose.model.replay.actions import Action, actions, describe_collective
+from zerowatch._diagnose.model.replay.moment import lead_up
 from zerowatch._format import layout
 from zerowatch._output.pictures import canvas
 from zerowatch._output.pictures.canvas import Bar, Figure
 from zerowatch._read.process import Process
 
-_BEFORE, _AFTER, _ROW_HEIGHT = 5, 8, 23
+_BEFORE = 5
+_AFTER = 8
+_ROW_HEIGHT = 23
 
 
 def _label(action: Action) -> str:
@@ -28,7 +30,8 @@ def _label(action: Action) -> str:
 
 
 def _around(side: RankGroup) -> tuple[list[str], list[str]]:
-    process, position = side.process, side.action.moment.position if side.action else side.position
+    process = side.process
+    position = side.action.moment.position if side.action else side.position
     chapters = lead_up(process, position, steps_back=1)
     chapters += [chapter for chapter in process.stream.chapters(position) if chapter.number == chapters[-1].number + 1]
     before: deque[Action] = deque(maxlen=_BEFORE)
@@ -47,7 +50,8 @@ def _around(side: RankGroup) -> tuple[list[str], list[str]]:
 
 
 def _without_a_divergence(analysis: Analysis) -> Figure:
-    recording, alignment = analysis.run, analysis.case.alignment
+    recording = analysis.run
+    alignment = analysis.case.alignment
     if len(recording.ranks) < 2:
         return canvas.nothing("No divergence to show", "Only one rank has a recording.")
     if alignment.lost_conflict:
@@ -71,7 +75,10 @@ def draw(analysis: Analysis, _: list[Process]) -> Figure:
     caption = "Module entries and collectives, from the top down."
     if others:
         caption += f" Not shown: {canvas.short_ranks(others)}, which did something else again."
-    earlier, first, later, headings = [], [], [], []
+    earlier = []
+    first = []
+    later = []
+    headings = []
     for column, (side, other) in enumerate(zip(sides, sides[::-1], strict=True)):
         before, after = _around(side)
         bars = [Bar(row, column, column + 0.98, f" {x}", x) for row, x in enumerate(before + after, -len(before))]
@@ -79,7 +86,8 @@ def draw(analysis: Analysis, _: list[Process]) -> Figure:
         first += bars[len(before) :][:1]
         later += bars[len(before) + 1 :]
         headings.append(f"<b>{canvas.short_ranks(side.ranks)}</b><br>{canvas.text(side.describe(other), 64)}")
-    top, bottom = min(bar.row for bar in earlier + first) - 2.4, max(bar.row for bar in earlier + first + later) + 0.6
+    top = min(bar.row for bar in earlier + first) - 2.4
+    bottom = max(bar.row for bar in earlier + first + later) + 0.6
     figure = canvas.canvas(f"The ranks part at step {divergence.step}", caption, int((bottom - top) * _ROW_HEIGHT))
     canvas.add_bars(figure, "before", canvas.GREY, earlier, anchor="start")
     canvas.add_bars(figure, "the first difference", canvas.YELLOW, first, anchor="start")

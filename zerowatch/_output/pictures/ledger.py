@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from zerowatch._diagnose.analysis import Analysis
 from zerowatch._diagnose.findings.wording import UNITS, amount
-from zerowatch._diagnose.resources.ledger import REST, PoolLedger, latest_ledger, pools_of
+from zerowatch._diagnose.model.resources.ledger import REST, PoolLedger, latest_ledger, pools_of
 from zerowatch._output.pictures import canvas
 from zerowatch._output.pictures.canvas import Figure
 from zerowatch._read.process import Process

@@ -9,7 +9,7 @@ import pandas as pd
 
 from zerowatch._diagnose.analysis import Analysis
 from zerowatch._diagnose.findings.wording import UNITS
-from zerowatch._diagnose.replay.memory import MemoryPoint, memory_points
+from zerowatch._diagnose.model.replay.memory import MemoryPoint, memory_points
 from zerowatch._format import layout, tables
 from zerowatch._output.pictures import canvas
 from zerowatch._output.pictures.canvas import Figure
@@ -60,7 +60,8 @@ def _add_memory(figure: Figure, samples: pd.DataFrame, column: str, first: int, 
     peaks = samples.groupby("rank")[column].max().dropna().astype(float)
     if peaks.empty:
         return
-    shown, roles = peaks.index.tolist(), {}
+    shown = peaks.index.tolist()
+    roles = {}
     if len(peaks) > 3:
         roles = {int(peaks.idxmin()): " (lowest peak)", int(peaks.idxmax()): " (highest peak)"}
         shown = sorted({first, *roles} & set(peaks.index))
@@ -93,7 +94,8 @@ def draw(analysis: Analysis, processes: list[Process]) -> Figure:
     unit, scale = _unit(gathered.max())
     if gathered.any():
         peaks = _peaks(gathered)
-        name, values = f"gathered, rank {process.rank}", (peaks / scale).round(2).tolist()
+        name = f"gathered, rank {process.rank}"
+        values = (peaks / scale).round(2).tolist()
         if len(peaks) <= 60:
             figure.add_bar(x=peaks.index.tolist(), y=values, name=name, marker_color=canvas.BLUE)
         else:

@@ -8,14 +8,20 @@ from typing import NamedTuple
 
 from zerowatch._diagnose.analysis import Analysis
 from zerowatch._diagnose.findings.wording import counted, some
-from zerowatch._diagnose.weights.placement import find_placement
+from zerowatch._diagnose.model.placement import find_placement
 from zerowatch._output.pictures import canvas
 from zerowatch._output.pictures.canvas import Bar, Figure
 from zerowatch._read.process import Process
 
-_UNKNOWN, _INPUTS = "an unrecorded device", "(inputs)"
-_MOST_BRANCHES, _MOST_LEVELS, _MOST_ROWS, _ROW_HEIGHT = 5, 7, 30, 24
-_HOME, _MIXED, _STRAY = "with the rest", "contains a stray", "stray"
+_UNKNOWN = "an unrecorded device"
+_INPUTS = "(inputs)"
+_MOST_BRANCHES = 5
+_MOST_LEVELS = 7
+_MOST_ROWS = 30
+_ROW_HEIGHT = 24
+_HOME = "with the rest"
+_MIXED = "contains a stray"
+_STRAY = "stray"
 _COLOURS = {_HOME: canvas.GREY, _MIXED: canvas.YELLOW, _STRAY: canvas.PINK}
 
 
@@ -48,7 +54,9 @@ def _models(analysis: Analysis, process: Process) -> list[_Model]:
         known = models[survey.model].devices if fuller and survey.model in models else {}
         devices = dict.fromkeys(known, fuller[0] if len(fuller) == 1 else _UNKNOWN)
         devices |= {t.name: device for device, entry in survey.devices.items() for t in entry.tensors}
-        if (placement := find_placement(failure)) and placement.came_from_outside():
+        if (
+            placement := find_placement(failure, {t.device for t in failure.operands})
+        ) and placement.came_from_outside():
             pairs = placement.stray_inputs()
             devices |= {f"{_INPUTS}.{t.name}": t.device for frame, t in pairs if frame is pairs[0][0]}
         when = "at the failure"
@@ -82,7 +90,8 @@ def _boxes(
     for name in opened:
         below = branches[name]
         while all(path and path[0] == below[0][0][0] for path, _ in below):  # an only child needs no row of its own
-            name, below = f"{name}.{below[0][0][0]}", [(path[1:], device) for path, device in below]
+            name = f"{name}.{below[0][0][0]}"
+            below = [(path[1:], device) for path, device in below]
         for box in _boxes(prefix + name, below, home, row + 1, level + 1, deepest):
             yield box
             row = int(box[1].row)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from zerowatch._diagnose.analysis import Analysis
-from zerowatch._diagnose.resources.times import LABELS, PARTS, clock_of, shares, steady, step_seconds
+from zerowatch._diagnose.model.resources.times import LABELS, PARTS, clock_of, shares, steady, step_seconds
 from zerowatch._output.pictures import canvas
 from zerowatch._output.pictures.canvas import Figure
 from zerowatch._output.profile import ranks_to_show

@@ -8,10 +8,10 @@ from collections.abc import Hashable
 import numpy as np
 
 from zerowatch._diagnose.analysis import Analysis
-from zerowatch._diagnose.replay.spans import Span, spans_of
+from zerowatch._diagnose.causes import renumbered_while_recording
+from zerowatch._diagnose.model.replay.spans import Span, spans_of
 from zerowatch._errors import UnreadableInput
 from zerowatch._format import layout
-from zerowatch._known.causes import renumbered_while_recording
 from zerowatch._output.pictures import canvas
 from zerowatch._output.pictures.canvas import Bar, Figure, text
 from zerowatch._output.pictures.marks import Mark, cause_of, ending_of
@@ -19,7 +19,11 @@ from zerowatch._read.files import kinds
 from zerowatch._read.process import Process
 from zerowatch._read.stream import Chapter
 
-_MOST_GROUPS, _MOST_EVENTS, _MOST_BARS, _MOST_LEVELS, _ROW_HEIGHT = 4, 6000, 500, 6, 22
+_MOST_GROUPS = 4
+_MOST_EVENTS = 6000
+_MOST_BARS = 500
+_MOST_LEVELS = 6
+_ROW_HEIGHT = 22
 _NAMED = "named in the finding"
 _COLOURS = {
     "phase": canvas.GREY,
@@ -34,7 +38,9 @@ class _Window:
     """The part of one rank's stream that is drawn. Positions count from the start of its first step."""
 
     def __init__(self, analysis: Analysis, process: Process, steps: range, is_chosen: bool) -> None:
-        self.process, self.ending, self.cause = process, ending_of(analysis, process), cause_of(analysis, process)
+        self.process = process
+        self.ending = ending_of(analysis, process)
+        self.cause = cause_of(analysis, process)
         chapters = [chapter for chapter in process.stream.chapters() if chapter.step in steps]
         self.origin, end = (chapters[0].first, chapters[-1].end) if chapters else (0, 0)
         inside = [mark.position for mark in (self.ending, self.cause) if mark and self.origin <= mark.position <= end]
@@ -95,7 +101,8 @@ def _levels(process: Process, spans: list[Span]) -> dict[int, int]:
 
 def _rows(window: _Window, named: list[str]) -> tuple[list[tuple[str, Bar]], bool]:
     """Each bar with its kind, in rows from 0, and whether any modules were left out."""
-    names, spans = window.process.names, window.spans()
+    names = window.process.names
+    spans = window.spans()
     phases = [span for span in spans if span.kind == "phase" and names.phase(span.index).name != "train"]
     levels = _levels(window.process, spans)
     calls = Counter(levels[span.index] for span in spans if span.kind != "phase")
@@ -112,7 +119,8 @@ def _rows(window: _Window, named: list[str]) -> tuple[list[tuple[str, Bar]], boo
     is_thinned = False
     for span in spans:
         if span.kind != "phase":
-            module, level = names.module(span.index), levels[span.index]
+            module = names.module(span.index)
+            level = levels[span.index]
             if level < depth or module.name in named:
                 label = ".".join(module.name.split(".")[-2:]) or module.kind
                 kind = _NAMED if module.name in named else span.kind
@@ -121,7 +129,8 @@ def _rows(window: _Window, named: list[str]) -> tuple[list[tuple[str, Bar]], boo
                 is_thinned = True
     bars = []
     for kind, row, label, what, span in placed:
-        start, end = max(span.start, window.first) - window.origin, min(span.end, window.end) - window.origin
+        start = max(span.start, window.first) - window.origin
+        end = min(span.end, window.end) - window.origin
         hover = f"{what}, step {span.step}, event {span.start}"
         if not span.has_exit:
             hover += ", no exit"
@@ -130,7 +139,8 @@ def _rows(window: _Window, named: list[str]) -> tuple[list[tuple[str, Bar]], boo
 
 
 def _point_at(figure: Figure, window: _Window, mark: Mark, colour: str, rows: tuple[float, float], row: float) -> None:
-    position, label = min(max(mark.position, window.first), window.end), mark.label
+    position = min(max(mark.position, window.first), window.end)
+    label = mark.label
     if position == mark.position:
         x = position - window.origin
         line = {"color": colour, "width": 2}
@@ -174,7 +184,9 @@ def draw(analysis: Analysis, processes: list[Process], step: int | None = None) 
     total = sum(heights) + 2.5 * len(lanes)
     figure = canvas.canvas(f"Timeline of {span_of_steps}", caption, int(total * _ROW_HEIGHT))
     by_kind: dict[str, list[Bar]] = defaultdict(list)
-    top, ticks, extent = 1.0, [], max(window.end - window.first for _, window, *_ in lanes)
+    top = 1.0
+    ticks = []
+    extent = max(window.end - window.first for _, window, *_ in lanes)
     for (_, window, bars, _), height in zip(lanes, heights, strict=True):
         for kind, bar in canvas.legible(bars, extent):
             by_kind[kind].append(bar._replace(row=bar.row + top))
@@ -187,10 +199,8 @@ def draw(analysis: Analysis, processes: list[Process], step: int | None = None) 
     for kind, colour in _COLOURS.items():
         canvas.add_bars(figure, f"{named[0]} ({kind})" if kind == _NAMED and named else kind, colour, by_kind[kind])
     starts = [bar.start for bars in by_kind.values() for bar in bars]
-    low, high = (
-        min([*starts, *(mark.x for mark in figure.layout.annotations)]),
-        max(w.end - w.origin for _, w, *_ in lanes),
-    )
+    low = min([*starts, *(mark.x for mark in figure.layout.annotations)])
+    high = max(w.end - w.origin for _, w, *_ in lanes)
     figure.update_xaxes(title_text=f"events since step {steps[0]} began", range=[low, high + (high - low) / 100])
     labels = [f"{text(canvas.ranks_of(group))} " for group, *_ in lanes]
     return figure.update_yaxes(range=[total - 0.5, -0.6], tickvals=ticks, ticktext=labels, fixedrange=True)

@@ -12,7 +12,9 @@ from zerowatch._output.pictures import canvas
 from zerowatch._output.pictures.canvas import Bar, Figure, text
 from zerowatch._read.process import Process
 
-_MOST_GROUPS, _MOST_CHANGES, _ROW_HEIGHT = 4, 300, 48
+_MOST_GROUPS = 4
+_MOST_CHANGES = 300
+_ROW_HEIGHT = 48
 _MODES = {
     "RECORD": ("RECORD: learning the order", canvas.YELLOW),
     "COMPLETE": ("COMPLETE: prefetching", canvas.GREEN),
@@ -46,7 +48,8 @@ def _segments(process: Process, changes: list[notes.Trace], steps: _Steps, row: 
     segments = []
     followers: list[notes.Note | None] = [*changes[1:], next(iter(ends), None)]
     for note, following in zip(changes, followers, strict=True):
-        start, end = steps.at(note), steps.at(following) if following else steps.end
+        start = steps.at(note)
+        end = steps.at(following) if following else steps.end
         hover = f"{note.mode} from step {note.step}, by {note.by}{at(process.names.site(note.site))}"
         # Of the notes that the ring has lost, only the first of each kind is left: any changes may have followed it.
         is_sure = oldest is None or note.number >= oldest.number
@@ -66,10 +69,13 @@ def draw(analysis: Analysis, processes: list[Process]) -> Figure:
     segments: list[tuple[str, Bar]] = []
     labels: list[str] = []
     registrations: list[tuple[float, float, str]] = []
-    low, high = 0.0, 1.0
+    low = 0.0
+    high = 1.0
     for group in groups[:_MOST_GROUPS]:
-        process, steps = group[0], _Steps(group[0])
-        changes, registered = process.notes(notes.Trace), process.notes(notes.Register)
+        process = group[0]
+        steps = _Steps(group[0])
+        changes = process.notes(notes.Trace)
+        registered = process.notes(notes.Register)
         for of_one_kind in (changes, registered):
             if len(of_one_kind) > _MOST_CHANGES:
                 low = max(low, steps.at(of_one_kind[-_MOST_CHANGES]))

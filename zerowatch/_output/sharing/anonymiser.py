@@ -11,10 +11,10 @@ from typing import Any
 
 from zerowatch._format import layout, notes, tables
 from zerowatch._format.header import Header
-from zerowatch._known.sharing.declarations import LINES, has_private_text
-from zerowatch._known.sharing.filter import Filter
 from zerowatch._read.process import Process
 from zerowatch._read.run import Run
+from zerowatch._sharing.declarations import LINES, has_private_text
+from zerowatch._sharing.filter import Filter
 
 _FLIGHT_FIELDS = ("retired", "state", "profiling_name", "collective_seq_id", "op_id", "input_sizes", "output_sizes")
 _DUMP_HEADING = re.compile(r"Fatal Python error: [A-Za-z -]+$|(Current thread|Thread) 0x[0-9a-f]+|Stack \(")

@@ -13,7 +13,8 @@ from zerowatch._output.sharing.bundle import shared_copy
 from zerowatch._output.terminal import aligned, render
 from zerowatch._read.run import Run
 
-_LAST_FRAMES, _LONGEST_MESSAGE = 25, 2000
+_LAST_FRAMES = 25
+_LONGEST_MESSAGE = 2000
 
 
 def _block(lines: list[str]) -> str:

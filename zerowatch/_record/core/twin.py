@@ -16,7 +16,9 @@ class Ring:
         self.count = self.taken = 0
         # A view for each word: between DeepSpeed's own work the caches are cold, and then `struct` is slower.
         numbers, times, codes, checks = (memoryview(memory).cast("Q")[word::4] for word in range(4))
-        self._codes, last_slot, now = codes, len(numbers) - 1, time.time_ns
+        self._codes = codes
+        last_slot = len(numbers) - 1
+        now = time.time_ns
 
         def emit(code: int) -> None:
             moment = now()  # first, because another thread can take over at a call, and at nothing below
@@ -33,7 +35,8 @@ class Ring:
 
     def take(self) -> tuple[int, int, int]:
         """Ends a piece. Returns where it begins and ends, and a key that is equal for pieces with equal codes."""
-        first, end = self.taken, self.count
+        first = self.taken
+        end = self.count
         self.taken, start = end, (first + 1) % len(self._codes)
         piece = self._codes[start : start + end - first]
         return first, end, hash(piece.tobytes() + self._codes[: end - first - len(piece)].tobytes())

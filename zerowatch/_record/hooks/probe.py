@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 
 from zerowatch._console import say
 from zerowatch._format import notes
+from zerowatch._format.layout import ProbeName
 from zerowatch._imports import skip_in_warnings, when_imported
 from zerowatch._interruptions import is_interruption, raise_if_interruption
 from zerowatch._record import core
@@ -36,7 +37,7 @@ class Probe(Generic[S]):
     wake: ClassVar[Callable[[str], None]] = staticmethod(lambda _: None)
     on_exception: ClassVar[Callable[[BaseException, str], None]] = staticmethod(lambda *_: None)
 
-    def __init__(self, name: str, make_state: Callable[[Context], S]) -> None:
+    def __init__(self, name: ProbeName, make_state: Callable[[Context], S]) -> None:
         self.name = name
         _BY_NAME[name] = self
         self.state: S | None = None  # None while the process does not record, and after a fault
@@ -138,7 +139,8 @@ class Probe(Generic[S]):
         self, owner: Any, name: str, build: Callable[[Any], Callable[..., Any]], is_any_method: bool = False
     ) -> None:
         """Put `build(original)` in the place of a function or method, once."""
-        original, stored = getattr(owner, name), inspect.getattr_static(owner, name)
+        original = getattr(owner, name)
+        stored = inspect.getattr_static(owner, name)
         if self.name in getattr(original, _WRAPPED, ()):
             return
         if isinstance(stored, property) or (isinstance(stored, staticmethod | classmethod) and not is_any_method):
@@ -189,6 +191,6 @@ class Probe(Generic[S]):
         self.replace(owner, name, lambda original: observed(original, lambda _, kwargs: kwargs, after), is_any_method)
 
 
-def stateless_probe(name: str) -> Probe[Context]:
+def stateless_probe(name: ProbeName) -> Probe[Context]:
     """For an integration that keeps nothing of its own. Its observers get the context."""
     return Probe(name, lambda context: context)

@@ -36,7 +36,8 @@ def observed(original: Any, before: Callable[..., Any], after: Callable[..., Non
 
 def observed_unless_none(original: Any, before: Callable[[Any], None]) -> Callable[[Any], Any]:
     """For a pure function of one argument that is called for each module, and mostly with None."""
-    is_traced, for_none = tracing_test(), original(None)
+    is_traced = tracing_test()
+    for_none = original(None)
 
     def call(value: Any) -> Any:
         if value is None:

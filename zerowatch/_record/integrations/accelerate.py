@@ -37,7 +37,8 @@ def _build(context: Context, accelerator: Any, /, *_: Any, **options: Any) -> Fi
 
     def finish(error: BaseException | None) -> None:
         if error is None and stage is not None:
-            world, runs = accelerator.num_processes, accelerator.distributed_type.name
+            world = accelerator.num_processes
+            runs = accelerator.distributed_type.name
             context.recorder.note(
                 notes.Accelerator(site=site, configured_stage=stage, world=world, runs=runs), pin=site
             )

@@ -83,7 +83,8 @@ class DeepChecks:
             self._context.recorder.note(note, pin=(site, gather.src_rank))
 
     def check_output(self, module: Any, inputs: Any, output: Any) -> None:
-        curves, index = deepspeed_curves.probe.state, self._context.models.index_of(module)
+        curves = deepspeed_curves.probe.state
+        index = self._context.models.index_of(module)
         if curves is not None and curves.bad_output is None and index and _is_bad(output):
             curves.bad_output = FirstBadOutput(module=index, had_bad_input=_is_bad(inputs))
 

@@ -37,7 +37,8 @@ class BlindSpots:
 
     def external_parameter(self, module: Any, parameter: Any) -> None:
         context = self._context
-        index, number = context.models.index_of(module), vars(parameter).get("ds_id")
+        index = context.models.index_of(module)
+        number = vars(parameter).get("ds_id")
         if number is not None:
             note = notes.ExternalParameter(site=context.sites.here(), module=index, parameter=number)
             context.recorder.note(note, pin=(index, number))

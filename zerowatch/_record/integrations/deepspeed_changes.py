@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from zerowatch._format import notes
+from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.tensors import join, own_parameters, walk_modules
@@ -23,9 +24,11 @@ class Changes:
         self._sites: dict[int, int] = {}  # id of what was attached to a watched model -> site
         self._has_new_assignment = False
 
-    def on_engine_built(self, engine: int, root: Any) -> None:
-        parameters = (parameter for _, module in walk_modules(root) for _, parameter in own_parameters(module))
-        self._known[engine] = {each.ds_id: each.requires_grad for each in parameters if "ds_id" in vars(each)}
+    def on_engine_built(self, number: int, site: int, engine: Any) -> None:
+        if engine.zero_optimization_stage() != 3:
+            return
+        parameters = (each for _, module in walk_modules(engine.module) for _, each in own_parameters(module))
+        self._known[number] = {each.ds_id: each.requires_grad for each in parameters if "ds_id" in vars(each)}
 
     def on_assignment(self, owner: Any, value: Any) -> None:
         """Only the line is kept here. Whether it matters is known at the next pass: a new engine may yet be built."""
@@ -35,11 +38,15 @@ class Changes:
             self._sites[id(value)] = self._context.sites.here()
         self._has_new_assignment = True
 
-    def on_forward(self, engine: int, root: Any) -> None:
-        passes = self._passes[engine] = self._passes[engine] + 1
+    def on_forward(self, number: int, site: int, engine: Any, inputs: events.Inputs) -> None:
+        self._passes[number] += 1
         # Also at passes 1, 2, 4, 8...: `Sequential.insert` and its like tell nobody.
-        if self._has_new_assignment or passes.bit_count() == 1:
-            self.look_for_changes(engine, root)
+        if self._has_new_assignment or self._passes[number].bit_count() == 1:
+            self.look_for_changes(number, engine.module)
+
+    def on_exception(self) -> None:
+        for engine, state in self._context.engines.by_engine.items():
+            self.look_for_changes(state.number, engine.module)
 
     def look_for_changes(self, engine: int, root: Any) -> None:
         known = self._known.get(engine)
@@ -74,7 +81,9 @@ class Changes:
             self._context.recorder.note(note, pin=(engine, bool(unfrozen), bool(frozen)))
 
     def _note_late_parameters(self, engine: int, tree: _Tree, site_of: dict[str, int]) -> None:
-        late, modules, site = [], [], 0
+        late = []
+        modules = []
+        site = 0
         for prefix, module in tree:
             for name, parameter in own_parameters(module):
                 if vars(parameter).get("ds_id") not in self._known[engine]:
@@ -89,6 +98,9 @@ class Changes:
 
 
 probe = Probe("changes", Changes)
+events.engine_built.subscribe(probe, Changes.on_engine_built)
+events.forward.subscribe(probe, Changes.on_forward)
+events.exception_seen.subscribe(probe, Changes.on_exception)
 
 
 def _on_registration(owner: Any, name: str, value: Any) -> None:

@@ -11,15 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from zerowatch._format import layout, notes
-from zerowatch._format.parts import CheckpointFile, SavedState
+from zerowatch._format.parts import CheckpointFile, SavedState, StateDifference
 from zerowatch._interruptions import raise_if_interruption, tolerating
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.phases import Finish
 from zerowatch._record.tracking.readback import is_readable
+from zerowatch._record.tracking.saved_state import difference_from
+from zerowatch._record.tracking.tensors import join, own_parameters, walk_modules
 
 _SHARD = re.compile(r"(?:bf16_)?zero_pp_rank_(\d+)_mp_rank_\d+_(model|optim)_states\.pt")
-_MOST_FILES, _MOST_TAGS, _MOST_ENTRIES = 8, 4, 64
+_MOST_FILES = 8
+_MOST_TAGS = 4
+_MOST_ENTRIES = 64
 
 
 def _latest_tag(file: Path) -> str | None:
@@ -108,13 +112,16 @@ class Checkpoints:
         self._context = context
         self._has_loaded = False  # in the latest call
         self._loads = itertools.count()
+        self._saved_shapes: dict[str, list[int]] = {}  # of the trainable weights, in the latest load
 
     def _observe(self, engine: Any, action: notes.CheckpointAction, folder: Any, tag: Any) -> Finish | None:
         if not isinstance(folder, str | os.PathLike):
             return None
         context = self._context
-        site, root = context.sites.here(), Path(os.fsdecode(folder))
+        site = context.sites.here()
+        root = Path(os.fsdecode(folder))
         self._has_loaded = False
+        self._saved_shapes = {}
 
         def finish(error: BaseException | None) -> None:
             if error is not None and not _is_storage_answering(error):
@@ -132,6 +139,7 @@ class Checkpoints:
             elif failed and action == "load" and not is_universal:  # that fits any number of ranks
                 with tolerating(OSError):
                     _survey(note, root / name, context.rank)
+                note.difference = self._difference(engine.module)
             else:
                 note.files = _own_files(root / name, context.rank)
             if action == "load" and not failed and not self._has_loaded:
@@ -143,6 +151,25 @@ class Checkpoints:
 
         return finish
 
+    def _difference(self, model: Any) -> StateDifference | None:
+        saved = self._saved_shapes
+        if not saved:
+            return None
+        trainable: dict[int, str] = {}
+        for prefix, module in walk_modules(model):
+            for name, parameter in own_parameters(module):
+                if parameter.requires_grad:
+                    trainable.setdefault(id(parameter), join(prefix, name))
+        names = dict.fromkeys(trainable.values())
+        missing = [name for name in names if name not in saved]
+        unexpected = [name for name in saved if name not in names]
+        return difference_from(model, saved, missing, unexpected, needs_whole=False)
+
+    def load_module(self, _: Any, /, checkpoint: Any = None, *__: Any, **___: Any) -> None:
+        groups = checkpoint.get("param_shapes") if type(checkpoint) is dict else None
+        if type(groups) is list:
+            self._saved_shapes = {name: list(shape) for group in groups for name, shape in group.items()}
+
     def save(self, engine: Any, /, save_dir: Any = None, tag: Any = None, *_: Any, **__: Any) -> Finish | None:
         return self._observe(engine, "save", save_dir, tag)
 
@@ -153,7 +180,8 @@ class Checkpoints:
         self._has_loaded = not (type(result) is tuple and result[0] is None)
 
     def load_shard(self, _: Any, /, state_dict: Any, *__: Any, **___: Any) -> None:
-        index, steps = next(self._loads), _optimizer_steps(state_dict)
+        index = next(self._loads)
+        steps = _optimizer_steps(state_dict)
         if steps is not None:
             note = notes.OptimizerLoaded(site=self._context.sites.here(), index=index, optimizer_steps=steps)
             self._context.recorder.note(note, pin=index)
@@ -166,6 +194,7 @@ probe = Probe("checkpoints", Checkpoints)
 def _attach(module: Any) -> None:
     probe.wrap(module.DeepSpeedEngine, "save_checkpoint", Checkpoints.save)
     probe.wrap(module.DeepSpeedEngine, "load_checkpoint", Checkpoints.load)
+    probe.wrap(module.DeepSpeedEngine, "load_module_state_dict", Checkpoints.load_module)
     probe.watch_result(module.DeepSpeedEngine, "_load_checkpoint", Checkpoints.after_load)
 
 

@@ -81,7 +81,9 @@ class Coordinators:
             self._context.recorder.note(note, pin=engine)
 
     def reset_step(self, coordinator: Any, *_: Any, **__: Any) -> Finish | None:
-        context, trace, before = self._context, self._trace_of(coordinator), _mode(coordinator)
+        context = self._context
+        trace = self._trace_of(coordinator)
+        before = _mode(coordinator)
         if trace is None or before == trace.engine.trace_modes.get(trace.name) == "COMPLETE":
             return None
         if before == "RECORD":  # a failing reset_step consumes its own evidence, so look first
@@ -108,10 +110,12 @@ class Coordinators:
         return finish
 
     def invalidate(self, coordinator: Any, *_: Any, **__: Any) -> None:
-        context, trace = self._context, self._trace_of(coordinator)
+        context = self._context
+        trace = self._trace_of(coordinator)
         if trace is None or _mode(coordinator) == "INVALID":
             return
-        order, position = _order(coordinator), getattr(coordinator, f"{_PRIVATE}step_id")
+        order = _order(coordinator)
+        position = getattr(coordinator, f"{_PRIVATE}step_id")
         note = notes.Trace(
             engine=trace.engine.number,
             coordinator=trace.name,
@@ -143,7 +147,8 @@ class Coordinators:
 
     def register(self, offload: Any, root: Any) -> Finish:
         context = self._context
-        engine, model = context.engines.adopt_offload(offload), context.models.adopt(root)
+        engine = context.engines.adopt_offload(offload)
+        model = context.models.adopt(root)
         context.engines.count_hooks()
         site = context.sites.here()
         old_ids = {
@@ -206,7 +211,8 @@ def _root_only(original: Any) -> Any:
 
 @probe.on_import("deepspeed.runtime.zero.parameter_offload")
 def _attach(module: Any) -> None:
-    offload, coordinator = module.DeepSpeedZeRoOffload, module.PartitionedParameterCoordinator
+    offload = module.DeepSpeedZeRoOffload
+    coordinator = module.PartitionedParameterCoordinator
     is_renamed = hasattr(offload, "_register_deepspeed_module")  # from 0.16.4
     probe.replace(offload, "_register_deepspeed_module" if is_renamed else "_register_hooks_recursively", _root_only)
     probe.wrap(offload, "destroy", Coordinators.destroy)

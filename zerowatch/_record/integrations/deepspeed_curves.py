@@ -14,6 +14,7 @@ from typing import Any, Literal
 from zerowatch._format import notes
 from zerowatch._format.parts import FirstBadOutput, SavedState
 from zerowatch._format.series import CURVES, CurvePoint
+from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.labels import count_labels, read_targets
@@ -29,7 +30,9 @@ from zerowatch._record.tracking.readback import (
 from zerowatch._record.tracking.tensors import as_ranges, without_overrides
 from zerowatch._record.tracking.trends import Trends
 
-_MOST_INPUTS, _MOST_MICRO_BATCHES, _MOST_WAITING = 4, 4096, 64
+_MOST_INPUTS = 4
+_MOST_MICRO_BATCHES = 4096
+_MOST_WAITING = 64
 _MOST_SUMS = 64
 _SETTINGS = (type(None), bool, int, float, str)
 _NOT_DATA = re.compile("mask|position|num_items")
@@ -82,7 +85,8 @@ class _Step:
 
 def _tensors_in(inputs: list[tuple[int | str, Any]]) -> tuple[list[tuple[str, Any]], bool]:
     """A pass's data, one level deep; and whether that is all, so that a hash of it can stand for the batch."""
-    tensors, is_all_seen = [], True
+    tensors = []
+    is_all_seen = True
     for key, given in inputs:
         entries: Iterable[tuple[Any, Any]] = ((key, given),)
         if issubclass(type(given), UserDict):  # as a tokenizer's batch is
@@ -133,7 +137,10 @@ class Curves:
     def _step_of(self, engine: int) -> _Step:
         return self._open.get(engine) or self._open.setdefault(engine, _Step(engine))
 
-    def on_forward(self, engine: int, site: int, inputs: list[tuple[int | str, Any]]) -> None:
+    def on_forward(self, engine: int, site: int, _: Any, inputs: events.Inputs) -> None:
+        self.write_finished()
+        if not sys.modules["torch"].is_grad_enabled():
+            return
         """Of a pass with gradients."""
         step = self._step_of(engine)
         micro_batch = step.awaiting_backward  # several passes can share one backward
@@ -158,7 +165,8 @@ class Curves:
 
     def on_backward(self, engine: int, site: int, loss: Any, weight: float) -> None:
         step = self._step_of(engine)
-        micro_batch, step.awaiting_backward = step.awaiting_backward or _MicroBatch(), None
+        micro_batch = step.awaiting_backward or _MicroBatch()
+        step.awaiting_backward = None
         with without_overrides():
             if not is_readable(loss) or loss.numel() != 1 or len(step.micro_batches) >= _MOST_MICRO_BATCHES:
                 return
@@ -166,22 +174,27 @@ class Curves:
             targets, is_reduced = read_targets(loss)
         micro_batch.tokens = targets or micro_batch.labels
         step.is_supervised |= is_reduced or micro_batch.labels is not None
-        micro_batch.weight, micro_batch.site, micro_batch.output = weight, site, self.bad_output
+        micro_batch.weight = weight
+        micro_batch.site = site
+        micro_batch.output = self.bad_output
         step.micro_batches.append(micro_batch)
 
     def before_step(self, number: int, engine: Any) -> None:
         step = self._stepping = self._open.pop(number, None) or _Step(number)
-        step.number, step.checkpoint = self._context.recorder.step, self._context.loop.checkpoint
+        step.number = self._context.recorder.step
+        step.checkpoint = self._context.loop.checkpoint
         step.learning_rate = _learning_rate(engine.optimizer)
         if engine.fp16_enabled():
             scale = getattr(engine.optimizer, "loss_scale", getattr(engine.optimizer, "cur_scale", None))
             step.loss_scale = scale if isinstance(scale, float | int) else None
-        step.first_parameter, self.bad_parameter = self.bad_parameter, None
+        step.first_parameter = self.bad_parameter
+        self.bad_parameter = None
 
     def on_norms(self, norms: Any, *_: Any, **__: Any) -> None:
         with without_overrides():
             if self._stepping is not None and norms and all(map(is_readable, norms)):
-                self._stepping.norms, self._stepping.is_scaled = read_numbers(norms), True
+                self._stepping.norms = read_numbers(norms)
+                self._stepping.is_scaled = True
 
     def _take_global_norm(self, step: _Step, optimizer: Any) -> None:
         """Below stage 3."""
@@ -192,10 +205,12 @@ class Curves:
             step.grad_norm = norm
 
     def after_step(self, engine: Any, is_skipped: bool) -> None:
-        step, self._stepping = self._stepping, None
+        step = self._stepping
+        self._stepping = None
         if step is None or is_capturing():
             return
-        step.time, step.is_skipped = time.time(), is_skipped
+        step.time = time.time()
+        step.is_skipped = is_skipped
         with without_overrides():
             if step.norms is None and not is_skipped and engine.zero_optimization_stage():
                 self._take_global_norm(step, engine.optimizer)
@@ -282,6 +297,10 @@ class Curves:
 
 
 probe = Probe("curves", Curves)
+events.forward.subscribe(probe, Curves.on_forward)
+events.backward.subscribe(probe, Curves.on_backward)
+events.before_step.subscribe(probe, Curves.before_step)
+events.after_step.subscribe(probe, Curves.after_step)
 
 
 @probe.on_import("deepspeed.runtime.zero.stage3")

@@ -9,12 +9,10 @@ from typing import Any
 
 from zerowatch._console import say
 from zerowatch._format import notes
+from zerowatch._format.layout import PhaseName
 from zerowatch._format.parts import NamedTensor
+from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
-from zerowatch._record.integrations import deepspeed_changes, deepspeed_curves, deepspeed_gradients, usage
-from zerowatch._record.integrations.deepspeed_changes import Changes
-from zerowatch._record.integrations.deepspeed_curves import Curves
-from zerowatch._record.integrations.deepspeed_gradients import Gradients
 from zerowatch._record.privacy import scrub_config
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.engines import EngineState
@@ -46,7 +44,6 @@ class EngineCalls:
         offload = getattr(optimizer, "parameter_offload", optimizer)
         if hasattr(offload, "forward_hooks"):
             state = context.engines.adopt_offload(offload)
-            deepspeed_changes.probe.run(Changes.on_engine_built, state.number, engine.module)
         else:
             state = context.engines.new_state(engine.module)
         context.engines.by_engine.put(engine, state)
@@ -70,12 +67,10 @@ class EngineCalls:
         )
         if (engine.dp_world_size or 0) < engine.world_size:  # Ulysses leaves it None
             context.loop.is_model_parallel = True
-        deepspeed_gradients.probe.run(Gradients.on_engine_built, state.number, site, engine)
         context.note_versions()
         context.recorder.note(note, pin=state.number)
         state.trains = note.trains
-        if note.trains:
-            usage.probe.run(usage.Usage.on_engine_built, engine)
+        events.engine_built.emit(state.number, site, engine)
         if stage != 3 and note.trains and context.rank == 0:
             say(
                 f"this engine runs ZeRO stage {stage}: recording trainer facts, collectives and exceptions, but no "
@@ -107,42 +102,38 @@ class EngineCalls:
             self._context.recorder.note(notes.Inputs(engine=engine, site=site, tensors=tensors), pin=repr(placement))
 
     def forward(self, engine: Any, /, *args: Any, **kwargs: Any) -> Finish:
-        context, state = self._context, self._adopt(engine)
+        context = self._context
+        state = self._adopt(engine)
         if not context.loop.has_trainer and engine.global_steps > context.recorder.step:  # a checkpoint was loaded
             context.recorder.set_step(engine.global_steps)
-        deepspeed_changes.probe.run(Changes.on_forward, state.number, engine.module)
         site = context.sites.here()
         given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
         tensors = [(name, value) for name, value in given if is_tensor(value)]
         self._note_inputs(state.number, site, tensors)
-        deepspeed_curves.probe.run(Curves.write_finished)
-        end_watch, part = None, None
-        if sys.modules["torch"].is_grad_enabled():
-            deepspeed_curves.probe.run(Curves.on_forward, state.number, site, given)
-            end_watch = deepspeed_gradients.probe.run(Gradients.on_forward, state.number, engine.module)
-        elif state.trains and not engine.module.training:
-            part = "evaluation"  # a plain loop has no phase for it
+        events.forward.emit(state.number, site, engine, given)
+        is_evaluating = state.trains and not engine.module.training and not sys.modules["torch"].is_grad_enabled()
+        part = "evaluation" if is_evaluating else None  # a plain loop has no phase for it
         leave = context.phases.enter("forward", state.number, site, part)
         context.passes.next_site = site
 
         def finish(error: BaseException | None) -> None:
             context.passes.next_site = 0
-            if end_watch:
-                end_watch()
+            events.forward_ended.emit()
             leave(error)
 
         return finish
 
     def backward(self, engine: Any, /, loss: Any = None, *_: Any, scale_wrt_gas: bool = True, **__: Any) -> Finish:
-        state, site = self._adopt(engine), self._context.sites.here()
+        state = self._adopt(engine)
+        site = self._context.sites.here()
         state.backwards += 1
         weight = 1 / engine.gradient_accumulation_steps() if scale_wrt_gas else 1
-        deepspeed_curves.probe.run(Curves.on_backward, state.number, site, loss, weight)
-        deepspeed_gradients.probe.run(Gradients.on_backward, state.number)
+        events.backward.emit(state.number, site, loss, weight)
         return self._context.phases.enter("backward", state.number, site)
 
     def step(self, engine: Any, /, *_: Any, **__: Any) -> Finish:
-        context, state = self._context, self._adopt(engine)
+        context = self._context
+        state = self._adopt(engine)
         leave = context.phases.enter("step", state.number)
 
         def finish(error: BaseException | None) -> None:
@@ -155,21 +146,22 @@ class EngineCalls:
         return finish
 
     def take_model_step(self, engine: Any, /, *_: Any, **__: Any) -> Finish:
-        context, state, skipped = self._context, self._adopt(engine), engine.skipped_steps
+        context = self._context
+        state = self._adopt(engine)
+        skipped = engine.skipped_steps
         context.recorder.summary.backwards = state.backwards
         state.backwards = 0
         context.loop.before_step()
         context.phases.begin_optimizer_step()
-        deepspeed_gradients.probe.run(Gradients.before_step, state.number, engine.module)
-        deepspeed_curves.probe.run(Curves.before_step, state.number, engine)
+        events.before_step.emit(state.number, engine)
 
         def finish(error: BaseException | None) -> None:
             if error is None:
-                deepspeed_curves.probe.run(Curves.after_step, engine, engine.skipped_steps > skipped)
+                events.after_step.emit(engine, engine.skipped_steps > skipped)
 
         return finish
 
-    def enter_phase(self, name: str, engine: Any) -> Finish:
+    def enter_phase(self, name: PhaseName, engine: Any) -> Finish:
         self._context.engines.count_hooks()
         return self._context.phases.enter(name, self._adopt(engine).number)
 
@@ -177,7 +169,7 @@ class EngineCalls:
 probe = Probe("engine", EngineCalls)
 
 
-def _phase(name: str) -> Callable[..., Finish]:
+def _phase(name: PhaseName) -> Callable[..., Finish]:
     return lambda calls, engine, /, *_, **__: calls.enter_phase(name, engine)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from zerowatch._format import notes
+from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.wrapping import hide_own_frame
 from zerowatch._record.tracking.attached import Attached
@@ -21,7 +22,8 @@ _deepspeed_id = operator.attrgetter("ds_id")
 class Gathers:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.tracer, self.passes = context.tracer, context.passes
+        self.tracer = context.tracer
+        self.passes = context.passes
         self._open: Attached[Finish] = Attached()
 
     def enter(self, gather: Any) -> Finish | None:
@@ -37,6 +39,7 @@ class Gathers:
             held=context.models.holdings() if in_use else [],
         )
         context.recorder.note(note, pin=(site, in_use))
+        events.gather_opened.emit(gather.params, gather.src_rank)
         leave = self._open.put(gather, context.phases.enter("gather", site=site))
 
         def finish(error: BaseException | None) -> None:
@@ -64,7 +67,8 @@ def _tag_carried(original: Any) -> Callable[..., Any]:
         state = probe.state
         if state is not None:
             try:
-                tracer, parameters = state.tracer, args[1]
+                tracer = state.tracer
+                parameters = args[1]
                 if not tracer.fetching_thread:  # the coordinator passes only what it must send, and others pass all
                     parameters = [each for each in parameters if each.ds_status.name == "NOT_AVAILABLE"]
                     state.passes.shares = deque((each.ds_id, each.ds_tensor.ds_numel) for each in parameters)

@@ -11,6 +11,7 @@ from typing import Any
 from zerowatch._format import layout, notes
 from zerowatch._format.parts import UntrainedReason, UntrainedWeights
 from zerowatch._known.thresholds import GRADIENT_STEPS, UNUSED_STEPS
+from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.wrapping import hide_own_frame
 from zerowatch._record.tracking.context import Context
@@ -85,6 +86,7 @@ class Gradients:
         self._frozen: set[int] = set()  # when their engine was built
         self.latest: set[int] = set()  # reduced in their engine's latest backward
         self.tracer = context.tracer
+        self._watch_ends: list[Callable[[], None] | None] = []  # one engine's forward can call another's
 
     def on_engine_built(self, number: int, site: int, engine: Any) -> None:
         optimizer = engine.optimizer
@@ -101,17 +103,28 @@ class Gradients:
         )
         self.tracer.counts_gradients = True
 
-    def on_forward(self, number: int, root: Any) -> Callable[[], None] | None:
-        """Watches a pass with gradients, if a check is due. It returns the function that ends the watch."""
+    def on_forward(self, number: int, site: int, engine: Any, inputs: events.Inputs) -> None:
+        """Watches a pass with gradients, if a check is due."""
+        self._watch_ends.append(self._watch(number, engine.module))
+
+    def on_forward_ended(self) -> None:
+        if self._watch_ends and (end := self._watch_ends.pop()):
+            end()
+
+    def _watch(self, number: int, root: Any) -> Callable[[], None] | None:
         weights = self._engines.get(number)
         if weights is None or not weights.awaited or weights.steps + 1 not in _CHECKED_STEPS:
             return None
-        recorder, codes = self._context.recorder, self._context.models.codes
+        if not sys.modules["torch"].is_grad_enabled():
+            return None
+        recorder = self._context.recorder
+        codes = self._context.models.codes
         watched: dict[int, list[int]] = {}  # a module's entry -> its weights
         for _, module, parameter in _trainable(root):
             if parameter.ds_id in weights.awaited and id(module) in codes:
                 watched.setdefault(codes[id(module)] | layout.FORWARD, []).append(parameter.ds_id)
-        emit, weights.is_watched = recorder.emit, True
+        emit = recorder.emit
+        weights.is_watched = True
 
         def emit_and_look(code: int) -> None:
             emit(code)
@@ -119,9 +132,11 @@ class Gradients:
                 probe.run(Gradients._look, weights, watched[code])
 
         def end() -> None:
-            recorder.emit, recorder.tracer.is_watched = emit, False
+            recorder.emit = emit
+            recorder.tracer.is_watched = False
 
-        recorder.emit, recorder.tracer.is_watched = emit_and_look, True
+        recorder.emit = emit_and_look
+        recorder.tracer.is_watched = True
         return end
 
     def _look(self, weights: _Weights, ids: list[int]) -> None:
@@ -134,11 +149,12 @@ class Gradients:
         self.latest -= own
         return own
 
-    def on_backward(self, number: int) -> None:
+    def on_backward(self, number: int, site: int, loss: Any, weight: float) -> None:
         if self.latest and (weights := self._engines.get(number)):
             weights.reduced |= self._take_latest(weights)
 
-    def before_step(self, number: int, root: Any) -> None:
+    def before_step(self, number: int, engine: Any) -> None:
+        root = engine.module
         weights = self._engines.get(number)
         if weights is None:
             return
@@ -150,7 +166,8 @@ class Gradients:
 
     def _count(self, number: int, weights: _Weights, root: Any) -> None:
         latest = self._take_latest(weights)
-        reduced, weights.reduced = weights.reduced | latest, set()
+        reduced = weights.reduced | latest
+        weights.reduced = set()
         arrived = weights.awaited & reduced
         weights.awaited -= arrived
         weights.served |= arrived
@@ -204,6 +221,11 @@ class Gradients:
 
 
 probe = Probe("gradients", Gradients)
+events.engine_built.subscribe(probe, Gradients.on_engine_built)
+events.forward.subscribe(probe, Gradients.on_forward)
+events.forward_ended.subscribe(probe, Gradients.on_forward_ended)
+events.backward.subscribe(probe, Gradients.on_backward)
+events.before_step.subscribe(probe, Gradients.before_step)
 
 
 def _count_reduced(original: Any) -> Callable[..., Any]:

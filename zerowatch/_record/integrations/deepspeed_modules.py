@@ -19,9 +19,12 @@ from zerowatch._record.tracking.context import Context
 class Modules:
     def __init__(self, context: Context) -> None:
         self._sites = context.sites
-        self.recorder, self.engines = context.recorder, context.engines
-        self.passes, self.tracer = context.passes, context.tracer
-        self.codes, self.root_codes = context.models.codes, context.models.root_codes
+        self.recorder = context.recorder
+        self.engines = context.engines
+        self.passes = context.passes
+        self.tracer = context.tracer
+        self.codes = context.models.codes
+        self.root_codes = context.models.root_codes
         self.clock = context.clock
         self.unprefetched_seconds = 0.0
 
@@ -61,15 +64,19 @@ def _on_wait(offload: Any, seconds: float) -> None:
 
 def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
     graph_task = sys.modules["torch"]._C._current_graph_task_id
-    clock, this_thread = time.perf_counter, threading.get_ident
-    forward, backward, recompute = layout.FORWARD, layout.BACKWARD, layout.RECOMPUTE
+    clock = time.perf_counter
+    this_thread = threading.get_ident
+    forward = layout.FORWARD
+    backward = layout.BACKWARD
+    recompute = layout.RECOMPUTE
 
     def build(original: Any) -> Callable[..., Any]:
         def enter(*args: Any, **kwargs: Any) -> Any:
             state = probe.state
             if state is None:
                 return original(*args, **kwargs)
-            outer, tracer = None, state.tracer
+            outer = None
+            tracer = state.tracer
             try:
                 offload, sub_module = (*args, *kwargs.values()) if kwargs else args
                 code = state.codes.get(id(sub_module)) or state.adopt(offload, sub_module)
@@ -97,7 +104,8 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
             finally:
                 if start and tracer.fetched is not None:
                     _on_wait(args[0], clock() - start)
-                tracer.fetching_thread, tracer.fetched = 0, None
+                tracer.fetching_thread = 0
+                tracer.fetched = None
                 if outer:
                     probe.run(Modules.end_fetch, outer)
 
@@ -108,7 +116,9 @@ def _entry(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
 
 def _exit(is_forward: bool) -> Callable[[Any], Callable[..., Any]]:
     graph_task = sys.modules["torch"]._C._current_graph_task_id
-    forward_end, backward_end, recompute_end = layout.FORWARD_END, layout.BACKWARD_END, layout.RECOMPUTE_END
+    forward_end = layout.FORWARD_END
+    backward_end = layout.BACKWARD_END
+    recompute_end = layout.RECOMPUTE_END
 
     def build(original: Any) -> Callable[..., Any]:
         def leave(*args: Any, **kwargs: Any) -> Any:

@@ -6,6 +6,7 @@ import itertools
 from typing import Any
 
 from zerowatch._format import notes, tables
+from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.phases import Finish
@@ -54,7 +55,9 @@ class Builds:
     ) -> Finish | None:
         if not is_module(model):
             return None
-        recorder, site = self._context.recorder, self._context.sites.here()
+        recorder = self._context.recorder
+        site = self._context.sites.here()
+        events.building_engine.emit(model)
         number, in_model = self._describe(model)
         groups = _groups_of(optimizer)
         outside = [parameter for group in groups for parameter in group if id(parameter) not in in_model]

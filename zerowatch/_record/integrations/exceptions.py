@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import threading
 import time
 import traceback
 from dataclasses import dataclass
-from types import FrameType
+from types import FrameType, ModuleType, TracebackType
 from typing import Any
 
 from zerowatch._format import notes
-from zerowatch._format.parts import EngineProgress, ErrorSummary, Frame
+from zerowatch._format.parts import EngineProgress, ErrorSummary, Frame, MissingAttribute
 from zerowatch._interruptions import raise_if_interruption
-from zerowatch._known.causes.out_of_memory import is_out_of_memory
+from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.wrapping import around
-from zerowatch._record.integrations import deepspeed_changes, transformers_generation, weights
-from zerowatch._record.integrations.deepspeed_changes import Changes
+from zerowatch._record.integrations import transformers_generation, weights
 from zerowatch._record.privacy import scrub_config, without_credentials
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.inspection import FrameInspector
 from zerowatch._record.tracking.ledger import take_ledger
 from zerowatch._record.tracking.sites import describe_frame, describe_site, outward
 
-_MOST_FRAMES, _DETAILED_FRAMES = 120, 48
-_ABOUT_DEVICES = re.compile(r"same device|expected device|Device Propagation")
+_MOST_FRAMES = 120
+_DETAILED_FRAMES = 48
+_MOST_SURVEYS = 16
 _ZERO_MODULES = ("deepspeed.runtime.zero.partition_parameters", "deepspeed.runtime.zero.partitioned_param_coordinator")
 _DEEPSPEED_DEPTH = 12
 
@@ -60,6 +59,26 @@ def _message(error: BaseException) -> str:
         return ""
 
 
+def _entries(error: BaseException) -> list[TracebackType]:
+    entries = []
+    entry = error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def _missing_attribute(error: BaseException) -> MissingAttribute | None:
+    if type(error) is not AttributeError or type(error.name) is not str or not error.name.isidentifier():
+        return None
+    owner = type(error.obj)
+    module = vars(error.obj).get("__name__") if owner is ModuleType else owner.__module__
+    # The name may have come from data, by getattr.
+    entries = _entries(error)
+    is_in_code = any(error.name in entry.tb_frame.f_code.co_names for entry in entries)
+    return MissingAttribute(error.name, owner.__name__, str(module).partition(".")[0]) if is_in_code else None
+
+
 def _earlier(error: BaseException) -> list[ErrorSummary]:
     """The exceptions that this one was raised from, or while handling."""
     chain: list[ErrorSummary] = []
@@ -86,7 +105,7 @@ class Exceptions:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._latest: SeenException | None = None
-        self._has_ledger = False
+        self._surveyed: set[object] = set()
 
     @property
     def latest(self) -> SeenException | None:
@@ -95,16 +114,25 @@ class Exceptions:
             return self._latest
         return None
 
+    def _is_first_of_its_kind(self, error: BaseException, entries: list[TracebackType]) -> bool:
+        place = (id(entries[-1].tb_frame.f_code), entries[-1].tb_lasti) if entries else None
+        key = (type(error).__name__, place)
+        if key in self._surveyed or len(self._surveyed) >= _MOST_SURVEYS:
+            return False
+        self._surveyed.add(key)
+        return True
+
     def _describe(
         self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool
     ) -> notes.Error:
-        context, message = self._context, _message(error)
-        ended = list(traceback.walk_tb(error.__traceback__))[-_MOST_FRAMES:]
+        context = self._context
+        entries = _entries(error)[-_MOST_FRAMES:]
+        ended = [(entry.tb_frame, entry.tb_lineno) for entry in entries]
         stack = list(outward(sys._getframe(1)))  # not from this frame: that cycle would hold the failed pass's memory
-        # Surveys of the whole model are for the end, and for errors whose evidence the job's clean-up would destroy.
-        is_thorough = is_fatal or bool(_ABOUT_DEVICES.search(message))
+        # The job's clean-up destroys evidence. But one that catches an error in every step pays for one survey.
+        is_thorough = self._is_first_of_its_kind(error, entries) or is_fatal
         copies = weights.probe.state.copies if weights.probe.state else {}
-        inspector = FrameInspector(context.models, copies, ended, {id(frame) for frame in stack}, is_thorough)
+        inspector = FrameInspector(context.models, copies, entries, {id(frame) for frame in stack}, is_thorough)
         frames = [describe_frame(*entry) for entry in ended]
         for position, frame in enumerate(frames):
             if position >= len(frames) - _DETAILED_FRAMES or not frame.library:
@@ -113,19 +141,15 @@ class Exceptions:
             frames = _callers(stack, ended) + frames
         frames = [frame for frame in frames if frame.package != "zerowatch"]
         engines = context.engines.by_engine.items()
-        if is_fatal or "ds_" in message or "_in_forward" in message:
-            for engine, state in engines:
-                deepspeed_changes.probe.run(Changes.look_for_changes, state.number, engine.module)
+        if is_thorough:
+            events.exception_seen.emit()
         context.note_versions()
         in_zero = any(frame.f_globals.get("__name__") in _ZERO_MODULES for frame, _ in ended[-_DEEPSPEED_DEPTH:])
         config = inspector.config_being_read()
         generations = transformers_generation.probe.state
-        # A job that catches these, and skips the batch, pays for one ledger.
-        needs_ledger = is_out_of_memory(type(error).__name__, message) and (is_fatal or not self._has_ledger)
-        self._has_ledger = self._has_ledger or needs_ledger
         return kind(
             type=type(error).__name__,
-            message=without_credentials(message),
+            message=without_credentials(_message(error)),
             frames=frames,
             site=describe_site(reversed(frames)),
             earlier=_earlier(error),
@@ -141,14 +165,17 @@ class Exceptions:
             memory=context.memory.use(),
             inputs=context.inputs.describe_latest() if is_fatal else [],
             config=scrub_config(config) if isinstance(config, dict) else None,
-            ledger=take_ledger(context) if needs_ledger else None,
+            ledger=take_ledger(context) if is_thorough and "torch" in sys.modules else None,
+            missing_attribute=_missing_attribute(error),
+            state_difference=inspector.state_difference() if is_thorough else None,
         )
 
     def record(self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool) -> int | None:
         """Returns the number of its note."""
         if isinstance(error, SystemExit | StopIteration | GeneratorExit):
             return None
-        fingerprint, seen = _fingerprint(error), self.latest
+        fingerprint = _fingerprint(error)
+        seen = self.latest
         if seen is not None and seen.fingerprint != fingerprint:
             seen = None
         if seen is not None and not is_fatal and kind in (notes.Error, seen.kind):

@@ -23,7 +23,9 @@ def _is_from_training_stack(error: BaseException) -> bool:
 
 class Cells:
     def __init__(self, context: Context, storage: Storage, relay: Callable[[], None]) -> None:
-        self._recorder, self._storage, self._relay = context.recorder, storage, relay
+        self._recorder = context.recorder
+        self._storage = storage
+        self._relay = relay
         self._is_between_cells = False
         self._events_before = 0
         self.is_on = True

@@ -19,7 +19,8 @@ def _elements(tensor: Any) -> int:
 
 def _prefix_between(longer: Collection[str], shorter: Collection[str]) -> str:
     """Such as "module.", if most of the shorter keys are among the longer ones with that before them."""
-    candidates, example = set(longer), min(shorter, default="")
+    candidates = set(longer)
+    example = min(shorter, default="")
     for key in sorted(candidates):
         if key.endswith(f".{example}"):
             prefix = key.removesuffix(example)
@@ -75,7 +76,8 @@ def _note_load(
 
 def _load_state_dict(context: Context, result: Any, model: Any, /, state_dict: Any = (), *_: Any, **__: Any) -> None:
     """Loading a part of a model is usual. Loading keys of which most fit nowhere is not."""
-    missing, unexpected = getattr(result, "missing_keys", ()), getattr(result, "unexpected_keys", ())
+    missing = getattr(result, "missing_keys", ())
+    unexpected = getattr(result, "unexpected_keys", ())
     if missing and unexpected and 2 * len(unexpected) > len(state_dict):
         _note_load(context, "load_state_dict", model, set(missing), unexpected)
 
@@ -83,7 +85,9 @@ def _load_state_dict(context: Context, result: Any, model: Any, /, state_dict: A
 def _from_pretrained(context: Context, result: Any, /, *args: Any, **kwargs: Any) -> None:
     if hasattr(result, "missing_keys"):
         model = next(filter(is_module, (*args, *kwargs.values())))
-        missing, unexpected, mismatched = result.missing_keys, result.unexpected_keys, result.mismatched_keys
+        missing = result.missing_keys
+        unexpected = result.unexpected_keys
+        mismatched = result.mismatched_keys
     elif type(result) is tuple and len(result) > 3 and is_module(result[0]):
         model, missing, unexpected, mismatched = result[:4]
     else:

@@ -63,18 +63,21 @@ def _owner(group: Any) -> Literal["default", "deepspeed"] | None:
 class Collectives:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._recorder, self._tracer = context.recorder, context.tracer
+        self._recorder = context.recorder
+        self._tracer = context.tracer
         self.clock = context.clock
         self._lanes: Attached[str] = Attached()  # by process group
         self._codes: dict[_CallKey, int] = {}
         self._numbers = itertools.count(1)
-        self._tracer.lanes, self._tracer.calls = self._lanes.entries, self._codes
+        self._tracer.lanes = self._lanes.entries
+        self._tracer.calls = self._codes
 
     def _learn_lane(self, group: Any) -> str:
         """A name that all of the group's ranks give it. Empty for a group that may reach outside the job."""
         distributed = sys.modules["torch.distributed"]
         try:
-            name, backend = group.group_name, distributed.get_backend(group)
+            name = group.group_name
+            backend = distributed.get_backend(group)
             if backend == "undefined":  # none was named, so torch chose by the machine's devices
                 backend = distributed.get_backend_config(group)
             ranks = distributed.get_process_group_ranks(group)
@@ -84,7 +87,8 @@ class Collectives:
             return self._lanes.put(group, "")
         if not re.fullmatch(r"\d+|[0-9a-f]{40}", name):  # torch's own naming; weight-sync groups choose theirs
             return self._lanes.put(group, "")
-        lane, header = name[:8], self._recorder.header
+        lane = name[:8]
+        header = self._recorder.header
         self._context.lanes.is_renumbered |= place != (header.rank, header.world)
         if len(ranks) != header.world:
             lane += f"-{layout.stable_key(ranks):x}"
@@ -127,12 +131,16 @@ class Collectives:
 
     def _outside_hooks(self, operation: str, size: int, group: Any) -> tuple[tuple[int, ...] | None, int, bool | None]:
         """The parameters carried, the site and the grad mode of a collective that no module's fetch issued."""
-        torch, context = sys.modules["torch"], self._context
-        fetched, shares = self._tracer.fetched, context.passes.shares
-        site, grad = 0, None
+        torch = sys.modules["torch"]
+        context = self._context
+        fetched = self._tracer.fetched
+        shares = context.passes.shares
+        site = 0
+        grad = None
         # Inside backward and the optimizer step they are DeepSpeed's, many, and from the line that the phase knows.
         if not self._tracer.is_in_update and torch._C._current_graph_task_id() == -1:
-            site, grad = context.sites.here(), torch.is_grad_enabled()
+            site = context.sites.here()
+            grad = torch.is_grad_enabled()
         if operation != "all_gather" or not fetched:
             return None, site, grad
         if site and not context.sites[site].passes_through("deepspeed"):
@@ -172,7 +180,8 @@ def _observer(owner: type, method: str, operation: str, measured: int | None) ->
 
     def build(original: Any) -> Callable[..., Any]:
         def issue(group: Any, *args: Any, **kwargs: Any) -> Any:
-            state, outer = probe.state, None
+            state = probe.state
+            outer = None
             if state is not None:
                 try:
                     whole: Any = args[measured] if measured is not None and len(args) > measured else None

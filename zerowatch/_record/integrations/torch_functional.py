@@ -29,7 +29,8 @@ def _record(
     """False for a call that sends nothing itself: one being traced, or one that a tensor subclass will issue again."""
     torch = sys.modules["torch"]
     given = {**dict(zip(names, args, strict=False)), **kwargs}
-    source, group = given.get(names[0]), given.get("group_name")
+    source = given.get(names[0])
+    group = given.get("group_name")
     first = source[0] if isinstance(source, list | tuple) and source else source
     is_faked = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
     if type(first) not in (torch.Tensor, torch.nn.Parameter) or is_faked or getattr(first, "is_meta", False):

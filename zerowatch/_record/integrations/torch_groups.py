@@ -22,7 +22,8 @@ class Groups:
         # With local synchronisation a group is named by its members, and the others need not make the call.
         if options.get("use_local_synchronization") or self._count >= _MOST_GROUPS:
             return None
-        recorder, index = self._context.recorder, self._count
+        recorder = self._context.recorder
+        index = self._count
         self._count += 1
         is_listed = type(ranks) in (list, tuple, range)  # anything else might be used up by reading it
         members = as_ranges(sorted(map(int, ranks))) if is_listed else None

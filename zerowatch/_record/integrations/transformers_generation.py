@@ -49,7 +49,8 @@ class Generations:
             max_new_tokens=_option(model, kwargs, "max_new_tokens"),
             max_length=_option(model, kwargs, "max_length"),
         )
-        outer, self.current = self.current, generation
+        outer = self.current
+        self.current = generation
         leave = context.phases.enter("generate", site=generation.site)
 
         def finish(error: BaseException | None) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from zerowatch._console import say
 from zerowatch._format import notes
+from zerowatch._format.layout import PhaseName
 from zerowatch._interruptions import tolerating
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.integrations import accelerate
@@ -19,7 +20,7 @@ from zerowatch._record.tracking.phases import Finish
 from zerowatch._record.tracking.tensors import is_module
 
 # Looked for on each trainer's own class, so TRL's trainers and their subclasses need no list.
-_PHASE_OF_METHOD = {
+_PHASE_OF_METHOD: dict[str, PhaseName] = {
     "_evaluate": "evaluate",  # it calls `evaluate`, which a class of the script's may replace altogether
     "evaluate": "evaluate",
     "predict": "evaluate",
@@ -76,7 +77,7 @@ class TrainerCalls:
         self._accumulation = 1
         self._micro_batches = 0  # since the trainer's last step
 
-    def enter_phase(self, name: str) -> Finish:
+    def enter_phase(self, name: PhaseName) -> Finish:
         return self._context.phases.enter(name)
 
     def count_batches(self, /, *args: Any, **kwargs: Any) -> None:
@@ -105,7 +106,8 @@ class TrainerCalls:
         self._trainer = weakref.ref(trainer)
 
         def finish(error: BaseException | None) -> None:
-            self._trainer, context.loop.has_trainer = None, False
+            self._trainer = None
+            context.loop.has_trainer = False
             leave(error)
 
         return finish
@@ -144,8 +146,10 @@ class TrainerCalls:
             accelerate_sets_boundary=accelerate.sets_window_boundary(),
             settings=_settings(args),
         )
-        self._accumulation, self._micro_batches = note.accumulation, 0
-        context.loop.has_trainer, context.footprint.last_step = True, state.max_steps
+        self._accumulation = note.accumulation
+        self._micro_batches = 0
+        context.loop.has_trainer = True
+        context.footprint.last_step = state.max_steps
         context.recorder.set_step(state.global_step)
         context.note_versions()
         if not note.has_engine and context.rank == 0:
@@ -156,9 +160,11 @@ class TrainerCalls:
         context.recorder.note(note, pin=(note.site, state.global_step))
 
     def _on_step_end(self, state: Any) -> None:
-        recorder, window = self._context.recorder, self._micro_batches + 1
+        recorder = self._context.recorder
+        window = self._micro_batches + 1
         self._micro_batches = 0
-        recorder.summary.epoch, recorder.summary.micro_batches = state.epoch, window
+        recorder.summary.epoch = state.epoch
+        recorder.summary.micro_batches = window
         recorder.set_step(state.global_step)
         for _, engine in self._context.engines.by_engine.items():
             if engine.backwards:
@@ -191,7 +197,7 @@ class TrainerCalls:
 probe = Probe("trainer", TrainerCalls)
 
 
-def _phase(name: str) -> Callable[..., Finish]:
+def _phase(name: PhaseName) -> Callable[..., Finish]:
     return lambda calls, /, *_, **__: calls.enter_phase(name)
 
 

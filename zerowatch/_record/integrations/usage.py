@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from zerowatch._format import notes
 from zerowatch._format.series import USAGE, StepUsage
+from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.wrapping import hide_own_frame
 from zerowatch._record.tracking.clock import DeviceClock, Seconds
@@ -19,7 +20,8 @@ from zerowatch._record.tracking.memory import Levels
 from zerowatch._record.tracking.phases import Finish
 
 # On a GPU it takes two events for each module to see the waits for weights, so only some steps have them.
-_FIRST_DETAILED_STEPS, _DETAIL_EVERY = range(3, 11), 256
+_FIRST_DETAILED_STEPS = range(3, 11)
+_DETAIL_EVERY = 256
 _STEPS_WITH_LEDGER = 2  # an optimizer makes its state in its first step
 
 
@@ -34,15 +36,19 @@ class _EndedStep(NamedTuple):
 class Usage:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.clock, self.tracer, self.phases = context.clock, context.tracer, context.phases
+        self.clock = context.clock
+        self.tracer = context.tracer
+        self.phases = context.phases
         self._is_started = False
         self._steps = self._phases_begun = 0
         context.recorder.on_step = lambda step: probe.run(Usage.end_step, step)
 
-    def on_engine_built(self, engine: Any) -> None:
-        if self._is_started:
+    def on_engine_built(self, number: int, site: int, engine: Any) -> None:
+        state = self._context.engines.by_engine.get(engine)
+        if self._is_started or state is None or not state.trains:
             return
-        self._is_started, self._phases_begun = True, self.phases.begun
+        self._is_started = True
+        self._phases_begun = self.phases.begun
         self.clock.take()
         if engine.device.type == "cuda":
             self.clock.device = DeviceClock(engine.device, self.clock.part)
@@ -56,9 +62,11 @@ class Usage:
         self._context.recorder.note(notes.States(ledger=take_ledger(self._context)), pin=self._steps)
 
     def end_step(self, step: int, is_whole: bool = True) -> None:
-        clock, footprint = self.clock, self._context.footprint
+        clock = self.clock
+        footprint = self._context.footprint
         has_worked = self.phases.begun > self._phases_begun
-        seconds, self._phases_begun = clock.take(), self.phases.begun
+        seconds = clock.take()
+        self._phases_begun = self.phases.begun
         if not (self._is_started and has_worked):  # the count has jumped, as after a load
             return
         ended = _EndedStep(step, time.time(), is_whole, self.tracer.times_fetches, footprint.levels)
@@ -85,7 +93,8 @@ class Usage:
             self._write(earlier, on_device, is_device_clock=True)
 
     def _write(self, ended: _EndedStep, seconds: Seconds, is_device_clock: bool) -> None:
-        levels, has_waits = ended.levels, bool(self.tracer.timed_thread)
+        levels = ended.levels
+        has_waits = bool(self.tracer.timed_thread)
         row = StepUsage(
             ended.step,
             ended.time,
@@ -130,10 +139,12 @@ class Usage:
 
 
 probe = Probe("usage", Usage)
+events.engine_built.subscribe(probe, Usage.on_engine_built)
 
 
 def _timed_wait(original: Any) -> Callable[..., Any]:
-    now, this_thread = time.perf_counter, threading.get_ident
+    now = time.perf_counter
+    this_thread = threading.get_ident
 
     # pybind11 tells an override from the base method by this name and its first argument.
     def wait(work: Any, *args: Any, **kwargs: Any) -> Any:

@@ -30,7 +30,9 @@ _LEVELS = {"error": "ERROR", "warning": "WARN"}
 
 class WandbRelay:
     def __init__(self, context: Context, storage: Storage, before_exit: Callable[[], None]) -> None:
-        self._context, self._storage, self._before_exit = context, storage, before_exit
+        self._context = context
+        self._storage = storage
+        self._before_exit = before_exit
         self.is_on = os.environ.get("ZEROWATCH_WANDB", "1").strip().lower() not in OFF
         self._known_run: str | None = None
         self._waiting: list[tuple[str, Callable[[], str], str]] = []  # alerts: title, what makes the text, level

@@ -11,8 +11,8 @@ from pathlib import Path
 from zerowatch._console import say
 from zerowatch._format import notes
 from zerowatch._interruptions import tolerating
-from zerowatch._known.cause import EarlyWarning, LiveJob
-from zerowatch._known.causes import all_causes
+from zerowatch._known.warning import EarlyWarning, LiveJob
+from zerowatch._known.warnings import all_warnings
 from zerowatch._record.storage.claims import claim
 from zerowatch._record.tracking.context import Context
 from zerowatch._settings import sends_all_to_wandb
@@ -22,9 +22,12 @@ Alert = Callable[[str, Callable[[], str]], None]  # gets a cause's code, and wha
 
 class EarlyWarnings:
     def __init__(self, context: Context, claims: Path, began: float, is_strict: bool, alert: Alert) -> None:
-        self._context, self._claims, self._began = context, claims, began
-        self._is_strict, self._alert = is_strict, alert
-        self._unsaid = {code: cause.foresee for code, cause in all_causes().items() if cause.foresee}
+        self._context = context
+        self._claims = claims
+        self._began = began
+        self._is_strict = is_strict
+        self._alert = alert
+        self._unsaid = all_warnings()
         self._latest: dict[type[notes.Note], notes.Note] = {}
         self._versions: dict[str, str] = {}
         world = context.recorder.header.world
@@ -45,8 +48,8 @@ class EarlyWarnings:
         self._latest[type(note)] = note
         if isinstance(note, notes.Versions):
             self._versions.update(note.versions)
-        for code, foresee in list(self._unsaid.items()):
-            if (warning := foresee(note, self._job)) and self._unsaid.pop(code, None):
+        for code, warn in list(self._unsaid.items()):
+            if (warning := warn(note, self._job)) and self._unsaid.pop(code, None):
                 alert_text = functools.partial(self._alert_text, code, note, dict(self._latest))
                 if warning.is_delayed:
                     self._delayed.append((code, warning, alert_text))
@@ -55,7 +58,7 @@ class EarlyWarnings:
 
     def _alert_text(self, code: str, note: notes.Note, latest: dict[type[notes.Note], notes.Note]) -> str:
         """An alert is published, so its cause words it anew from what a bundle would hold."""
-        from zerowatch._known.sharing.filter import Filter  # only a rank that sends an alert pays for it
+        from zerowatch._sharing.filter import Filter  # only a rank that sends an alert pays for it
 
         names = [name for model in list(self._context.models.by_root.values()) for name in model.names]
         share = Filter([self._context.recorder.header], names, sends_all_to_wandb()).record
@@ -64,9 +67,8 @@ class EarlyWarnings:
             sites={number: share(site) for number, site in list(self._job.sites.items())},
             latest={kind: share(other) for kind, other in latest.items()},
         )
-        cause = all_causes()[code]
-        warning = cause.foresee(share(note), job) if cause.foresee else None
-        return f"{warning.what}. Fix: {warning.fix}" if warning else cause.title
+        warning = all_warnings()[code](share(note), job)
+        return f"{warning.what}. Fix: {warning.fix}" if warning else code
 
     def _is_first(self, word: str) -> bool:
         with tolerating(OSError):

@@ -21,7 +21,8 @@ from zerowatch._record.storage.copier import copy_interval
 from zerowatch._record.storage.location import PATIENCE_SECONDS, Storage
 from zerowatch._record.tracking.context import Context
 
-_PAUSE_SECONDS, _STILL_SECONDS = 6, 2
+_PAUSE_SECONDS = 6
+_STILL_SECONDS = 2
 _POLL_SECONDS = 0.25
 _YES = 3  # Python itself exits with 1 or 2
 _ASK_FOR_PROOF = f"""\
@@ -53,7 +54,9 @@ class Pauses:
         on_verdict: Callable[[], None],
     ) -> None:
         self._on_verdict = on_verdict
-        self._context, self._storage, self._on_deadlock = context, storage, on_deadlock
+        self._context = context
+        self._storage = storage
+        self._on_deadlock = on_deadlock
         self._file = storage.folder / layout.PAUSE_FILE
         # With a short threshold, the report of the stall comes as soon.
         self._looks = guards or storage.header.stall_seconds > 2 * _PAUSE_SECONDS
@@ -64,7 +67,8 @@ class Pauses:
         self._latest: tuple[float, str] | None = None  # when the latest noted pause began, and its token
 
     def _write(self, idle: float, is_ending: bool = False) -> notes.Pause | None:
-        recorder, lanes = self._context.recorder, self._context.lanes
+        recorder = self._context.recorder
+        lanes = self._context.lanes
         events = recorder.events
         if not (events and recorder.header.world > 1 and lanes.is_comparable) or recorder.impaired:
             return None
@@ -90,7 +94,8 @@ class Pauses:
         """At each tick of the watchdog. `idle` is 0 after progress."""
         place = _place() if idle else None
         if place != self._place:
-            self._place, self._still_since = place, idle
+            self._place = place
+            self._still_since = idle
             self.end()
         is_due = idle >= max(_PAUSE_SECONDS, self._still_since + _STILL_SECONDS) and not self._ended
         if is_due and torch_collectives.probe.state:
@@ -101,7 +106,8 @@ class Pauses:
                 threading.Thread(target=self._look, args=arguments, name="zerowatch-pause", daemon=True).start()
 
     def end(self) -> None:
-        ended, self._ended = self._ended, None
+        ended = self._ended
+        self._ended = None
         if ended:
             ended.set()
             with tolerating(OSError):
@@ -117,18 +123,20 @@ class Pauses:
         """In a failing rank, which may have lost ranks that heard of the proof before it did."""
         if self._latest is None:
             return
-        (began, token), storage = self._latest, self._storage
+        (began, token) = self._latest
+        storage = self._storage
         arguments = [str(storage.run_claims), storage.header.run, token]
         with tolerating(OSError, RuntimeError):
             if wait_or_kill(start_python(_ASK_FOR_PROOF, arguments, is_bare=True), PATIENCE_SECONDS) == _YES:
                 self._on_deadlock(time.time() - began)
 
-    def _follow(self, lookout: subprocess.Popen[bytes]) -> None:
-        if lookout.wait() == explainer.HAS_SPOKEN:
+    def _follow(self, watcher: subprocess.Popen[bytes]) -> None:
+        if watcher.wait() == explainer.HAS_SPOKEN:
             self._on_verdict()
 
     def _look(self, began: float, token: str, ended: threading.Event) -> None:
-        storage, header = self._storage, self._storage.header
+        storage = self._storage
+        header = self._storage.header
         # A job that pauses often must not keep shared storage busy.
         if ended.wait(max(0, self._last_look + 2 * copy_interval(header.world) - time.monotonic())):
             return
@@ -136,13 +144,13 @@ class Pauses:
         storage.hurry()
         request = explainer.Request.about("deadlock", storage.target, header)
         request = replace(request, claims=str(storage.claims), since=began, pause=token)
-        lookout = None
+        watcher = None
         with tolerating(OSError, RuntimeError):
             while not is_proved(storage.claims, header.run, token):
-                if lookout is None and claim(storage.claims, header.run, "lookout", began).is_mine:
-                    lookout = explainer.start(request)
+                if watcher is None and claim(storage.claims, header.run, "watcher", began).is_mine:
+                    watcher = explainer.start(request)
                     threading.Thread(
-                        target=self._follow, args=(lookout,), name="zerowatch-lookout", daemon=True
+                        target=self._follow, args=(watcher,), name="zerowatch-watcher", daemon=True
                     ).start()
                 if ended.wait(max(_POLL_SECONDS, (time.time() - began) / 100)):
                     return

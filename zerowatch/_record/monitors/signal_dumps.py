@@ -19,7 +19,8 @@ _FATAL = (signal.SIGSEGV, signal.SIGFPE, signal.SIGABRT, signal.SIGBUS, signal.S
 _ACTION_BYTES = 256  # more than any C library's `struct sigaction`
 _handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 _sigaction = ctypes.CDLL(None).sigaction
-_disable, _unregister = faulthandler.disable, faulthandler.unregister
+_disable = faulthandler.disable
+_unregister = faulthandler.unregister
 _ours: dict[int, int] = {}  # signal -> the address of the handler that zerowatch had installed
 
 

@@ -21,7 +21,8 @@ _PATIENCE_SECONDS = 300
 
 class StallReporter:
     def __init__(self, storage: Storage, relay: Callable[[], None], on_verdict: Callable[[], None]) -> None:
-        self._storage, self._relay = storage, relay
+        self._storage = storage
+        self._relay = relay
         self._resumed = threading.Event()
         self._on_verdict = on_verdict
         self._pauses: list[float] = []
@@ -52,7 +53,8 @@ class StallReporter:
             self._dumper.start()
 
     def _report(self, idle: float, resumed: threading.Event) -> None:
-        header, began = self._storage.header, time.time() - idle
+        header = self._storage.header
+        began = time.time() - idle
         # A job whose long pauses have kept ending by themselves is only reported when one outlasts them all.
         if len(self._pauses) >= _MOST_WITHDRAWN and resumed.wait(1.5 * self._pauses[-1] - idle):
             return

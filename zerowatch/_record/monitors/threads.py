@@ -10,7 +10,8 @@ from types import FrameType
 from zerowatch._format.parts import ThreadStack
 from zerowatch._record.tracking.sites import describe_frame, library_of, outward
 
-_MOST_THREADS, _MOST_FRAMES = 24, 80
+_MOST_THREADS = 24
+_MOST_FRAMES = 80
 # Their threads wake up now and then for as long as a process lives, and issue no collective. Any other thread might.
 _SERVICES = re.compile(
     r"(tqdm|wandb|tensorboardX?|mlflow|comet_ml|clearml|swanlab|trackio|sentry_sdk|ipykernel|IPython|zmq|debugpy|ray"

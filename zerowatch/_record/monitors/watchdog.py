@@ -22,7 +22,8 @@ from zerowatch._record.tracking.sites import library_of
 from zerowatch._settings import RAISE
 
 _MOST_RETAKES = 20
-_MEMORY_CHANGE, _TIGHT_SHARE = 0.02, 0.8
+_MEMORY_CHANGE = 0.02
+_TIGHT_SHARE = 0.8
 _CALM_TICK_SECONDS = 3  # each tick takes the interpreter from the training for a moment
 
 
@@ -48,8 +49,11 @@ class Watchdog:
         on_resume: Callable[[float], None],
         is_at_prompt: Callable[[], bool],
     ) -> None:
-        self._recorder, self._memory = recorder, memory
-        self._on_stall, self._on_resume, self._is_at_prompt = on_stall, on_resume, is_at_prompt
+        self._recorder = recorder
+        self._memory = memory
+        self._on_stall = on_stall
+        self._on_resume = on_resume
+        self._is_at_prompt = is_at_prompt
         self._on_idle = on_idle
         self._limit = recorder.header.stall_seconds
         self._running = threading.Lock()  # released to stop it. An Event's wait costs more than all else in a tick
@@ -120,17 +124,21 @@ class Watchdog:
         if self._is_stalled:
             self._recorder.note(notes.Resumed(idle=round(self._idle, 1)))
             self._on_resume(self._idle)
-        self._seen, self._is_stalled, self._idle = progress, False, 0.0
+        self._seen = progress
+        self._is_stalled = False
+        self._idle = 0.0
         return True
 
     def _note_stall(self) -> None:
         """Again if the script moves on without making an event, or its first stack would be taken for its last."""
-        position, before = _main_position(), self._position
+        position = _main_position()
+        before = self._position
         if self._is_stalled and (position == before or self._retakes >= _MOST_RETAKES):
             return
         is_news = not self._is_stalled or (position.is_distributed and not (before and before.is_distributed))
         self._retakes = self._retakes + 1 if self._is_stalled else 0
-        self._position, self._is_stalled = position, True
+        self._position = position
+        self._is_stalled = True
         self._recorder.note(notes.Stall(idle=round(self._idle, 1), threads=all_stacks()))
         if is_news:
             self._on_stall(self._idle)

@@ -16,13 +16,15 @@ from zerowatch._record.integrations import exceptions
 from zerowatch._record.storage.recorder import Recorder
 
 # How long before an exit an exception can have been its reason. Clean-up may follow one that ended training.
-_AFTER_PRINTING_SECONDS, _AFTER_PASSING_SECONDS = 5, 60
+_AFTER_PRINTING_SECONDS = 5
+_AFTER_PASSING_SECONDS = 60
 _OUTERMOST = ("<module>", "_run_module_as_main")
 
 
 def _script_frame() -> FrameType | None:
     """Its variables are the script's globals, so holding it keeps nothing alive."""
-    frame, script = sys._current_frames().get(threading.main_thread().ident or 0), None
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    script = None
     while frame is not None:
         if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__":
             script = frame
@@ -36,7 +38,9 @@ def _has_returned(frame: FrameType) -> bool:
 
 class Ending:
     def __init__(self, recorder: Recorder, on_fatal: Callable[[], None], is_interactive: bool) -> None:
-        self._recorder, self._on_fatal, self._is_interactive = recorder, on_fatal, is_interactive
+        self._recorder = recorder
+        self._on_fatal = on_fatal
+        self._is_interactive = is_interactive
         self._script = _script_frame()
         self._fatal: int | None = None
         self.code = 0  # as far as Python can tell. The C library writes the real one afterwards.
@@ -51,7 +55,8 @@ class Ending:
 
     def record_fatal(self, error: BaseException) -> None:
         if self.is_on and self._fatal != id(error) and not isinstance(error, SystemExit):
-            self._fatal, self.code = id(error), 1
+            self._fatal = id(error)
+            self.code = 1
             exceptions.record_fatal(error)
             self._on_fatal()
 
@@ -81,6 +86,7 @@ class Ending:
             return
         limit = _AFTER_PRINTING_SECONDS if seen.first_seen is None else _AFTER_PASSING_SECONDS
         if time.monotonic() - seen.time < limit:
-            self.code, self.is_code_guessed = 1, True
+            self.code = 1
+            self.is_code_guessed = True
             self._recorder.keep(notes.EndedBy(exception=seen.number, what="process"))
             self._on_fatal()

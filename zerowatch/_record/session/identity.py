@@ -88,11 +88,14 @@ class Place(NamedTuple):
 
 def describe_process(settings: Settings, role: str, place: Place | None = None) -> tuple[Path, Header]:
     """The process's folder and header."""
-    rank, world = launched_rank(), _number("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE") or 1
+    rank = launched_rank()
+    world = _number("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE") or 1
     if rank is None and (_number("SLURM_STEP_NUM_TASKS") or 0) > 1:
-        rank, world = _number("SLURM_PROCID"), _number("SLURM_STEP_NUM_TASKS") or 1
+        rank = _number("SLURM_PROCID")
+        world = _number("SLURM_STEP_NUM_TASKS") or 1
     rank, world = (place.rank, place.world) if place else (rank or 0, world)
-    pid, host = os.getpid(), socket.gethostname()
+    pid = os.getpid()
+    host = socket.gethostname()
     is_child = role == "rank" and world > 1 and not (place and place.is_leader)
     launch = launch_folder(settings, os.getppid() if is_child else pid)
     header = Header(

@@ -91,7 +91,8 @@ class LauncherSession:
     def _on_poll(self, child: Any, *_: Any, **__: Any) -> None:
         with tolerating(Exception):
             if child.returncode is not None and child.pid in self._children:
-                rank, memory = self._children.pop(child.pid), Memory().sample()
+                rank = self._children.pop(child.pid)
+                memory = Memory().sample()
                 self._was_guarded |= self._guards and child.returncode == GUARD_EXIT_CODE
                 self._note(notes.ChildEnd(pid=child.pid, rank=rank, code=child.returncode, memory=memory))
 

@@ -19,6 +19,7 @@ from zerowatch._record.integrations import (
     exceptions,
     loading,
     peft,
+    placeholders,
     torch_collectives,
     torch_data,
     torch_functional,  # noqa: F401  (it adds to the collectives probe)
@@ -50,6 +51,7 @@ PROBES: list[Probe[Any]] = [
     torch_groups.probe,
     torch_data.probe,
     weights.probe,
+    placeholders.probe,
     loading.probe,
     peft.probe,
     deepspeed_changes.probe,

@@ -55,7 +55,8 @@ class RankSession:
         self.ending = Ending(self._recorder, self._on_fatal, self._cells.is_interactive)
         self._withdrawal = Withdrawal()
         self._stalls = StallReporter(storage, self._wandb.send_findings, self._withdrawal.on_verdict)
-        self._guards, self._guard_lock = settings.guards, threading.Lock()
+        self._guards = settings.guards
+        self._guard_lock = threading.Lock()
         self._pauses = Pauses(self._context, storage, settings.guards, self._on_deadlock, self._withdrawal.on_verdict)
         self._watchdog = Watchdog(
             self._recorder,
@@ -204,7 +205,7 @@ class RankSession:
             return
         request = explainer.Request.about("script", place, self.header)
         if self._is_job:
-            request = replace(request, occasion="failure", claims=str(self._storage.claims), since=self._began)
+            request = replace(request, trigger="failure", claims=str(self._storage.claims), since=self._began)
         if self.ending.is_code_guessed:  # the real one is written only after this process has run its last line
             explainer.start(replace(request, after_exit=True)).returncode = 0
         else:

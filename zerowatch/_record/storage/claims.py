@@ -11,11 +11,12 @@ from pathlib import Path
 from zerowatch._interruptions import raise_if_interruption
 
 CLAIMS_FOLDER = f".spoken-{os.geteuid()}"  # users can share a folder of recordings, and cannot write in each other's
-_SAID, _NOTHING = "said", "nothing"
+_SAID = "said"
+_NOTHING = "nothing"
 
 
-def claim_stem(key: str, occasion: str) -> str:
-    return f"{hashlib.sha256(key.encode()).hexdigest()[:16]}-{occasion}"
+def claim_stem(key: str, trigger: str) -> str:
+    return f"{hashlib.sha256(key.encode()).hexdigest()[:16]}-{trigger}"
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,10 @@ def is_proved(folder: Path, run: str, token: str) -> bool:
         return False
 
 
-def claim(folder: Path, run: str, occasion: str, since: float) -> Claim:
+def claim(folder: Path, run: str, trigger: str, since: float) -> Claim:
     """It is this process's if no other of its run has asked since `since`."""
     folder.mkdir(exist_ok=True)
-    stem = claim_stem(run, occasion)
+    stem = claim_stem(run, trigger)
     latest = _latest(folder, stem)
     path = folder / f"{stem}.{latest}"
     if latest and path.stat().st_mtime >= since:
@@ -68,12 +69,12 @@ def claim(folder: Path, run: str, occasion: str, since: float) -> Claim:
     return Claim(path, True)
 
 
-def claim_turn(folder: Path, run: str, occasion: str, since: float, patience: float) -> Claim | None:
+def claim_turn(folder: Path, run: str, trigger: str, since: float, patience: float) -> Claim | None:
     """None once another process has spoken. One that found nothing to say may have looked too early."""
-    first = claim(folder, run, occasion, since)
+    first = claim(folder, run, trigger, since)
     if first.is_mine:
         return first
     if first.wait(patience):
         return None
-    second = claim(folder, run, occasion, first.path.stat().st_mtime + 0.001)
+    second = claim(folder, run, trigger, first.path.stat().st_mtime + 0.001)
     return second if second.is_mine else None

@@ -22,7 +22,8 @@ from zerowatch._record.storage.files import read_header
 
 LOCAL_PREFIX = "zerowatch-"
 # The recording process makes one of these files to ask for a copy. The copier removes it when that copy is done.
-COPY_REQUEST, LAST_REQUEST = "copy-now", "copy-last"
+COPY_REQUEST = "copy-now"
+LAST_REQUEST = "copy-last"
 _CHUNK = 1 << 16
 _EMPTY = zlib.crc32(bytes(_CHUNK))
 _POLL_SECONDS = 0.1
@@ -36,7 +37,8 @@ def copy_interval(world: int) -> float:
 
 class Copy:
     def __init__(self, local: Path, target: Path) -> None:
-        self._local, self._target = local, target
+        self._local = local
+        self._target = target
         self._sums: dict[tuple[str, int], int] = {}
         self._sizes: dict[str, int] = {}
 
@@ -97,7 +99,9 @@ def keep_copying(local: Path, target: Path) -> None:
     """Until the recording process has ended. If the last copy fails, the local one stays."""
     header = read_header(local)
     _lock(local)
-    copy, due, is_final = Copy(local, target), 0.0, False
+    copy = Copy(local, target)
+    due = 0.0
+    is_final = False
     while is_alive(header):
         requests = [name for name in (COPY_REQUEST, LAST_REQUEST) if (local / name).exists()]
         if requests or (time.monotonic() >= due and not is_final):

@@ -25,7 +25,8 @@ LONGEST_PIECE = 16384
 _LONGEST_OUTLINE = 256
 _MOST_REMEMBERED = 16384
 _PIN_EVERY = 1024
-_PRIME, _BASE = (1 << 61) - 1, 1_000_003_000_039
+_PRIME = (1 << 61) - 1
+_BASE = 1_000_003_000_039
 
 _Effect = tuple[str, int, int, int]  # what a piece adds to a lane: (lane, entries, _BASE ** entries, hash)
 _IDENTITY_MASK = KIND_MASK | INDEX_MASK << INDEX_SHIFT
@@ -48,7 +49,8 @@ class History:
         self._codes: Sequence[int] = ()  # in the ring, by slot
         self.lane_of: dict[int, tuple[str, int]] = {}  # an event code without its size -> (lane, key)
         self.events_cut = 0
-        self._define, self._write_chapter = define, write_chapter
+        self._define = define
+        self._write_chapter = write_chapter
         self._patterns: dict[int, tuple[int, list[_Effect]]] = {}
         self._outlines: dict[int, int] = {}
         self._outline: list[int] = []  # pattern, repeats, pattern, repeats...; a lost piece is minus its length
@@ -60,7 +62,8 @@ class History:
         self._cutting = threading.Lock()
 
     def follow(self, ring: Ring, memory: mmap.mmap) -> None:
-        self._ring, self._codes = ring, memoryview(memory).cast("Q")[2::4]
+        self._ring = ring
+        self._codes = memoryview(memory).cast("Q")[2::4]
 
     def codes(self, first: int, end: int) -> list[int]:
         """Of events that are still in the ring."""
@@ -121,7 +124,8 @@ class History:
         self._write_chapter(chapter, shape != self._previous or self._chapter % _PIN_EVERY == 0)
         for lane in self._lanes.values():
             lane[0] = lane[1]
-        self._previous, self._previous_step = shape, step
+        self._previous = shape
+        self._previous_step = step
         self._chapter += 1
         self._first_event = self.events_cut
         self._outline = []

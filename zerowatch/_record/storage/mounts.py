@@ -26,7 +26,9 @@ def _mounts() -> dict[str, str]:
 def _file_system(path: Path) -> str | None:
     """Follows links one name at a time, and stops at the first mount that is not local. None without /proc."""
     mounts = _mounts()
-    names, here, links = list(path.absolute().parts[1:]), Path("/"), 0
+    names = list(path.absolute().parts[1:])
+    here = Path("/")
+    links = 0
     while names and links < _MOST_LINKS:
         here = Path(os.path.normpath(here / names.pop(0)))
         kind = mounts.get(str(here))
@@ -34,7 +36,8 @@ def _file_system(path: Path) -> str | None:
             return kind
         if os.path.islink(here):
             names = [*(here.parent / os.readlink(here)).parts[1:], *names]
-            here, links = Path("/"), links + 1
+            here = Path("/")
+            links = links + 1
     return next((mounts[str(folder)] for folder in (here, *here.parents) if str(folder) in mounts), None)
 
 

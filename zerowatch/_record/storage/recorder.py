@@ -52,7 +52,9 @@ class Recorder:
         return ring.count if ring else 0
 
     def _write(self, note: notes.Note) -> bytes:
-        note.number, note.event, note.time = next(self._numbers), self.events, round(time.time(), 4)
+        note.number = next(self._numbers)
+        note.event = self.events
+        note.time = round(time.time(), 4)
         line = layout.encode_line(note, note.number)
         self._notes.append(line)
         return line
@@ -103,7 +105,8 @@ class Recorder:
 
     def set_step(self, step: int) -> None:
         if step != self.step:
-            ended, self.step = self.step, step
+            ended = self.step
+            self.step = step
             self.history.cut(ended, end_of_step=True)
             if self.on_step:
                 self.on_step(ended)
@@ -144,7 +147,8 @@ class Recorder:
             next_step=self.step,
             **vars(self.summary),
         )
-        self.summary, self._phases_before = StepSummary(), self.open_phases[:]
+        self.summary = StepSummary()
+        self._phases_before = self.open_phases[:]
         line = self._write(chapter)
         if is_new:
             self._keep("history", line)
@@ -161,6 +165,7 @@ class Recorder:
             return
         ring = core.new_ring(memory, LONGEST_PIECE, self.cut)
         self.history.follow(ring, memory)
-        self.emit, self.tracer.ring = ring.emit, ring
+        self.emit = ring.emit
+        self.tracer.ring = ring
         while waiting:
             ring.emit(waiting.popleft())

@@ -51,7 +51,8 @@ class ReportLock:
 
     def release(self) -> None:
         """A forked child must do this too: the lock lasts as long as any copy of the descriptor."""
-        descriptor, self._descriptor = self._descriptor, None
+        descriptor = self._descriptor
+        self._descriptor = None
         if descriptor is not None:
             os.close(descriptor)
 

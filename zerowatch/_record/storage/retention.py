@@ -21,7 +21,8 @@ from zerowatch._record.storage.files import read_header
 
 _LAUNCH_NAME = re.compile(r"\d{8}-\d{6}-.+-\d+")
 _CLAIM_NAME = re.compile(r"[0-9a-f]{16}-[a-z0-9-]+\.\d+")
-_SAME_START_SECONDS, _SILENCE_SECONDS = 900, 3600
+_SAME_START_SECONDS = 900
+_SILENCE_SECONDS = 3600
 _JOURNAL_TAIL = 1 << 14
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError)  # another job may be pruning too
 

@@ -22,7 +22,8 @@ class SeriesFile(Generic[Values]):
         self._map[slot * len(row) : (slot + 1) * len(row)] = row
 
     def append(self, values: Values) -> None:
-        position, self._rows = self._rows, self._rows + 1
+        position = self._rows
+        self._rows = self._rows + 1
         row = self._series.encode(self._rows, values)
         self._write(position % RECENT_ROWS, row)
         if not self._free:  # give up every other thinned row, and keep half as many from now on

@@ -18,7 +18,8 @@ class Attached(Generic[T]):
         return None if entry is None else entry[1]
 
     def put(self, owner: Any, value: T) -> T:
-        key, entries = id(owner), self.entries
+        key = id(owner)
+        entries = self.entries
         # No Python in the callback: an exception that a signal handler raised there would be ignored.
         entries[key] = weakref.ref(owner, functools.partial(entries.pop, key)), value
         return value

@@ -62,7 +62,8 @@ class DeviceClock(Generic[T]):
         marks = self._marks
         with tolerating(RuntimeError):
             while len(marks) > 1 and marks[1].event.query():
-                start, end = marks.popleft(), marks[0]
+                start = marks.popleft()
+                end = marks[0]
                 self._seconds[start.part] += start.event.elapsed_time(end.event) / 1000
                 self._spare.append(start.event)
                 if end.ended_step is not None:
@@ -73,7 +74,8 @@ class DeviceClock(Generic[T]):
     def take_finished_steps(self) -> list[tuple[T, Seconds]]:
         if not is_capturing():
             self._read_passed()
-        finished, self._finished = self._finished, []
+        finished = self._finished
+        self._finished = []
         return finished
 
 
@@ -88,11 +90,13 @@ class Clock:
 
     def switch(self, part: str) -> str:
         """Returns the part that it ends."""
-        now, ended = time.perf_counter(), self.part
+        now = time.perf_counter()
+        ended = self.part
         self._seconds[ended] += now - self._since
         if self._tracer.timed_thread:
             self._take_waits()
-        self.part, self._since = part, now
+        self.part = part
+        self._since = now
         if self.device is not None:
             self.device.mark(part)
         return ended
@@ -109,8 +113,11 @@ class Clock:
 
     def _take_waits(self) -> None:
         """The host's waits for collectives, in the part that is ending."""
-        tracer, part, seconds = self._tracer, self.part, self._seconds
-        for_weights, otherwise = tracer.waited_for_weights, tracer.waited_otherwise
+        tracer = self._tracer
+        part = self.part
+        seconds = self._seconds
+        for_weights = tracer.waited_for_weights
+        otherwise = tracer.waited_otherwise
         if not (for_weights or otherwise):
             return
         tracer.waited_for_weights = tracer.waited_otherwise = 0.0
@@ -124,7 +131,9 @@ class Clock:
     def take(self) -> Seconds:
         """The host's seconds since the last call."""
         self._take_waits()
-        now, seconds = time.perf_counter(), self._seconds
+        now = time.perf_counter()
+        seconds = self._seconds
         seconds[self.part] += now - self._since
-        self._seconds, self._since = _NO_TIME.copy(), now
+        self._seconds = _NO_TIME.copy()
+        self._since = now
         return seconds

@@ -32,7 +32,8 @@ class TrainingLoop:
 
 class Context:
     def __init__(self, recorder: Recorder) -> None:
-        self.recorder, self.tracer = recorder, recorder.tracer
+        self.recorder = recorder
+        self.tracer = recorder.tracer
         self.rank = recorder.header.rank
         self.memory = Memory()
         self.sites = Sites(recorder)

@@ -30,7 +30,9 @@ class EngineState:
 
 class Engines:
     def __init__(self, recorder: Recorder, sites: Sites, models: Models) -> None:
-        self._recorder, self._sites, self._models = recorder, sites, models
+        self._recorder = recorder
+        self._sites = sites
+        self._models = models
         self._numbers = itertools.count()
         self.by_engine: Attached[EngineState] = Attached()
         self.by_offload: Attached[EngineState] = Attached()  # a ZeRO-3 engine's DeepSpeedZeRoOffload owns its hooks

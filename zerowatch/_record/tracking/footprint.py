@@ -14,10 +14,13 @@ from zerowatch._record.tracking.clock import PAUSES
 from zerowatch._record.tracking.memory import Levels, Memory
 
 _NOTED_RISE = 1.02
-_RECENT_POINTS, _MOST_POINTS = 32, 128
-_CHECKED_RISE, _LEAST_GROWTH = 16 << 20, 64 << 20
+_RECENT_POINTS = 32
+_MOST_POINTS = 128
+_CHECKED_RISE = 16 << 20
+_LEAST_GROWTH = 64 << 20
 # Of the room that there was: with the job's last step known to lie beyond the end of memory, and with it unknown.
-_SHARE_IF_DOOMED, _SHARE_OTHERWISE = 0.03, 0.1
+_SHARE_IF_DOOMED = 0.03
+_SHARE_OTHERWISE = 0.1
 _PASSES = ("forward", "backward", "optimizer")
 _Stretch = tuple[str, int, int]  # a part of a step, and the sites of the calls before and after it
 
@@ -28,7 +31,9 @@ class _History:
     def __init__(self) -> None:
         self._recent: deque[tuple[int, int]] = deque(maxlen=_RECENT_POINTS)
         self._thinned: list[tuple[int, int]] = []
-        self._count, self._stride, self._checked_level = -WARM_UP_STEPS, 1, 0
+        self._count = -WARM_UP_STEPS
+        self._stride = 1
+        self._checked_level = 0
 
     def add(self, step: int, level: int) -> SteadyGrowth | None:
         self._count += 1
@@ -38,7 +43,8 @@ class _History:
         if self._count % self._stride == 0:
             self._thinned.append((step, level))
             if len(self._thinned) >= _MOST_POINTS:
-                self._thinned, self._stride = self._thinned[1::2], 2 * self._stride
+                self._thinned = self._thinned[1::2]
+                self._stride = 2 * self._stride
         if level < self._checked_level + _CHECKED_RISE:
             return None
         self._checked_level = level
@@ -51,7 +57,8 @@ class _History:
 
 class Footprint:
     def __init__(self, recorder: Recorder, memory: Memory) -> None:
-        self._recorder, self._memory = recorder, memory
+        self._recorder = recorder
+        self._memory = memory
         self.levels = memory.levels()  # the latest
         self.last_step: int | None = None  # if a trainer knows it
         self.largest_batches: deque[tuple[int, int]] = deque(maxlen=4096)  # the step and elements of each
@@ -107,7 +114,8 @@ class Footprint:
             level = self.levels.host if pool == "host" else self.levels.device
             growth = None if level is None else history.add(step, level)
             if growth and not self._suspect and self._is_threat(pool, growth, step):
-                self._suspect, self.traced_steps = (pool, growth), TRACED_STEPS
+                self._suspect = (pool, growth)
+                self.traced_steps = TRACED_STEPS
 
     def _place(self, gains: Counter[_Stretch], growth: SteadyGrowth) -> _Stretch | None:
         """Forward gains what backward frees, so the passes count together."""
@@ -121,7 +129,8 @@ class Footprint:
         return likeliest if likeliest and shares[likeliest] > 0.5 else None
 
     def _note_growth(self, pool: Pool, growth: SteadyGrowth) -> None:
-        self._suspect, gains = None, self._gains[pool]
+        self._suspect = None
+        gains = self._gains[pool]
         place = self._place(gains, growth)
         for stretch in [stretch for stretch in gains if stretch[0] not in PAUSES]:
             del gains[stretch]

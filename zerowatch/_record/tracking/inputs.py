@@ -35,13 +35,15 @@ class InputShapes:
         return list(before)
 
     def _history(self, engine: int, name: int | str, shape: Sequence[int]) -> InputHistory:
-        earlier, passes = [], 0
+        earlier = []
+        passes = 0
         for key, count in list(self._passes.items()):
             count -= 1 if key == self._latest else 0
             if count and key[0] == engine and (given := dict(key[1]).get(name)) is not None:
                 earlier.append(list(given))
                 passes += count
-        smallest, largest = min(earlier, key=math.prod, default=None), max(earlier, key=math.prod, default=None)
+        smallest = min(earlier, key=math.prod, default=None)
+        largest = max(earlier, key=math.prod, default=None)
         return InputHistory(
             name=str(name), shape=list(shape), earlier_passes=passes, smallest=smallest, largest=largest
         )

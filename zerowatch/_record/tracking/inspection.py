@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 import itertools
 import re
 from collections.abc import Iterator, Mapping
-from types import FrameType, ModuleType
+from types import FrameType, ModuleType, TracebackType
 from typing import Any
 
-from zerowatch._format.parts import Frame, FrameTensor, ModelSurvey
+from zerowatch._format.parts import Frame, FrameTensor, ModelSurvey, StateDifference
 from zerowatch._interruptions import raise_if_interruption
 from zerowatch._record.privacy import looks_secret
 from zerowatch._record.tracking.models import Models, survey_placements
-from zerowatch._record.tracking.sources import source_line
+from zerowatch._record.tracking.operations import operation_at
+from zerowatch._record.tracking.saved_state import difference_from
+from zerowatch._record.tracking.sources import settings_behind
 from zerowatch._record.tracking.tensors import (
     autograd_state,
     describe_tensor,
@@ -31,7 +34,11 @@ from zerowatch._record.tracking.tensors import (
 _WRAPPERS = ("DeepSpeedEngine", "DeepSpeedHybridEngine", "DistributedDataParallel", "DataParallel", "OptimizedModule")
 _CALL_PLUMBING = ("_wrapped_call_impl", "_call_impl", "inner", "wrapped_fn", "decorate_context")
 _DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.\w+|\[-?\d+\])*")
+_ONLY_METADATA = re.compile(r"\.(dtype|device|requires_grad|ds_\w+)\b")  # a placeholder has these right
+_INDEXES = {"embedding": "input", "cross_entropy": "target", "nll_loss": "target"}
+_HAVE_SETTINGS = ("trl", "peft", "transformers", "accelerate")
 _MOST_VALUES = 24
+_FRAMES_WITH_SETTINGS = 8
 
 
 def _member(owner: Any, name: str) -> Any:
@@ -55,16 +62,30 @@ def _member(owner: Any, name: str) -> Any:
     return _member(children["module"], name) if found is None and is_engine else found
 
 
-def _named_on_line(frame: FrameType, line: int, variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """What the names on the failing line refer to, each followed as far as a tensor."""
-    for dotted in _DOTTED_NAME.findall(source_line(frame.f_code.co_filename, line))[:_MOST_VALUES]:
+def _named_in(source: str, frame: FrameType, variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """What the names in a piece of source refer to, each followed as far as a tensor."""
+    for dotted in _DOTTED_NAME.findall(source)[:_MOST_VALUES]:
+        if _ONLY_METADATA.search(dotted):
+            continue
         name, *rest = re.findall(r"-?\w+", dotted)
         value = variables.get(name, frame.f_globals.get(name))
         for part in rest:
             if (member := _member(value, part)) is None:
                 break
-            name, value = f"{name}.{part}", member
+            name = f"{name}.{part}"
+            value = member
         yield name, value
+
+
+def _index_range(described: Frame, name: str, variables: dict[str, Any]) -> list[int] | None:
+    if described.library != "torch.nn.functional" or _INDEXES.get(described.function) != name:
+        return None
+    return extremes(variables[name], variables.get("ignore_index"))
+
+
+def _raises(entry: TracebackType) -> bool:
+    """Whether the frame raised on purpose. By its instruction, since a statement can span lines."""
+    return dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _contents(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -91,21 +112,23 @@ class FrameInspector:
         self,
         models: Models,
         copies: Mapping[int, int],
-        frames: list[tuple[FrameType, int]],
+        entries: list[TracebackType],
         running: set[int],
         is_thorough: bool,
     ) -> None:
-        """`frames` runs from the outside in. `running` has the ids of those that have not ended. `copies` has the
+        """`entries` runs from the outside in. `running` has the ids of those that have not ended. `copies` has the
         site of each empty deep copy, by its id.
 
         Unless it `is_thorough`, its cost does not grow with the model: a job may catch an exception in every step.
         """
-        self._models, self._copies = models, copies
-        self._frames, self._is_thorough = frames, is_thorough
+        self._models = models
+        self._copies = copies
+        self._entries = entries
+        self._is_thorough = is_thorough
         # Reading a running function's locals leaves a snapshot on its frame, which outlives a later `del`.
         self._variables = [
             {} if id(frame) in running and frame.f_code.co_name != "<module>" else dict(frame.f_locals)
-            for frame, _ in frames
+            for frame in (entry.tb_frame for entry in entries)
         ]
         selves = [variables.get("self") for variables in self._variables]
         self._at_work = [module for module in selves if is_module(module) and type(module).__name__ not in _WRAPPERS]
@@ -163,23 +186,48 @@ class FrameInspector:
         reader = next((reader for reader in readers if type(reader).__name__ == "DeepSpeedConfig"), None)
         return _member(reader, "_param_dict")
 
+    def state_difference(self) -> StateDifference | None:
+        """torch's load_state_dict raises once, after it has tried every weight."""
+        variables = self._variables[-1] if self._variables else {}
+        model = variables.get("self")
+        if not is_module(model) or not variables.keys() >= {"state_dict", "missing_keys", "unexpected_keys"}:
+            return None
+        state = variables["state_dict"]
+        saved = {name: describe_tensor(value).shape for name, value in state.items() if is_tensor(value)}
+        missing = []
+        unexpected = []
+        if variables.get("strict"):
+            missing = variables["missing_keys"]
+            unexpected = variables["unexpected_keys"]
+        return difference_from(model, saved, missing, unexpected, needs_whole=True)
+
     def _copy_site(self, tensor: Any) -> int | None:
         if id(tensor) in self._copies and type(tensor).__name__ == "Parameter" and is_empty(tensor):
             return self._copies[id(tensor)]
         return None
 
     def add_values(self, described: Frame, position: int) -> None:
-        (frame, line), variables = self._frames[position], self._variables[position]
+        entry = self._entries[position]
+        variables = self._variables[position]
+        frame = entry.tb_frame
         code = frame.f_code
         described.module = self._module_names.get(id(variables.get("self")))
-        described.raises = source_line(code.co_filename, line).lstrip().startswith(("raise ", "assert "))
+        described.raises = _raises(entry)
+        is_near = position >= len(self._entries) - _FRAMES_WITH_SETTINGS
+        if self._is_thorough and is_near and described.package in _HAVE_SETTINGS:
+            described.settings = settings_behind(described.file, described.line)
         if code.co_name in _CALL_PLUMBING:
             return
-        is_lookup = (described.library, code.co_name) == ("torch.nn.functional", "embedding")
-        on_line = dict(_named_on_line(frame, line, variables))
+        operation = operation_at(entry)
+        described.operation = operation.name
+        on_line = dict(_named_in(operation.source, frame, variables))
+        operands = dict(_named_in(" ".join(operation.operands), frame, variables))
         starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
         arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
         values = on_line if code.co_name == "<module>" else {**on_line, **variables}
+        if code.co_name == "check_recomputed_tensors_match":  # torch's checkpoint compares them all, and then raises
+            recomputed = (_member(variables.get("self"), "recomputed") or {}).get(variables.get("gid"), {})
+            values["recomputed"] = [each for each in recomputed.values() if is_tensor(each) and is_empty(each)]
         for top, whole in values.items():
             for name, value in _contents(top, whole):
                 if is_tensor(value) and len(described.tensors) < _MOST_VALUES:
@@ -187,10 +235,11 @@ class FrameInspector:
                         name=name,
                         argument=top in arguments,
                         on_line=top in on_line,
+                        is_operand=top in operands,
                         state=self._state_name(value),
                         copied_at=self._copy_site(value),
                         autograd=autograd_state(value),
-                        extremes=extremes(value) if is_lookup and name == "input" else None,
+                        extremes=_index_range(described, name, variables),
                         **vars(describe_tensor(value)),
                     )
                     described.tensors.append(tensor)

@@ -37,8 +37,10 @@ class Lanes:
 
     def positions(self) -> dict[str, LanePosition]:
         """Right only if no event is made meanwhile."""
-        history, end = self._recorder.history, self._recorder.events
-        counts, latest = history.lane_counts(), defaultdict(list)
+        history = self._recorder.history
+        end = self._recorder.events
+        counts = history.lane_counts()
+        latest = defaultdict(list)
         first = max(0, min(history.events_cut, end - _MOST_EVENTS))
         for position, code in enumerate(history.codes(first, end), first):
             kind, index, size = layout.split_code(code)

@@ -74,7 +74,8 @@ def _add_up(ledger: Ledger, entries: Iterable[_Entry]) -> None:
             continue
         try:
             storage = tensor.untyped_storage()
-            place, size = storage.data_ptr(), storage.nbytes()
+            place = storage.data_ptr()
+            size = storage.nbytes()
         except RuntimeError as error:  # it is sparse, or a wrapper
             raise_if_interruption(error)
             continue
@@ -87,7 +88,8 @@ def _add_up(ledger: Ledger, entries: Iterable[_Entry]) -> None:
 def take_ledger(context: Context) -> Ledger:
     levels = context.memory.levels()
     ledger = Ledger(host={}, device={}, host_total=levels.resident, device_total=levels.device)
-    ledger.device_reserved, ledger.device_capacity = levels.reserved, device_capacity()
+    ledger.device_reserved = levels.reserved
+    ledger.device_capacity = device_capacity()
     with without_overrides():
         _add_up(ledger, _entries(context))
     return ledger

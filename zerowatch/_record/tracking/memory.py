@@ -125,14 +125,16 @@ class Memory:
 
     def levels(self) -> Levels:
         """The allocator's own counts need no synchronisation."""
-        pages, peak = self._pages(), resource.getrusage(_USAGE_OF).ru_maxrss
+        pages = self._pages()
+        peak = resource.getrusage(_USAGE_OF).ru_maxrss
         resident = int(pages[1]) * _PAGE
         host = resident, resident - int(pages[2]) * _PAGE, peak << 10 if resident else 0
         cuda = _started_cuda()
         counts = cuda and cuda.memory_stats_as_nested_dict()
         if not counts or "allocated_bytes" not in counts:
             return Levels(*host)
-        allocated, reserved = counts["allocated_bytes"]["all"], counts["reserved_bytes"]["all"]["current"]
+        allocated = counts["allocated_bytes"]["all"]
+        reserved = counts["reserved_bytes"]["all"]["current"]
         return Levels(*host, allocated["current"], allocated["peak"], reserved, counts.get("num_alloc_retries"))
 
     def use(self) -> MemoryUse:

@@ -45,7 +45,8 @@ class Models:
         self._recorder = recorder
         self.codes: dict[int, int] = {}  # id(module) -> its index, shifted into place for an event code
         self.root_codes: set[int] = set()
-        recorder.tracer.modules, recorder.tracer.roots = self.codes, self.root_codes
+        recorder.tracer.modules = self.codes
+        recorder.tracer.roots = self.root_codes
         self.by_root: dict[int, Model] = {}
         self._models = 0
         self._next_index = 1
@@ -92,12 +93,14 @@ class Models:
 
     def _describe(self, model: Model, tree: list[tuple[str, Any]]) -> bool:
         """False if the journal has no room for its table."""
-        state, devices = [], []
+        state = []
+        devices = []
         for position, (_, module) in enumerate(tree):
             for name, kind, tensor in own_state(module):
                 seen = describe_tensor(tensor)
                 shape = seen.shape if seen.full_shape is None else seen.full_shape
-                is_trainable, is_persistent = tensor.requires_grad, bool(vars(tensor).get("ds_persist"))
+                is_trainable = tensor.requires_grad
+                is_persistent = bool(vars(tensor).get("ds_persist"))
                 entry = tables.StateEntry(
                     position, name, kind, shape, seen.dtype, seen.parameter, is_trainable, is_persistent
                 )

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 
 from zerowatch._format import layout, tables
+from zerowatch._format.layout import PhaseName
 from zerowatch._format.parts import MemoryUse
 from zerowatch._record.storage.recorder import Recorder
 from zerowatch._record.tracking.clock import PAUSES, Clock
@@ -28,7 +29,10 @@ _PART_OF_PHASE = {
 
 class Phases:
     def __init__(self, recorder: Recorder, sites: Sites, clock: Clock, footprint: Footprint) -> None:
-        self._recorder, self._sites, self._clock, self._footprint = recorder, sites, clock, footprint
+        self._recorder = recorder
+        self._sites = sites
+        self._clock = clock
+        self._footprint = footprint
         self._is_stepping = False
         self._is_pass_unread = False  # memory was not read after some micro-batch
         self._tracer = recorder.tracer
@@ -59,9 +63,13 @@ class Phases:
             self._recorder.define("names", tables.Phase(id=number, name=name, site=site, grad=grad, engine=engine))
         return number
 
-    def enter(self, name: str, engine: int | None = None, site: int | None = None, part: str | None = None) -> Finish:
+    def enter(
+        self, name: PhaseName, engine: int | None = None, site: int | None = None, part: str | None = None
+    ) -> Finish:
         """Record that a phase begins, and return the function that ends it. `part` overrules its part of the step."""
-        recorder, clock, footprint = self._recorder, self._clock, self._footprint
+        recorder = self._recorder
+        clock = self._clock
+        footprint = self._footprint
         site = self._sites.here() if site is None else site
         phase = self._number(name, site, engine)
         part = part or _PART_OF_PHASE.get(name)
@@ -96,7 +104,8 @@ class Phases:
 
     def _read_memory(self, name: str, part: str | None, site: int) -> None:
         """Once a step is enough for a pass, however many micro-batches the step has."""
-        footprint, sampled = self._footprint, self._recorder.summary.memory
+        footprint = self._footprint
+        sampled = self._recorder.summary.memory
         is_due = self._is_stepping if name == "step" else name not in sampled
         if not (is_due or part in PAUSES or (part and footprint.traced_steps)):
             self._is_pass_unread = self._is_pass_unread or part is not None

@@ -40,7 +40,8 @@ class Reading(Generic[T]):
     __slots__ = ("_copy", "_read", "_value")
 
     def __init__(self, tensor: Any, read: Callable[[Any], T]) -> None:
-        self._read, self._copy = read, None
+        self._read = read
+        self._copy = None
         if tensor.is_cpu:
             self._value = read(tensor)
         else:  # torch takes pinned memory for a copy that does not block
@@ -53,7 +54,8 @@ class Reading(Generic[T]):
     @property
     def value(self) -> T:
         if self._copy is not None:
-            self._value, self._copy = self._read(self._copy), None
+            self._value = self._read(self._copy)
+            self._copy = None
         return self._value
 
 

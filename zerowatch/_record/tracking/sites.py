@@ -20,8 +20,11 @@ from zerowatch._record.tracking.sources import blocks_around, settings_behind
 _FRAMEWORKS = ("llamafactory", "swift", "lightning", "pytorch_lightning", "axolotl", "openrlhf", "unsloth")
 _LIBRARIES = frozenset({*LIBRARIES, *_FRAMEWORKS, "bitsandbytes", "flash_attn", "liger_kernel", "ray", "zerowatch"})
 _STANDARD = os.path.dirname(os.__file__) + os.sep
-_PLUMBING = re.compile(r"(zerowatch|python)\b|torch\.(nn|utils|autograd|_)|deepspeed\.(utils|comm)|trl\.extras")
-_MOST_SITES, _DEEPEST = 4096, 200
+_PLUMBING = re.compile(
+    r"(zerowatch|python)\b|torch\.(nn|utils|autograd|overrides|_)|deepspeed\.(utils|comm)|trl\.extras"
+)
+_MOST_SITES = 4096
+_DEEPEST = 200
 
 
 @functools.lru_cache(maxsize=4096)
@@ -39,7 +42,8 @@ def _is_installed(file: str, module: str) -> bool:
 
 def library_of(frame: FrameType) -> str | None:
     """The dotted module of a library's frame ("python" for the standard library), or None for the user's own."""
-    file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+    file = frame.f_code.co_filename
+    module = str(frame.f_globals.get("__name__"))
     if module.partition(".")[0] in _LIBRARIES:
         return module
     if installed := re.search(r"[/\\](?:site|dist)-packages[/\\](.*?)(\.py)?$", file):
@@ -54,7 +58,8 @@ def describe_frame(frame: FrameType, line: int | None) -> Frame:
     code = frame.f_code
     described = Frame(file=code.co_filename, line=line or 0, function=code.co_name)
     if library := library_of(frame):
-        described.library, described.name = library, getattr(code, "co_qualname", code.co_name)
+        described.library = library
+        described.name = getattr(code, "co_qualname", code.co_name)
     return described
 
 

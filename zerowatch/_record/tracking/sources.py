@@ -26,7 +26,7 @@ _RANK_NAME = re.compile(
     re.IGNORECASE,
 )
 _SETUP_TEST = re.compile(r"is_initialized|is_available|world_size|num_processes|distributed$", re.IGNORECASE)
-_SETTING = re.compile(r"(?:args|cfg)\.([a-z]\w*)\b(?!\()")
+_SETTING = re.compile(r"(?:(?:args|cfg|peft_config)\.|getattr\(\w*(?:args|peft_config), ['\"])([a-z]\w*)\b(?!\()")
 _SETTINGS_OWNER = re.compile(r"(args|cfg|config|hparams)$")
 _MAY_BE_A_RANK = re.compile(r"gpu|device|master|chief|leader|main|primary|node|worker", re.IGNORECASE)
 _DEEPEST_TEST = 12
@@ -73,6 +73,10 @@ def source_line(file: str, number: int) -> str:
 def _without_escapes(source: str) -> str:
     """Parsing an invalid escape warns, and changing the filters would make the job's old warnings show again."""
     return re.sub(r"\\(.)", lambda match: match[0] if match[1] in "\\'\"" else f"_{match[1]}", source)
+
+
+def parse(source: str) -> ast.Module:
+    return ast.parse(_without_escapes(source))
 
 
 def _is_about_setup(test: ast.expr) -> bool:
@@ -143,7 +147,7 @@ def _blocks(file: str) -> list[Block]:
     if len(source) > _LARGEST:
         return []
     try:
-        tree = ast.parse(_without_escapes(source))
+        tree = parse(source)
     except (SyntaxError, ValueError, RecursionError) as error:
         raise_if_interruption(error)
         return []

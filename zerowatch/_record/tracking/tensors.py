@@ -48,7 +48,8 @@ def describe_tensor(tensor: Any) -> Tensor:
         described = Tensor(device=str(tensor.device), dtype=dtype_name(tensor), shape=_shape(tensor))
     zero = vars(tensor)
     if "ds_status" in zero:
-        described.parameter, described.status = zero["ds_id"], zero["ds_status"].name
+        described.parameter = zero["ds_id"]
+        described.status = zero["ds_status"].name
         described.full_shape = list(zero["ds_shape"])
     return described
 
@@ -69,14 +70,17 @@ def autograd_state(tensor: Any) -> Autograd:
         return "graph" if tensor._is_view() or tensor.grad_fn is not None else "leaf"
 
 
-def extremes(tensor: Any) -> list[int] | None:
+def extremes(tensor: Any, ignored: object = None) -> list[int] | None:
     """Of plain integers on the CPU only: reading any other device would synchronise."""
     torch = sys.modules["torch"]
     is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_nested
     if not is_plain or tensor.device.type != "cpu" or tensor.dtype not in (torch.int32, torch.int64):
         return None
     with without_overrides():
-        return [int(tensor.min()), int(tensor.max())] if 0 < tensor.numel() <= _MOST_INDEXES else None
+        if tensor.numel() > _MOST_INDEXES:
+            return None
+        values = tensor[tensor != ignored] if type(ignored) is int else tensor
+        return [int(values.min()), int(values.max())] if values.numel() else None
 
 
 def own_parameters(module: Any) -> Iterator[tuple[str, Any]]:

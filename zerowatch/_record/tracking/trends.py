@@ -11,9 +11,12 @@ from zerowatch._format.series import CurvePoint
 from zerowatch._known import thresholds
 from zerowatch._record.tracking.context import Context
 
-_LOWEST_SOUND_SCALE, _STEPS_AT_ONE_SCALE = 8, 12
-_WINDOW, _MOST_SPIKES = 50, 32
-_LOSS_FACTOR, _NORM_FACTOR = 3, 10
+_LOWEST_SOUND_SCALE = 8
+_STEPS_AT_ONE_SCALE = 12
+_WINDOW = 50
+_MOST_SPIKES = 32
+_LOSS_FACTOR = 3
+_NORM_FACTOR = 10
 _CONVERGED_LOSS = 0.25  # below it, one example that is confidently wrong makes a spike
 
 
@@ -69,7 +72,9 @@ class Trends:
     def _follow_streak(self, point: CurvePoint, site: int, is_supervised: bool) -> None:
         kind = self._kind_of(point)
         if kind != self._streak:
-            self._streak, self._streak_start, self._streak_length = kind, point.step, 0
+            self._streak = kind
+            self._streak_start = point.step
+            self._streak_length = 0
             self._streak_points.clear()
         if kind is None or kind in self._noted:
             return
@@ -113,7 +118,8 @@ class Trends:
             self._context.recorder.note(note, pin=point.engine)
 
     def _look_for_spike(self, point: CurvePoint, loss: float, norm: float, site: int) -> None:
-        losses, norms = self._losses, self._norms
+        losses = self._losses
+        norms = self._norms
         may_be_one = len(losses) >= thresholds.SPIKE_STEPS and (
             loss > _LOSS_FACTOR * losses[-1] or norm > _NORM_FACTOR * norms[-1]
         )
@@ -124,7 +130,8 @@ class Trends:
         self._highest_loss, self._highest_norm = max(self._highest_loss, loss), max(self._highest_norm, norm)
 
     def _note_spike(self, point: CurvePoint, loss: float, norm: float, site: int) -> None:
-        recent_loss, recent_norm = max(self._losses), max(self._norms)
+        recent_loss = max(self._losses)
+        recent_norm = max(self._norms)
         is_in_loss = loss > max(_LOSS_FACTOR * recent_loss, recent_loss + 1)
         is_in_norm = norm > max(_NORM_FACTOR * recent_norm, 1) and recent_norm > 0
         if not (is_in_loss or is_in_norm):

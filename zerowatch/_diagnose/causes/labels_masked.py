@@ -1,0 +1,32 @@
+"""Every label is masked, so the batches teach nothing.
+
+A label of -100 does not count toward the loss. With none left the loss is 0 or NaN, which Trainer logs as 0. The
+usual reasons are a length limit that cuts off each answer, and a response template or assistant mask that never
+matches the tokens. Five such steps in a row on a rank are reported.
+
+**Fix.** Decode the labels of one batch. Raise the length limit, or correct the template.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from zerowatch._diagnose.cause import Cause
+from zerowatch._diagnose.causes._streaks import first_streak, streak_finding
+from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.laws.law import Law
+from zerowatch._diagnose.model.case import Case
+from zerowatch._format import notes
+from zerowatch._known.warnings import labels_masked as known
+
+
+def survey(case: Case) -> Iterator[Finding]:
+    if shared := first_streak(case, "masked"):
+        evidence = []
+        if not shared.note.is_loss_finite:
+            logged = ", which Trainer does not log" if shared.process.last(notes.Trainer) else ""
+            evidence.append(f"With no label to count, the loss is NaN{logged}.")
+        yield streak_finding(shared, known.WHAT, known.FIX, *evidence)
+
+
+CAUSE = Cause("labels-masked", __doc__, law=Law.LEARNS, survey=survey, evidence="own")

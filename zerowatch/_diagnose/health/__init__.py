@@ -1,1 +1,0 @@
-"""Whether a job learns: what its curves and its notes about steps say."""

@@ -1,1 +1,0 @@
-"""The state of the weights that a failure involved."""

@@ -1,0 +1,1 @@
+"""The helper processes through which a job explains itself while it runs."""
