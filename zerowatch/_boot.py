@@ -21,6 +21,9 @@ def start() -> None:
     if _started:  # Python can run a .pth file twice
         return
     _started = True
+    if "_ZEROWATCH_REHEARSAL" in os.environ:  # its ranks are forked, and begin to record by themselves
+        __import__("zerowatch._overrides.launchers")
+        return
     if _is_launcher(sys.orig_argv[1:]):
         _enter("become_launcher")
         return

@@ -27,6 +27,7 @@ def check(
     assumed: Mapping[str, str],
     model: str | None = None,
     device_memory: float | None = None,
+    has_adapter: bool = False,
 ) -> Diagnosis:
     """`assumed` are versions to use instead of the installed ones. `device_memory` is in GiB."""
     model = model or next(filter(is_model_config, paths), None)
@@ -36,6 +37,8 @@ def check(
     installed = environment.installed_versions()
     job = Job(read_configs(paths, ranks), {**installed, **assumed}, ranks, rows)
     findings = configuration_findings(job)
+    if has_adapter:  # by a rehearsal, which has seen what the findings above would only guess
+        job.trainer.implied["use_peft"] = True
     if model:
         findings += memory_floor.findings(job, read_model_sizes(model), device_memory)
     elif job.stage == 3:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from zerowatch._console import say
-from zerowatch._errors import UnreadableInput
+from zerowatch._errors import Refusal
 from zerowatch._version import VERSION
 
 
@@ -43,6 +43,23 @@ def _parser() -> argparse.ArgumentParser:
         "run", "run a command with recording on", "Example: zerowatch run -- torchrun --nproc-per-node 8 train.py"
     )
     run.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+
+    rehearse = command(
+        "rehearse",
+        "run a GPU job's own command in miniature, on two CPU ranks, without changing any file",
+        "Exits 0 if it found nothing, 1 with an error or a warning, and 2 if it could not rehearse the job. "
+        "Example: zerowatch rehearse -- accelerate launch --config_file zero3.yaml train.py",
+    )
+    rehearse.add_argument("--ranks", type=int, metavar="N", help="of the real job (default: as the command asks)")
+    rehearse.add_argument("--minutes", type=float, default=10, metavar="N", help="the time limit (default: 10)")
+    rehearse.add_argument("--full-size", action="store_true", help="keep the real model, and shorten only the schedule")
+    rehearse.add_argument(
+        "--unconfined",
+        action="store_true",
+        help="run without the sandbox: the job can then overwrite files and use the network",
+    )
+    rehearse.add_argument("--json", action="store_true", help="print JSON, for programs")
+    rehearse.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     explain = command(
         "explain",
@@ -146,7 +163,7 @@ def _parser() -> argparse.ArgumentParser:
     rules = command("rules", "list the known symptoms and causes, or describe one")
     rules.add_argument("code", nargs="?", metavar="CODE")
 
-    demo = command("demo", "watch a real two-rank job fail on the CPU, be explained, and run fixed")
+    demo = command("demo", "watch a small job be rehearsed, fail, be explained and run fixed, on the CPU")
     demo.add_argument("folder", nargs="?", default="zerowatch-demo", help="where it works (default: ./zerowatch-demo)")
     return parser
 
@@ -162,7 +179,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (UnreadableInput, OSError) as error:
+    except (Refusal, OSError) as error:
         say(str(error))
         return 2
     except KeyboardInterrupt:

@@ -10,7 +10,7 @@ from zerowatch._check import check
 from zerowatch._check.checkpoints.folder import check_checkpoint
 from zerowatch._cli.common import show
 from zerowatch._diagnose.findings.finding import Diagnosis
-from zerowatch._errors import UnreadableInput
+from zerowatch._errors import BadOption, UnreadableInput
 from zerowatch._format.layout import LIBRARIES
 
 
@@ -19,9 +19,7 @@ def _assumed(pins: list[str]) -> dict[str, str]:
     for pin in (pin for group in pins for pin in group.split(",")):
         found = re.fullmatch(r"(\w+)==?(\d+(?:\.\d+)+\S*)", pin.strip().lower())
         if not found or found[1] not in LIBRARIES:
-            raise UnreadableInput(
-                f"--assume takes LIBRARY==VERSION, not {pin!r}; the libraries are {', '.join(LIBRARIES)}"
-            )
+            raise BadOption(f"--assume takes LIBRARY==VERSION, not {pin!r}; the libraries are {', '.join(LIBRARIES)}")
         versions[found[1]] = found[2]
     return versions
 
@@ -42,7 +40,7 @@ def _show(diagnosis: Diagnosis, arguments: Namespace) -> int:
 def _check_checkpoint(arguments: Namespace) -> int:
     path = Path(arguments.configs[0])
     if len(arguments.configs) > 1:
-        raise UnreadableInput("check takes one checkpoint, or a job's configuration files, and not both at once")
+        raise BadOption("check takes one checkpoint, or a job's configuration files, and not both at once")
     if not path.exists():
         raise UnreadableInput(f"{path} does not exist")
     if not (path.is_dir() or path.is_file()):
@@ -53,11 +51,11 @@ def _check_checkpoint(arguments: Namespace) -> int:
 def main(arguments: Namespace) -> int:
     for flag, value in (("--ranks", arguments.ranks), ("--dataset-size", arguments.dataset_size)):
         if value is not None and value < 1:
-            raise UnreadableInput(f"{flag} must be 1 or more")
+            raise BadOption(f"{flag} must be 1 or more")
     if any(Path(path).is_dir() or path.endswith((".safetensors", ".bin")) for path in arguments.configs):
         return _check_checkpoint(arguments)
     if arguments.device_memory is not None and not 0 < arguments.device_memory < 1e6:
-        raise UnreadableInput("--device-memory is in GiB, such as 80")
+        raise BadOption("--device-memory is in GiB, such as 80")
     diagnosis = check(
         arguments.configs,
         arguments.ranks,

@@ -28,17 +28,27 @@ _ENVIRONMENT = {
 }
 
 
+def _environment(folder: Path) -> dict[str, str]:
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
+    return {**os.environ, "PATH": path, "ZEROWATCH_DIR": str(folder / "zerowatch-runs")}
+
+
 def _launch(folder: Path, *flags: str) -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     print(f"$ ZEROWATCH=1 torchrun --nproc-per-node 2 train.py {' '.join(flags)}\n", flush=True)
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
-    environment = {**os.environ, **_ENVIRONMENT, "PATH": path, "ZEROWATCH_DIR": str(folder / "zerowatch-runs")}
+    environment = {**_environment(folder), **_ENVIRONMENT}
     return subprocess.run(
         [*launcher, f"--master-port={port}", "train.py", *flags], cwd=folder, env=environment
     ).returncode
+
+
+def _rehearse(folder: Path) -> None:
+    words = ["rehearse", "--", "torchrun", "--nproc-per-node", "8", "train.py"]
+    print(f"$ zerowatch {' '.join(words)}\n", flush=True)
+    subprocess.run([sys.executable, "-m", "zerowatch", *words], cwd=folder, env=_environment(folder))
 
 
 def main(arguments: Namespace) -> int:
@@ -57,11 +67,13 @@ def main(arguments: Namespace) -> int:
     script.write_text(source)
     recordings = str(folder / "zerowatch-runs")
 
-    print(f"=== 1 of 2: a TRL job with a bug, on two CPU ranks, in {arguments.folder} (about 30 s) ===")
+    print(f"=== 1 of 3: a rehearsal of a TRL job with a bug, as if for 8 GPUs, in {arguments.folder} (about 20 s) ===")
+    _rehearse(folder)
+    print("\n=== 2 of 3: the same job really run, on two CPU ranks, and recorded ===")
     if _launch(folder) == 0 or not (broken := diagnose_recording([recordings], None)).findings[0].cause:
         print("\nThe job did not fail as the demo expects. `make demo` runs it on the versions that are tested.")
         return 1
-    print("\n=== 2 of 2: the same job, with that fix ===")
+    print("\n=== 3 of 3: the same job, with that fix ===")
     code = _launch(folder, "--fixed")
     fixed = diagnose_recording([recordings], None)
     fixed.notes.clear()

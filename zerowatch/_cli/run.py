@@ -9,7 +9,7 @@ import sys
 from argparse import Namespace
 
 from zerowatch._console import say
-from zerowatch._errors import UnreadableInput
+from zerowatch._errors import BadOption
 from zerowatch._record.session.identity import launch_folder
 from zerowatch._record.session.inheritance import leave_parent, stamp
 from zerowatch._record.session.launcher import explain_launch
@@ -42,7 +42,7 @@ def _wait(command: list[str], environment: dict[str, str]) -> int:
 def main(arguments: Namespace) -> int:
     command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not command:
-        raise UnreadableInput("no command given. Example: zerowatch run -- torchrun --nproc-per-node 8 train.py")
+        raise BadOption("no command given. Example: zerowatch run -- torchrun --nproc-per-node 8 train.py")
     leave_parent(is_launcher=True)
     environment = dict(os.environ)
     if environment.get("ZEROWATCH", "").strip().lower() in OFF:

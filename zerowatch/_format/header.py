@@ -31,6 +31,7 @@ class Header(Line):
     python: Code | None = None
     joined_late: bool = field(default=False, metadata=ALWAYS_WRITTEN)  # after collectives may have been issued
     deep: bool = field(default=False, metadata=ALWAYS_WRITTEN)
+    is_rehearsal: bool = False
     stall_seconds: float = 0
     compiled: bool = False  # events are written by the C extension, and not by its twin
     environment: Environment = field(default_factory=dict, metadata=ALWAYS_WRITTEN)

@@ -125,7 +125,7 @@ def _gaps(process: Process) -> list[str]:
 
 
 def describe_coverage(run: Run) -> list[str]:
-    lines = []
+    lines = ["this is the recording of a rehearsal, and not of a real job"] if run.first.header.is_rehearsal else []
     if run.missing:
         lines.append(f"no recording of {rank_list(run.missing)}: give explain the folders from every host")
     lines += [f"{folder} is too damaged to read" for folder in run.unreadable[:5]]

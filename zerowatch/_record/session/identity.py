@@ -13,6 +13,7 @@ from typing import NamedTuple
 from zerowatch._format import layout
 from zerowatch._format.header import Header
 from zerowatch._format.liveness import machine_id, start_ticks
+from zerowatch._format.rehearsal import PLAN_VARIABLE
 from zerowatch._interruptions import raise_if_interruption
 from zerowatch._record import core
 from zerowatch._settings import LAUNCH_FOLDER, Settings, is_deep
@@ -118,6 +119,7 @@ def describe_process(settings: Settings, role: str, place: Place | None = None) 
         python=sys.version.split()[0],
         joined_late=place is not None and place.is_late,
         deep=is_deep(),
+        is_rehearsal=PLAN_VARIABLE in os.environ,
         compiled=core.IS_COMPILED,
         stall_seconds=settings.stall_seconds,
         environment={name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ},

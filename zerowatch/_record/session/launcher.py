@@ -72,7 +72,7 @@ class LauncherSession:
                 if self._journal is None:
                     self._journal = begin_folder(self._storage.folder, self._storage.header)
                     self._storage.start()
-                note.time = time.time()
+                note.time = note.time or time.time()
                 self._journal.append("pins", encode_line(note, next(self._numbers)))
 
     def _watch_children(self) -> None:
@@ -84,17 +84,21 @@ class LauncherSession:
         with tolerating(Exception):
             environment = options.get("env") or {}
             if "LOCAL_RANK" in environment and "RANK" in environment and environment.get("ZEROWATCH") != "0":
-                rank = self._children[child.pid] = int(environment["RANK"])
-                self._was_guarded = False
-                self._note(notes.ChildStart(pid=child.pid, rank=rank))
+                self.note_start(child.pid, int(environment["RANK"]), time.time())
+
+    def note_start(self, pid: int, rank: int, started: float) -> None:
+        self._children[pid] = rank
+        self._was_guarded = False
+        self._note(notes.ChildStart(pid=pid, rank=rank, time=started))
+
+    def note_end(self, pid: int, code: int) -> None:
+        self._was_guarded |= self._guards and code == GUARD_EXIT_CODE
+        self._note(notes.ChildEnd(pid=pid, rank=self._children.pop(pid), code=code, memory=Memory().sample()))
 
     def _on_poll(self, child: Any, *_: Any, **__: Any) -> None:
         with tolerating(Exception):
             if child.returncode is not None and child.pid in self._children:
-                rank = self._children.pop(child.pid)
-                memory = Memory().sample()
-                self._was_guarded |= self._guards and child.returncode == GUARD_EXIT_CODE
-                self._note(notes.ChildEnd(pid=child.pid, rank=rank, code=child.returncode, memory=memory))
+                self.note_end(child.pid, child.returncode)
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("os.kill", "os.killpg") and arguments[0] in self._children and arguments[1]:

@@ -30,6 +30,11 @@ def install() -> None:
     _contained(lambda: _open(was_asked_for=True))
 
 
+def arm() -> None:
+    """For a process that will fork ranks: the probes attach as libraries are imported, and nothing records yet."""
+    _contained(_arm)
+
+
 def on_torch_import() -> None:
     _contained(_arm)
     _contained(forget_other_job)

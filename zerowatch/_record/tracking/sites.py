@@ -44,6 +44,8 @@ def library_of(frame: FrameType) -> str | None:
     """The dotted module of a library's frame ("python" for the standard library), or None for the user's own."""
     file = frame.f_code.co_filename
     module = str(frame.f_globals.get("__name__"))
+    if module == "__main__" and str(frame.f_globals.get("__package__")).startswith("zerowatch."):
+        return "zerowatch"
     if module.partition(".")[0] in _LIBRARIES:
         return module
     if installed := re.search(r"[/\\](?:site|dist)-packages[/\\](.*?)(\.py)?$", file):

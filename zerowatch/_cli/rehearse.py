@@ -1,0 +1,149 @@
+"""`zerowatch rehearse -- COMMAND`"""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from zerowatch._check import check
+from zerowatch._console import printable, say
+from zerowatch._diagnose.findings.finding import Finding, by_severity
+from zerowatch._diagnose.findings.wording import counted
+from zerowatch._errors import BadOption, UnreadableInput
+from zerowatch._experiment.running import Options, Rehearsal, rehearsed
+from zerowatch._experiment.verdict import Verdict, judge, stage_name
+from zerowatch._format.rehearsal import Report
+from zerowatch._output.terminal import render_finding, wants_colour, wrap
+from zerowatch._settings import recordings_folder
+
+_KEPT = 5
+_FOLDER = ".rehearsals"  # hidden, so that `explain` and the pruning of real runs pass it by
+
+
+def _progress(report: Report) -> str | None:
+    facts = report.facts
+    if report.kind == "launch":
+        assumed = " (a guess, which --ranks corrects)" if facts["is_assumed"] else ""
+        return f"two ranks stand for {facts['ranks']}{assumed}; importing the libraries"
+    if report.kind == "model":
+        return f"{report.text} becomes a {facts['class_']} of {facts['parameters'] / 1e6:.1f}M parameters"
+    if report.kind == "schedule":
+        return f"{counted(facts['real']['steps'], 'step')} become {facts['small']['steps']}"
+    if report.kind == "fetch":
+        return f"fetching {report.text} from the Hub"
+    return f"ran {stage_name(report.text)}" if report.kind == "stage" else None
+
+
+def _checked(command: list[str], rehearsal: Rehearsal) -> list[Finding]:
+    """What `check` finds in the command's files, for the real size."""
+    launches = rehearsal.of_kind("launch")
+    words = (word.rpartition("=")[2] for word in command)
+    files = [word for word in words if word.endswith((".yaml", ".yml", ".json")) and os.path.isfile(word)]
+    files += [
+        report.text
+        for report in rehearsal.of_kind("config")
+        if os.path.isfile(report.text) and report.text not in files
+    ]
+    has_adapter = any(report.facts["has_adapter"] for report in rehearsal.of_kind("schedule"))
+    model = None
+    for report in rehearsal.of_kind("model")[:1]:
+        model = Path(rehearsal.plan.scratch, "config.json")
+        model.write_text(json.dumps(report.facts["config"]))
+    for given in (model and str(model), None) if launches and files else ():
+        try:
+            return check(files, launches[0].facts["ranks"], None, {}, given, has_adapter=has_adapter).findings
+        except UnreadableInput:  # it may be the model that it cannot size, or a file that is no configuration
+            continue
+    return []
+
+
+def _keep(rehearsal: Rehearsal) -> Path | None:
+    folder = recordings_folder() / _FOLDER / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    try:
+        shutil.copytree(rehearsal.plan.folder("recordings"), folder, symlinks=True, ignore=shutil.ignore_patterns(".*"))
+        shutil.copyfile(rehearsal.log, folder / rehearsal.log.name)
+    except OSError as error:
+        say(f"the rehearsal's recording could not be kept in {folder}: {error}")
+        return None
+    for older in sorted(folder.parent.glob("[0-9]*-*-[0-9]*"))[:-_KEPT]:
+        shutil.rmtree(older, ignore_errors=True)
+    return folder
+
+
+def _summary(verdict: Verdict, rehearsal: Rehearsal) -> list[str]:
+    diagnosis = verdict.diagnosis
+    is_clear = all(finding.severity == "info" for finding in diagnosis.findings)
+    if verdict.limit:
+        lines = wrap(f"could not rehearse this job: {verdict.limit}", "zerowatch: ")
+    elif is_clear:
+        lines = ["zerowatch: the rehearsal found no fault. That does not prove that the real job will work."]
+    else:
+        lines = [
+            "zerowatch: the rehearsal found a fault. It got through:"
+            if diagnosis.examined
+            else "zerowatch: the rehearsal found a fault."
+        ]
+    if not diagnosis.examined:
+        return lines
+    lines += [f"  [x] {stage}" for stage in diagnosis.examined]
+    for report in rehearsal.of_kind("batch"):
+        row = "".join(f"[[{text}]]" if counts else text for counts, text in report.facts["runs"])
+        lines += wrap(f"one row, with [[what counts for the loss]]: {row}", hang="      ")
+    if replaced := [report.text for report in rehearsal.of_kind("replaced")]:
+        lines += wrap(f"replaced: {'; '.join(replaced)}", hang="      ")
+    return lines + wrap(f"not rehearsed: {'; '.join(diagnosis.not_examined)}", hang="      ")
+
+
+def _show(verdict: Verdict, rehearsal: Rehearsal, as_json: bool) -> None:
+    diagnosis = verdict.diagnosis
+    if as_json:
+        replaced = [report.text for report in rehearsal.of_kind("replaced")]
+        print(json.dumps(diagnosis.as_json() | {"rehearsal": {"limit": verdict.limit, "replaced": replaced}}, indent=2))
+        if verdict.limit:
+            say(f"could not rehearse this job: {printable(verdict.limit)}")
+        return
+    blocks = [render_finding(finding, os.getcwd(), wants_colour(sys.stdout)) for finding in diagnosis.findings]
+    blocks.append("\n".join(_summary(verdict, rehearsal)))
+    blocks += ["\n".join(wrap(note, "zerowatch: ")) for note in diagnosis.notes]
+    print("\n" + "\n\n".join(blocks))
+
+
+def main(arguments: Namespace) -> int:
+    command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not command:
+        raise BadOption("no command given. Example: zerowatch rehearse -- torchrun --nproc-per-node 8 train.py")
+    if arguments.ranks is not None and arguments.ranks < 1:
+        raise BadOption("--ranks must be 1 or more")
+    if not 0 < arguments.minutes < 1e6:
+        raise BadOption("--minutes must be above 0")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))  # so that it cleans up
+    began = time.monotonic()
+
+    def show(report: Report) -> None:
+        if text := _progress(report):
+            say(f"{time.monotonic() - began:3.0f} s  {printable(text)}")
+
+    options = Options(arguments.full_size, not arguments.unconfined, arguments.ranks, arguments.minutes)
+    with rehearsed(command, options, show) as rehearsal:
+        verdict = judge(rehearsal, arguments.minutes)
+        diagnosis = verdict.diagnosis
+        met = {finding.cause for finding in diagnosis.findings if finding.cause}
+        diagnosis.findings = by_severity(
+            [*diagnosis.findings, *(each for each in _checked(command, rehearsal) if each.cause not in met)]
+        )
+        if folder := _keep(rehearsal):
+            diagnosis.notes.append(
+                f"the job's own output and its recording are in {shlex.quote(os.path.relpath(folder))}"
+            )
+        _show(verdict, rehearsal, arguments.json)
+    if any(finding.severity != "info" for finding in diagnosis.findings):
+        return 1
+    return 2 if verdict.limit else 0

@@ -1,0 +1,198 @@
+"""What a rehearsal says of the real job. A limit of the rehearsal is never the job's fault."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from zerowatch._diagnose.causes import saved_partitioned, short_accumulation_window
+from zerowatch._diagnose.diagnose import diagnose_case
+from zerowatch._diagnose.findings.finding import Diagnosis, Finding
+from zerowatch._diagnose.findings.shortening import shorten
+from zerowatch._diagnose.laws.law import Law
+from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.model.endings.failure import Failure
+from zerowatch._diagnose.model.resources.exhaustion import Exhaustion
+from zerowatch._errors import UnreadableInput
+from zerowatch._experiment.running import Rehearsal
+from zerowatch._known.schedule import Schedule
+from zerowatch._known.warnings import short_accumulation_window as short_window
+from zerowatch._read.run import find_runs
+
+# Random weights on a CPU have these for reasons of their own.
+_SAYS_NOTHING = (
+    "zero-loss",
+    "loss-spike",
+    "steps-skipped",
+    "zero3-overhead",
+    "trace-thrash",
+    "loaded-whole",
+    "zero-learning-rate",
+)
+_NEEDS_A_GPU = re.compile(
+    r"(?i)not compiled with CUDA|no NVIDIA driver|no CUDA|CUDA (is )?not available|libcud|requires? .{0,20}(GPU|CUDA)"
+    r"|'CPU' backend|not implemented for|active drivers|Error building extension"
+    r"|must be (a )?CUDA|ATen_cuda|flash.?att"
+)
+_NEEDS_THE_NETWORK = re.compile(
+    r"Connection\w*Error|ConnectError|OfflineMode|[Oo]ffline mode|Network is unreachable|name resolution|URLError"
+    r"|gaierror|couldn't connect|Couldn't reach|LocalEntryNotFound"
+)
+_REFUSED_BY_THE_SANDBOX = re.compile(r"Read-only file system|Value too large for defined|cross-device link")
+_STAGES: dict[str, str] = {
+    "steps": "the first steps",
+    "generation": "generation",
+    "evaluation": "evaluation",
+    "checkpoint": "a checkpoint",
+    "epoch": "an epoch's end",
+    "save": "the final save",
+    "end": "the rest of the script",
+    "load": "a load of the saved model",
+    "resume": "a resume",
+}
+
+
+@dataclass
+class Verdict:
+    diagnosis: Diagnosis
+    limit: str | None  # why it could not rehearse all of the job
+
+
+def stage_name(stage: str) -> str:
+    return _STAGES[stage]
+
+
+def _limit_of(failure: Failure, finding: Finding | None, is_full_size: bool) -> str | None:
+    where = failure.site().frames
+    error = f"{failure.headline}" + (f" (at {Path(where[0].file).name}:{where[0].line})" if where else "")
+    text = " ".join(f"{each.type}: {each.message}" for each in (failure.note, *failure.note.earlier))
+    if failure.note.type in ("ImportError", "ModuleNotFoundError", "PackageNotFoundError"):
+        return f"the job imports something that cannot be imported here: {error}"
+    if _NEEDS_A_GPU.search(text):
+        return f"the job needs a GPU at a point that has no stand-in: {error}"
+    if _NEEDS_THE_NETWORK.search(text):
+        return f"the job needs the network, which a rehearsal does not have. Fetch that beforehand: {error}"
+    if _REFUSED_BY_THE_SANDBOX.search(text):
+        return f"the sandbox cannot stand in for a write to a folder of another user or group, or its renaming: {error}"
+    if Exhaustion.of(failure):
+        return f"this machine's memory ran out: {error}"
+    is_in_a_model = failure.caller is not None and ".modeling_" in failure.caller.library.replace("modeling_utils", "")
+    is_about_sizes = finding is not None and finding.cause == "checkpoint-mismatch" and not failure.moment.phase("load")
+    is_unexplained = finding is None or finding.cause in (None, "rank-raised")
+    if not is_full_size and (is_about_sizes or (is_in_a_model and is_unexplained)):
+        return f"this may come of shrinking the model, which --full-size would tell: {error}"
+    return None
+
+
+def _in_real_steps(finding: Finding, rehearsal: Rehearsal, diagnosis: Diagnosis) -> None:
+    schedules = rehearsal.of_kind("schedule")
+    if not schedules or finding.step is None:
+        return
+    real = Schedule(**schedules[0].facts["real"])
+    small = Schedule(**schedules[0].facts["small"])
+    ranks = rehearsal.of_kind("launch")[0].facts["ranks"]
+    if finding.cause == short_accumulation_window.CAUSE.code and real.batches:
+        versions = (
+            {name: version for name, version in diagnosis.run.versions.items() if version} if diagnosis.run else {}
+        )
+        finding.fix = short_window.fix(versions, real.accumulation, real.batches)
+        finding.evidence.append(f"The real epoch has {real.batches:,} batches, in windows of {real.accumulation}.")
+    if landmark := real.real_step(finding.step, small):
+        step, when = landmark
+        sentence = f"In the real job, on {ranks} ranks, this comes after step {step}, {when}."
+        finding.evidence.insert(0, f"{sentence} In the rehearsal, whose figures follow, that is step {finding.step}.")
+        finding.step = step
+
+
+def _judge_trial(rehearsal: Rehearsal, folder: Path, is_resume: bool) -> Verdict:
+    case = Case(find_runs([folder])[-1])
+    diagnosis = diagnose_case(case)
+    findings = [each for each in diagnosis.findings if each.law != Law.STEADY.code and each.cause not in _SAYS_NOTHING]
+    limit = next((report.text for report in rehearsal.of_kind("limit")), None)
+    for failure in case.own_failures:
+        finding = next((each for each in findings if each.error == failure.headline), None)
+        limit = limit or _limit_of(failure, finding, rehearsal.plan.is_full_size)
+        if is_resume and not failure.moment.phase("train"):
+            limit = limit or f"the script could not be run a second time, to resume: {failure.headline}"
+    if case.killed and not limit:
+        limit = f"a rank {case.endings[case.killed[0]].description}, which may be for lack of memory here"
+    if limit or rehearsal.code is None:
+        findings = [each for each in findings if each.severity != "error" and each.law and not each.provisional]
+    for finding in findings:
+        finding.hosts = []
+        finding.devices = []
+        if is_resume:
+            finding.evidence.insert(0, "This came when the job was resumed from its first checkpoint.")
+        else:
+            _in_real_steps(finding, rehearsal, diagnosis)
+    diagnosis.findings = findings
+    del diagnosis.notes[0]  # that it is a rehearsal's
+    return Verdict(diagnosis, limit)
+
+
+def _unloadable(rehearsal: Rehearsal) -> list[Finding]:
+    return [
+        Finding(
+            "the model that the job saves cannot be loaded whole",
+            severity="warning",
+            confidence="likely",
+            evidence=[f"In {report.facts['folder']}, {shorten(report.text)}."],
+            fix="call trainer.save_model() on every rank, with stage3_gather_16bit_weights_on_model_save on",
+        )
+        for report in rehearsal.of_kind("unloadable")
+    ]
+
+
+def _never_began(rehearsal: Rehearsal) -> str:
+    with rehearsal.log.open("rb") as log:
+        log.seek(max(0, rehearsal.log.stat().st_size - 2000))
+        lines = log.read().decode(errors="replace").strip().splitlines()
+    last = f" Its last line: {shorten(lines[-1])}" if lines else ""
+    return (
+        "the command started no rank through torchrun, accelerate or deepspeed, in a Python that has zerowatch "
+        f"installed.{last}"
+    )
+
+
+def _scope(rehearsal: Rehearsal, diagnosis: Diagnosis) -> None:
+    reached = {report.text for report in rehearsal.of_kind("stage")}
+    has_ended = any(report.text == "job" and not report.facts["code"] for report in rehearsal.of_kind("trial-end"))
+    if has_ended and not any(report.facts.get("ends") for report in rehearsal.of_kind("skipped")):
+        reached.add("end")
+    diagnosis.examined = [name for stage, name in _STAGES.items() if stage in reached]
+    always = ["memory", "speed", "other rows", "more than two ranks"]
+    if not rehearsal.plan.is_full_size:
+        always += ["NCCL", "errors between two devices", "the real weights"]
+    diagnosis.not_examined = [", ".join(always), *(report.text for report in rehearsal.of_kind("skipped"))]
+
+
+def judge(rehearsal: Rehearsal, minutes: float) -> Verdict:
+    verdict = None
+    for trial in (report for report in rehearsal.reports if report.kind == "trial"):
+        try:
+            later = _judge_trial(
+                rehearsal, rehearsal.plan.folder("recordings") / trial.facts["name"], trial.text == "resume"
+            )
+        except UnreadableInput:  # it was stopped before a rank began
+            continue
+        if verdict is None:
+            verdict = later
+            continue
+        known = {finding.cause for finding in verdict.diagnosis.findings}
+        verdict.diagnosis.findings += [
+            each for each in later.diagnosis.findings if each.cause not in known or not each.cause
+        ]
+        verdict.diagnosis.outcome = later.diagnosis.outcome
+        verdict.limit = verdict.limit or later.limit
+    if verdict is None:
+        limit = next((report.text for report in rehearsal.of_kind("limit")), None)
+        verdict = Verdict(Diagnosis("unknown", []), limit or _never_began(rehearsal))
+    elif rehearsal.code and all(not report.facts["code"] for report in rehearsal.reports if report.kind == "trial-end"):
+        verdict.diagnosis.notes.append(f"after its ranks had finished, the command exited with code {rehearsal.code}")
+    if rehearsal.code is None:
+        verdict.limit = f"it did not end within {minutes:g} minutes, which --minutes raises"
+    if not any(finding.cause == saved_partitioned.CAUSE.code for finding in verdict.diagnosis.findings):
+        verdict.diagnosis.findings += _unloadable(rehearsal)
+    _scope(rehearsal, verdict.diagnosis)
+    return verdict

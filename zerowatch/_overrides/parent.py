@@ -1,0 +1,169 @@
+"""Imports the training stack once, and forks each trial's ranks: the job, its resume, and a load of what it saved."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import runpy
+import signal
+import socket
+import sys
+import time
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from zerowatch._format.rehearsal import RANKS, Report
+from zerowatch._overrides import loading
+from zerowatch._overrides.trial import LIMIT_EXIT_CODE, current
+from zerowatch._record.session import lifecycle
+from zerowatch._record.session.launcher import LauncherSession
+from zerowatch._settings import LAUNCH_FOLDER
+
+ASSUMED_RANKS = 8
+_OVERRIDES = ("cuda", "kernels", "engine", "models", "rows", "trainer", "loops", "services", "vllm")
+_PRELOADED = ("torch", "deepspeed", "torch._dynamo", "deepspeed.runtime.zero.muon.muon_optimizer")
+_PRELOADED_IF_NAMED = {
+    "transformers": "transformers.trainer",
+    "trl": "transformers.trainer",
+    "peft": "peft",
+    "datasets": "datasets",
+}
+_GRACE_SECONDS = 3  # for the other rank to meet the same error
+_GPU_ONLY = ("cuda", "kernels")
+
+
+def _preload(words: list[str]) -> None:
+    for name in _OVERRIDES:
+        if not (current().plan.is_full_size and name in _GPU_ONLY and _has_gpus()):
+            importlib.import_module(f"zerowatch._overrides.{name}")
+    lifecycle.arm()
+    source = Path(words[0]).read_text(errors="replace") if os.path.isfile(words[0]) else "transformers"
+    for name in (*_PRELOADED, *(module for word, module in _PRELOADED_IF_NAMED.items() if word in source)):
+        with contextlib.suppress(ImportError):  # the job will meet it too, if it needs that
+            importlib.import_module(name)
+    gc.freeze()  # DeepSpeed runs a dozen full collections while it starts
+
+
+def _has_gpus() -> bool:
+    return os.environ.get("DS_ACCELERATOR") != "cpu"
+
+
+def _wait(ranks: dict[int, int], launcher: LauncherSession) -> int:
+    """As torchrun does, it stops the others soon after one has failed. Returns the first code that is not 0."""
+    failure = 0
+    signals = [signal.SIGTERM, signal.SIGKILL]
+    deadline = float("inf")
+    while ranks:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if ranks.pop(pid, None) is not None:
+            code = os.waitstatus_to_exitcode(status)
+            launcher.note_end(pid, code)
+            if code and not failure:
+                failure = code
+                deadline = time.monotonic() + (0 if code == LIMIT_EXIT_CODE else _GRACE_SECONDS)
+        elif time.monotonic() > deadline and signals:
+            number = signals.pop(0)
+            for pid in ranks:
+                os.kill(pid, number)
+            deadline = time.monotonic() + _GRACE_SECONDS
+        else:
+            time.sleep(0.02)
+    return failure
+
+
+def _launch(name: str) -> int:
+    """Returns only in a rank, with its number."""
+    os.environ[LAUNCH_FOLDER] = str(Path(os.environ["ZEROWATCH_DIR"], name))
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        os.environ["MASTER_PORT"] = str(probe.getsockname()[1])
+    launcher = LauncherSession()
+    ranks = {}
+    for rank in range(RANKS):
+        started = time.time()
+        if (pid := os.fork()) == 0:
+            return rank
+        ranks[pid] = rank
+        launcher.note_start(pid, rank, started)
+    code = _wait(ranks, launcher)
+    os._exit(code if code >= 0 else 128 - code)
+
+
+def _in_a_child(work: Callable[[], object]) -> int:
+    if (pid := os.fork()) == 0:
+        try:
+            work()
+        finally:
+            os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _trials() -> int:
+    """Returns only in a rank, with its number."""
+    trial = current()
+    plan = trial.plan
+    first = len(plan.reports())
+    for purpose in ("job", "resume"):
+        name = f"rehearsal-{time.strftime('%Y%m%d-%H%M%S')}-{purpose}"
+        plan.send(Report("trial", purpose, {"name": name}))
+        if (pid := os.fork()) == 0:
+            return _launch(name)
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        plan.send(Report("trial-end", purpose, {"code": code}))
+        if code:
+            _leave(code)
+        stages = {report.text: report.facts for report in plan.reports()[first:] if report.kind == "stage"}
+        if purpose == "job" and "save" in stages:
+            _in_a_child(lambda: loading.load_saved(stages["save"]["folder"]))  # noqa: B023
+        trial.resume_from = stages.get("checkpoint", {}).get("resumable")
+        if trial.resume_from is None:
+            break
+    return _leave(0)
+
+
+def _leave(code: int) -> NoReturn:
+    sys.stdout.flush()
+    os._exit(code)
+
+
+def _run_script(words: list[str]) -> None:
+    if words[0] == "-m":
+        sys.argv = words[1:]
+        runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+        return
+    sys.argv = words
+    script = types.ModuleType("__main__")
+    script.__file__ = os.path.abspath(words[0])
+    sys.modules["zerowatch_parent"] = sys.modules["__main__"]
+    sys.modules["__main__"] = script
+    exec(compile(Path(words[0]).read_bytes(), script.__file__, "exec", dont_inherit=True), vars(script))
+
+
+def main() -> None:
+    job = json.loads(sys.argv[1])
+    trial = current()
+    trial.real_ranks = trial.plan.real_ranks or job["real_ranks"] or ASSUMED_RANKS
+    is_assumed = not (trial.plan.real_ranks or job["real_ranks"])
+    words: list[str] = job["words"]
+    trial.plan.send(Report("launch", "", {"ranks": trial.real_ranks, "is_assumed": is_assumed}))
+    if words[0] != "-m" and not os.path.isfile(words[0]):
+        trial.plan.send(Report("limit", f"there is no script {words[0]}"))
+        _leave(LIMIT_EXIT_CODE)
+    os.environ.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE"), str(RANKS)))
+    os.environ.update(MASTER_ADDR="127.0.0.1", GROUP_RANK="0", NODE_RANK="0")
+    if words[0] != "-m":
+        sys.path[0] = os.path.dirname(os.path.abspath(words[0]))
+    _preload(words)
+    rank = str(_trials())
+    os.environ.update(RANK=rank, LOCAL_RANK=rank)
+    lifecycle.install()
+    _run_script([word.replace("{local_rank}", rank) for word in words])
+
+
+if __name__ == "__main__":
+    main()
