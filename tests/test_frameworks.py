@@ -10,6 +10,7 @@ import yaml
 
 from tests import jobs
 from tests.expectations import check_sound
+from tests.rehearsals import workspace
 
 pytestmark = [pytest.mark.live, pytest.mark.slow]
 ZERO_3 = {
@@ -114,3 +115,26 @@ def test_lightning(fault, tmp_path):
             ("weight-used-ungathered", [0, 1])
         ]
         assert re.findall(r"zerowatch: error\S*", job.console) == ["zerowatch: error[weight-used-ungathered]:"]
+
+
+@pytest.mark.parametrize("framework", ["llamafactory-cli train", "swift sft"])
+def test_a_command_for_gpus_is_rehearsed(framework, tmp_path):
+    work = workspace.lay_out(tmp_path / "work")
+    rows = [{"instruction": workspace.text(n), "input": "", "output": workspace.text(n + 1)} for n in range(2000)]
+    (work / "rows.json").write_text(json.dumps(rows))
+    (work / "dataset_info.json").write_text(json.dumps({"rows": {"file_name": "rows.json"}}))
+    settings = {"deepspeed": "zero3.json", "output_dir": "out", "bf16": True, "gradient_accumulation_steps": 8}
+    settings |= {"save_steps": 10, "template": "default"}
+    if framework == "swift sft":
+        settings |= {"model": "model", "model_type": "llama", "dataset": "rows.json", "check_model": False}
+    else:
+        settings |= {"model_name_or_path": "model", "stage": "sft", "do_train": True, "finetuning_type": "full"}
+        settings |= {"dataset": "rows", "dataset_dir": ".", "preprocessing_num_workers": 16}
+    (work / "sft.yaml").write_text(yaml.safe_dump(settings))
+    (tmp_path / "torchaudio.py").touch()  # LLaMA-Factory imports it, and its wheel needs a CUDA torch
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    done = workspace.rehearse(
+        work, f"{framework} sft.yaml", "frameworks", PYTHONPATH=path, DISABLE_VERSION_CHECK="1", USE_HF="1"
+    )
+    assert done.returncode == 0, done.story
+    assert {"the first steps", "a checkpoint", "a resume"} <= set(json.loads(done.stdout)["examined"])

@@ -14,6 +14,7 @@ from zerowatch._format import layout, notes, tables
 from zerowatch._format.parts import Pool, StepSummary
 from zerowatch._read.names import expand, tensors_of
 from zerowatch._read.process import Process
+from zerowatch._read.stream import Chapter
 
 Rows = Iterator[tuple[Any, ...]]
 
@@ -113,6 +114,11 @@ def _latest_values(chapters: list[notes.Chapter]) -> StepSummary:
     return latest
 
 
+def _collectives_in(chapters: list[Chapter]) -> int:
+    lanes = (counts for chapter in chapters for lane, counts in chapter.lanes.items() if lane != layout.GRADIENT_LANE)
+    return sum(after - before for before, after, _ in lanes)
+
+
 def steps(process: Process) -> Rows:
     previous_end = None
     previous_step = None
@@ -125,9 +131,6 @@ def steps(process: Process) -> Rows:
         summary = _latest_values(closed)
         is_finished = chapters[-1] is not process.stream.tail
         end = chapters[-1].note.time if chapters[-1].note else None
-        lanes = (
-            counts for chapter in chapters for lane, counts in chapter.lanes.items() if lane != layout.GRADIENT_LANE
-        )
         memory = [sample for note in closed for sample in note.memory.values()]
         yield (
             process.rank,
@@ -139,7 +142,7 @@ def steps(process: Process) -> Rows:
             summary.engine_step,
             summary.backwards if summary.micro_batches is None else summary.micro_batches,
             events,
-            sum(after - before for before, after, _ in lanes) if is_finished else None,
+            _collectives_in(chapters) if is_finished else None,
             max((host for host, _ in memory), default=None),
             max((device for _, device in memory if device), default=None),
             sum(note.unprefetched_seconds for note in closed) if closed else None,

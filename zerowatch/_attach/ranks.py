@@ -79,15 +79,7 @@ def _with_siblings(ranks: list[RunningProcess]) -> list[RunningProcess]:
     return ranks
 
 
-def find_ranks(pids: list[int]) -> list[RunningProcess]:
-    """Those of these processes and beneath them; without any, those of the one job that runs here."""
-    processes = _all_processes()
-    if missing := [pid for pid in pids if pid not in processes]:
-        raise UnreadableInput(f"there is no process {missing[0]}")
-    ranks = [process for process in processes.values() if process.pid != os.getpid() and _is_rank(process, processes)]
-    if pids:
-        ranks = [rank for rank in ranks if any(process.pid in pids for process in _lineage(rank, processes))]
-        return _with_siblings(ranks or [processes[pid] for pid in pids])
+def _the_one_job(ranks: list[RunningProcess]) -> list[RunningProcess]:
     jobs = defaultdict(list)
     for rank in ranks:
         jobs[rank.parent].append(rank)
@@ -101,3 +93,15 @@ def find_ranks(pids: list[int]) -> list[RunningProcess]:
         choices = "; ".join(f"{parent} ({members[0].command[-60:]})" for parent, members in jobs.items())
         raise UnreadableInput(f"several jobs run here. Give attach one's launcher: {choices}")
     return _with_siblings(ranks)
+
+
+def find_ranks(pids: list[int]) -> list[RunningProcess]:
+    """Those of these processes and beneath them; without any, those of the one job that runs here."""
+    processes = _all_processes()
+    if missing := [pid for pid in pids if pid not in processes]:
+        raise UnreadableInput(f"there is no process {missing[0]}")
+    ranks = [process for process in processes.values() if process.pid != os.getpid() and _is_rank(process, processes)]
+    if pids:
+        ranks = [rank for rank in ranks if any(process.pid in pids for process in _lineage(rank, processes))]
+        return _with_siblings(ranks or [processes[pid] for pid in pids])
+    return _the_one_job(ranks)

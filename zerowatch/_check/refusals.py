@@ -27,6 +27,28 @@ def _refusal(job: Job, who: str, key: str, what: str, fix: str) -> Finding:
     return Finding(f"{who} refuses {what}", confidence="likely", sites=[job.trainer.site(key)], fix=fix)
 
 
+def _of_axolotl(job: Job) -> Iterator[Finding]:
+    trainer = job.trainer
+    optimizer = str(trainer.get("optimizer"))
+    if optimizer == "muon" or optimizer.startswith("flash_"):
+        yield _refusal(job, "axolotl", "optimizer", "that optimizer under DeepSpeed", "choose another")
+    if trainer.given("batch_size") and trainer.given("gradient_accumulation_steps"):
+        yield _refusal(job, "axolotl", "batch_size", "batch_size beside gradient_accumulation_steps", "remove one")
+
+
+def _of_llama_factory(job: Job) -> Iterator[Finding]:
+    trainer = job.trainer
+    if trainer.get("streaming") is True and trainer.get("max_steps", -1) == -1:
+        yield _refusal(job, "LLaMA-Factory", "streaming", "streaming without max_steps", "set max_steps")
+    if trainer.get("use_badam") is True and job.stage != 3:
+        yield _refusal(job, "LLaMA-Factory", "use_badam", "BAdam below stage 3", "use stage 3")
+    if job.stage == 3 and trainer.get("quantizes"):
+        method = trainer.get("quantization_method", "bnb")
+        if method in ("hqq", "eetq") or (method in ("bnb", "bitsandbytes") and trainer.get("quantization_bit") != 4):
+            what = "this quantization under ZeRO-3"
+            yield _refusal(job, "LLaMA-Factory", "quantizes", what, "use stage 2, or 4 bits with bitsandbytes")
+
+
 def findings(job: Job) -> Iterator[Finding]:
     trainer = job.trainer
     if job.stage is None:
@@ -39,17 +61,7 @@ def findings(job: Job) -> Iterator[Finding]:
     if trainer.get("save_only_model") is True and trainer.get("load_best_model_at_end") is True:
         what = "save_only_model with load_best_model_at_end under DeepSpeed"
         yield _refusal(job, "Trainer", "save_only_model", what, "turn one of them off")
-    optimizer = str(trainer.get("optimizer"))
-    if job.framework == "axolotl" and (optimizer == "muon" or optimizer.startswith("flash_")):
-        yield _refusal(job, "axolotl", "optimizer", "that optimizer under DeepSpeed", "choose another")
-    if job.framework == "axolotl" and trainer.given("batch_size") and trainer.given("gradient_accumulation_steps"):
-        yield _refusal(job, "axolotl", "batch_size", "batch_size beside gradient_accumulation_steps", "remove one")
-    if job.framework == "LLaMA-Factory" and trainer.get("streaming") is True and trainer.get("max_steps", -1) == -1:
-        yield _refusal(job, job.framework, "streaming", "streaming without max_steps", "set max_steps")
-    if job.framework == "LLaMA-Factory" and trainer.get("use_badam") is True and job.stage != 3:
-        yield _refusal(job, job.framework, "use_badam", "BAdam below stage 3", "use stage 3")
-    if job.framework == "LLaMA-Factory" and job.stage == 3 and trainer.get("quantizes"):
-        method = trainer.get("quantization_method", "bnb")
-        if method in ("hqq", "eetq") or (method in ("bnb", "bitsandbytes") and trainer.get("quantization_bit") != 4):
-            what = "this quantization under ZeRO-3"
-            yield _refusal(job, job.framework, "quantizes", what, "use stage 2, or 4 bits with bitsandbytes")
+    if job.framework == "axolotl":
+        yield from _of_axolotl(job)
+    if job.framework == "LLaMA-Factory":
+        yield from _of_llama_factory(job)

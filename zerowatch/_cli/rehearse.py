@@ -54,9 +54,9 @@ def _checked(command: list[str], rehearsal: Rehearsal) -> list[Finding]:
     has_adapter = any(report.facts["has_adapter"] for report in rehearsal.of_kind("schedule"))
     model = None
     for report in rehearsal.of_kind("model")[:1]:
-        model = Path(rehearsal.plan.scratch, "config.json")
-        model.write_text(json.dumps(report.facts["config"]))
-    for given in (model and str(model), None) if launches and files else ():
+        model = os.path.join(rehearsal.plan.scratch, "config.json")
+        Path(model).write_text(json.dumps(report.facts["config"]))
+    for given in (model, None) if launches and files else ():
         try:
             return check(files, launches[0].facts["ranks"], None, {}, given, has_adapter=has_adapter).findings
         except UnreadableInput:  # it may be the model that it cannot size, or a file that is no configuration

@@ -97,20 +97,9 @@ class _Diagnoser:
                     finding.evidence.append("This is withdrawn if the job goes on.")
                 return
 
-    def _fold_consequences(self, root: Finding) -> None:
+    def _fold_aborts(self, root: Finding) -> None:
         case = self.case
-        others = {rank: ending for rank, ending in case.endings.items() if rank not in root.ranks}
-        failures = {rank: ending.failure for rank, ending in others.items() if ending.failure}
-        cut_off = [rank for rank, failure in failures.items() if failure.is_consequence and not failure.follows_timeout]
         aborted = [rank for rank in case.timed_out if not case.endings[rank].failure]
-        stopped = [rank for rank, ending in others.items() if ending.by_launcher and not ending.failure]
-        if cut_off:
-            root.evidence.append(f"The connection or timeout error on {rank_list(cut_off)} is a consequence.")
-        for failure in [failure for failure in case.failures if failure.follows_timeout][:_MOST_FAILURES]:
-            root.evidence.append(
-                f"After its wait was aborted, {rank_list(failure.ranks)} went on with data that had never arrived, "
-                f"and raised {failure.headline}"
-            )
         if aborted and case.wait(aborted[0]).ended_early:
             root.evidence.append(
                 f"The SIGABRT on {rank_list(aborted)} came after a wait of {duration(case.wait(aborted[0]).seconds)}, "
@@ -119,6 +108,21 @@ class _Diagnoser:
         elif aborted:
             waited = duration(case.wait(aborted[0]).seconds)
             root.evidence.append(f"The SIGABRT on {rank_list(aborted)} is NCCL's watchdog, after a wait of {waited}.")
+
+    def _fold_consequences(self, root: Finding) -> None:
+        case = self.case
+        others = {rank: ending for rank, ending in case.endings.items() if rank not in root.ranks}
+        failures = {rank: ending.failure for rank, ending in others.items() if ending.failure}
+        cut_off = [rank for rank, failure in failures.items() if failure.is_consequence and not failure.follows_timeout]
+        stopped = [rank for rank, ending in others.items() if ending.by_launcher and not ending.failure]
+        if cut_off:
+            root.evidence.append(f"The connection or timeout error on {rank_list(cut_off)} is a consequence.")
+        for failure in [failure for failure in case.failures if failure.follows_timeout][:_MOST_FAILURES]:
+            root.evidence.append(
+                f"After its wait was aborted, {rank_list(failure.ranks)} went on with data that had never arrived, "
+                f"and raised {failure.headline}"
+            )
+        self._fold_aborts(root)
         if case.ranks_with(notes.GuardStop):
             root.evidence.append("ZEROWATCH_GUARD ended the job, once the deadlock was proved.")
         elif stopped:

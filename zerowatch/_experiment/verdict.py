@@ -30,6 +30,7 @@ _SAYS_NOTHING = (
     "loaded-whole",
     "zero-learning-rate",
 )
+_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "PackageNotFoundError")
 _NEEDS_A_GPU = re.compile(
     r"(?i)not compiled with CUDA|no NVIDIA driver|no CUDA|CUDA (is )?not available|libcud|requires? .{0,20}(GPU|CUDA)"
     r"|'CPU' backend|not implemented for|active drivers|Error building extension"
@@ -67,7 +68,7 @@ def _limit_of(failure: Failure, finding: Finding | None, is_full_size: bool) -> 
     where = failure.site().frames
     error = f"{failure.headline}" + (f" (at {Path(where[0].file).name}:{where[0].line})" if where else "")
     text = " ".join(f"{each.type}: {each.message}" for each in (failure.note, *failure.note.earlier))
-    if failure.note.type in ("ImportError", "ModuleNotFoundError", "PackageNotFoundError"):
+    if any(each.type in _IMPORT_ERRORS for each in (failure.note, *failure.note.earlier)):
         return f"the job imports something that cannot be imported here: {error}"
     if _NEEDS_A_GPU.search(text):
         return f"the job needs a GPU at a point that has no stand-in: {error}"
@@ -105,18 +106,25 @@ def _in_real_steps(finding: Finding, rehearsal: Rehearsal, diagnosis: Diagnosis)
         finding.step = step
 
 
+def _limit_of_trial(rehearsal: Rehearsal, case: Case, findings: list[Finding], is_resume: bool) -> str | None:
+    for report in rehearsal.of_kind("limit"):
+        return report.text
+    for failure in case.own_failures:
+        finding = next((each for each in findings if each.error == failure.headline), None)
+        if limit := _limit_of(failure, finding, rehearsal.plan.is_full_size):
+            return limit
+        if is_resume and not failure.moment.phase("train"):
+            return f"the script could not be run a second time, to resume: {failure.headline}"
+    if case.killed:
+        return f"a rank {case.endings[case.killed[0]].description}, which may be for lack of memory here"
+    return None
+
+
 def _judge_trial(rehearsal: Rehearsal, folder: Path, is_resume: bool) -> Verdict:
     case = Case(find_runs([folder])[-1])
     diagnosis = diagnose_case(case)
     findings = [each for each in diagnosis.findings if each.law != Law.STEADY.code and each.cause not in _SAYS_NOTHING]
-    limit = next((report.text for report in rehearsal.of_kind("limit")), None)
-    for failure in case.own_failures:
-        finding = next((each for each in findings if each.error == failure.headline), None)
-        limit = limit or _limit_of(failure, finding, rehearsal.plan.is_full_size)
-        if is_resume and not failure.moment.phase("train"):
-            limit = limit or f"the script could not be run a second time, to resume: {failure.headline}"
-    if case.killed and not limit:
-        limit = f"a rank {case.endings[case.killed[0]].description}, which may be for lack of memory here"
+    limit = _limit_of_trial(rehearsal, case, findings, is_resume)
     if limit or rehearsal.code is None:
         findings = [each for each in findings if each.severity != "error" and each.law and not each.provisional]
     for finding in findings:
@@ -167,7 +175,7 @@ def _scope(rehearsal: Rehearsal, diagnosis: Diagnosis) -> None:
     diagnosis.not_examined = [", ".join(always), *(report.text for report in rehearsal.of_kind("skipped"))]
 
 
-def judge(rehearsal: Rehearsal, minutes: float) -> Verdict:
+def _judge_trials(rehearsal: Rehearsal) -> Verdict | None:
     verdict = None
     for trial in (report for report in rehearsal.reports if report.kind == "trial"):
         try:
@@ -185,6 +193,11 @@ def judge(rehearsal: Rehearsal, minutes: float) -> Verdict:
         ]
         verdict.diagnosis.outcome = later.diagnosis.outcome
         verdict.limit = verdict.limit or later.limit
+    return verdict
+
+
+def judge(rehearsal: Rehearsal, minutes: float) -> Verdict:
+    verdict = _judge_trials(rehearsal)
     if verdict is None:
         limit = next((report.text for report in rehearsal.of_kind("limit")), None)
         verdict = Verdict(Diagnosis("unknown", []), limit or _never_began(rehearsal))

@@ -101,11 +101,14 @@ class Reports:
         self.uses_liger |= "ApplyingLigerkernels" in text or "use_liger_kernel=True" in text
         self.was_cancelled |= bool(_SLURM_CANCELLED.search(text))
 
-    def read_printed(self, text: str) -> None:
-        lines = text.split("\n")
+    def _read_complaint(self, lines: list[str]) -> None:
         for line in lines[-_LAST_LINES:]:
             if _COMPLAINT.search(line[:500]) and not _OF_A_LAUNCHER.search(line.replace("  what()", "what()")):
                 self.complaint = " ".join(line[:500].split())
+
+    def read_printed(self, text: str) -> None:
+        lines = text.split("\n")
+        self._read_complaint(lines)
         for line in lines:
             if _MAY_HAVE_VERSION.search(line):
                 for library, version in (found for pattern in _VERSIONS for found in pattern.findall(line)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import time
 from typing import Any
 
@@ -73,12 +74,11 @@ def _cuda_calls(cuda: Any) -> None:
 
 @on_import("torch")
 def _torch(torch: Any) -> None:
-    import torch.utils._device
-
     # This cache must hold the real factories, or `with torch.device("meta")` no longer knows them.
-    for factory in torch.utils._device._device_constructors():
-        if getattr(torch, factory.__name__, None) is factory:
-            override(torch, factory.__name__)(_with_device)
+    for factory in importlib.import_module("torch.utils._device")._device_constructors():
+        name = factory.__name__
+        if getattr(torch, name, None) is factory:
+            override(torch, name)(_with_device)
     for name in ("zeros_like", "ones_like", "empty_like", "full_like", "rand_like", "randn_like"):
         override(torch, name)(_with_device)
     override(torch.Tensor, "to")(_to)

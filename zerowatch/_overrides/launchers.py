@@ -3,19 +3,40 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import sys
 from typing import Any, NoReturn
 
-from zerowatch._overrides.trial import give_up, on_import, override
+from zerowatch._overrides.trial import answer, give_up, on_import, override
+
+_GPUS_OF_A_NODE = 100_003  # a login node cannot count them. A multiple of this prime is a count that is not known
 
 
 def _hand_over(words: list[str], real_ranks: int) -> NoReturn:
     """`words` are what would follow `python`. A new interpreter has none of the launcher's frames or state."""
     sys.stdout.flush()
     sys.stderr.flush()
-    job = json.dumps({"words": words, "real_ranks": real_ranks})
+    job = json.dumps({"words": words, "real_ranks": real_ranks if real_ranks % _GPUS_OF_A_NODE else 0})
     os.execv(sys.executable, [sys.executable, "-u", "-m", "zerowatch._overrides.parent", job])
+
+
+def _hide_gpus() -> None:
+    torch = sys.modules["torch"]
+    answer(torch.cuda, "device_count", _GPUS_OF_A_NODE)
+    answer(getattr(torch, "accelerator", None), "device_count", _GPUS_OF_A_NODE)
+
+
+@on_import("trl.cli")
+def _trl(_: Any) -> None:
+    """It builds the trainer's arguments before it launches, and those ask for a GPU. The ranks check them again."""
+    import transformers
+
+    answer(transformers.TrainingArguments, "__post_init__")
+    transformers.TrainingArguments.world_size = math.lcm(
+        *range(1, 65)
+    )  # so that any number of generations divides the batch
+    _hide_gpus()
 
 
 @on_import("torch.distributed.launcher.api")
@@ -35,6 +56,11 @@ def _accelerate(module: Any) -> None:
         args.num_machines = 1
         args.machine_rank = 0
         args.gpu_ids = None
+        original(args)
+
+    @override(module, "launch_command")
+    def _(original: Any, args: Any) -> None:
+        _hide_gpus()
         original(args)
 
     override(module, "deepspeed_launcher")(on_this_host)

@@ -133,7 +133,7 @@ def _compress(trainer: Any) -> None:
 
 
 def _callback() -> Any:
-    class Stages(sys.modules["transformers"].TrainerCallback):  # type: ignore[misc,name-defined]
+    class Stages(sys.modules["transformers"].TrainerCallback):  # type: ignore[misc]
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
             reached("steps")
             if current().resume_from:
@@ -156,7 +156,7 @@ def _callback() -> Any:
 
 
 def _show_batch(trainer: Any, inputs: Any) -> None:
-    tokenizer = getattr(trainer, "processing_class", None) or getattr(trainer.data_collator, "tokenizer", None)
+    tokenizer: Any = getattr(trainer, "processing_class", None) or getattr(trainer.data_collator, "tokenizer", None)
     tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
     if not hasattr(inputs, "keys") or not {"input_ids", "labels"} <= set(inputs) or not hasattr(tokenizer, "decode"):
         return

@@ -14,16 +14,6 @@ from typing import Any
 from zerowatch._overrides import models
 from zerowatch._overrides.trial import current, on_import, override, reached, report
 
-_MODULES = (
-    "vllm",
-    "vllm.sampling_params",
-    "vllm.worker",
-    "vllm.worker.worker",
-    "vllm.distributed",
-    "vllm.distributed.utils",
-    "vllm.distributed.device_communicators",
-    "vllm.distributed.device_communicators.pynccl",
-)
 _random = random.Random(0)
 
 
@@ -119,16 +109,22 @@ on_import("trl.generation.vllm_client")(_serve)
 on_import("trl.extras.vllm_client")(_serve)
 
 
+class _Package:
+    """Answers for vllm and every module in it."""
+
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
+        loader: Any = self
+        return importlib.machinery.ModuleSpec(name, loader, is_package=True) if name.split(".")[0] == "vllm" else None
+
+    create_module = staticmethod(_nothing)
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        vars(module).update(LLM=_LLM, __getattr__=_member)
+
+
 @on_import("trl.import_utils")
 def _install(module: Any) -> None:
-    for name in _MODULES:
-        fake = sys.modules[name] = types.ModuleType(name)
-        fake.__spec__ = importlib.machinery.ModuleSpec(name, None, is_package=True)
-        fake.__path__ = []
-        vars(fake).update(LLM=_LLM, __getattr__=_member)
-        parent, _, own = name.rpartition(".")
-        if parent:
-            setattr(sys.modules[parent], own, fake)
+    sys.meta_path.insert(0, _Package())
     override(module, "is_vllm_available")(lambda _, *version, **versions: not (version or versions))
 
 

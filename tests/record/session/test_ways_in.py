@@ -120,6 +120,7 @@ def test_run_ends_as_its_command_does(script, code, tmp_path):
 def test_demo(tmp_path):
     job = jobs.run(tmp_path, None, ["zerowatch", "demo"], OFF)
     assert job.process.returncode == 0, job.console
-    broken, _, fixed = job.console.partition("2 of 2")
+    broken, _, fixed = job.console.partition("3 of 3")
+    assert "the rehearsal found a fault" in broken
     assert "zerowatch: error[gather-while-active]" in broken
     assert "no fault found" in fixed

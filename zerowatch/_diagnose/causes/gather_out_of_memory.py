@@ -55,31 +55,39 @@ def _is_a_small_part(fetch: Exhaustion) -> bool:
     return fetch.request + sum(fetch.failure.origin.gathered.values()) < fetch.accounts.total / 10
 
 
-def explain(case: Case, failure: Failure) -> Finding | None:
-    exhaustion = Exhaustion.of(failure)
-    in_gather = any(f.library.startswith("deepspeed.runtime.zero") and "gather" in f.function for f in failure.frames)
-    if not in_gather or exhaustion is None or exhaustion.is_crowded_out or exhaustion.is_pinning:
-        return None
-    weights, is_explicit = _wanted(failure)
+def _explicit_gather(failure: Failure, weights: list[Tensor]) -> tuple[str, str]:
+    total = f", {amount(sum(map(_bytes, weights)))} on every rank; the largest is {weights[0].name}" if weights else ""
+    asked = f"GatheredParameters asked for {counted(len(weights), 'weight') if weights else 'weights'} at once{total}."
+    is_for_generation = any("unwrap_model_for_generation" in call for call in failure.note.site.through)
+    fix = "gather fewer weights at a time, such as one layer's"
+    if is_for_generation:
+        can_skip = failure.process.settings.can_generate_ungathered
+        fix = _NO_GATHER_FOR_GENERATION if can_skip else _MAKE_ROOM_FOR_GENERATION
+    return asked, fix
+
+
+def _is_in_a_gather(failure: Failure) -> bool:
+    return any(f.library.startswith("deepspeed.runtime.zero") and "gather" in f.function for f in failure.frames)
+
+
+def _already_whole(failure: Failure) -> str:
     held = [f"{amount(size)} {reason}" for reason, size in failure.origin.gathered.items() if size]
     holders = [str(failure.names.module(index)) for entry in failure.origin.held for _, index in entry.by]
+    users = f"; the users are {some(list(dict.fromkeys(holders)))}" if holders else ""
+    return f"Already whole on this rank: {some(held) or 'nothing'}{users}."
+
+
+def explain(case: Case, failure: Failure) -> Finding | None:
+    exhaustion = Exhaustion.of(failure)
+    if not _is_in_a_gather(failure) or exhaustion is None or exhaustion.is_crowded_out or exhaustion.is_pinning:
+        return None
+    weights, is_explicit = _wanted(failure)
     fetching = failure.names.module(failure.moment.last_module)
     asked = f"ZeRO-3 was fetching the weights of {fetching}, and those that it prefetches."
     fix = "lower stage3_max_live_parameters, stage3_prefetch_bucket_size or the batch size, or offload parameters"
     if is_explicit:
-        total = (
-            f", {amount(sum(map(_bytes, weights)))} on every rank; the largest is {weights[0].name}" if weights else ""
-        )
-        asked = (
-            f"GatheredParameters asked for {counted(len(weights), 'weight') if weights else 'weights'} at once{total}."
-        )
-        is_for_generation = any("unwrap_model_for_generation" in call for call in failure.note.site.through)
-        fix = "gather fewer weights at a time, such as one layer's"
-        if is_for_generation:
-            can_skip = failure.process.settings.can_generate_ungathered
-            fix = _NO_GATHER_FOR_GENERATION if can_skip else _MAKE_ROOM_FOR_GENERATION
+        asked, fix = _explicit_gather(failure, weights)
     resident, device = failure.origin.memory
-    users = f"; the users are {some(list(dict.fromkeys(holders)))}" if holders else ""
     on_device = f" and {amount(device)} on its device" if device else ""
     ledger = exhaustion.facts() if exhaustion.ledger else []
     if ledger and not is_explicit and _is_a_small_part(exhaustion):
@@ -97,7 +105,7 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         sites=[failure.site("the gather")],
         evidence=[
             asked,
-            f"Already whole on this rank: {some(held) or 'nothing'}{users}.",
+            _already_whole(failure),
             *(ledger or [f"The process held {amount(resident)} of host memory{on_device}."]),
         ],
         fix=fix,

@@ -89,16 +89,13 @@ def _state_of_dtype(failure: Failure, dtype: str) -> list[str]:
     return list(dict.fromkeys(t.name for t in tensors if t.dtype == dtype and (t.model, t.module) in ran))
 
 
-def _odd_operand(failure: Failure, clashing: set[str]) -> Finding | None:
-    if len(clashing) != 2:  # an operand that the line computes is not recorded, and the message may name its dtype
-        clashing = {_NAMES[word] for word in re.findall(r"\w+", failure.message) if word in _NAMES}
+def _usual_dtype(failure: Failure) -> str | None:
     in_hand = (tensor.dtype for _, tensor in failure.tensors() if tensor.parameter is not None)
-    usual = next(in_hand, None) or next(
-        (d for d, _ in Counter(w.dtype for w in floating_weights(failure)).most_common(1)), None
-    )
-    if len(clashing) != 2 or usual is None or usual not in clashing:
-        return None
-    odd = (clashing - {usual}).pop()
+    commonest = Counter(weight.dtype for weight in floating_weights(failure)).most_common(1)
+    return next(in_hand, None) or next((dtype for dtype, _ in commonest), None)
+
+
+def _trace_back(failure: Failure, odd: str, usual: str) -> Finding:
     where = f"module {failure.module}" if failure.module else "the root module"
     summary = f"a {odd} tensor met the {usual} weights of {where}"
     inputs = failure.process.last(notes.Inputs) if failure.moment.phase("forward") else None
@@ -120,6 +117,16 @@ def _odd_operand(failure: Failure, clashing: set[str]) -> Finding | None:
         finding.evidence.append(f"The engine was given {names} as {odd} too.")
         finding.fix += f"; if it is computed from an input, {_cast_the_input('that', usual)}"
     return finding
+
+
+def _odd_operand(failure: Failure, clashing: set[str]) -> Finding | None:
+    if len(clashing) != 2:  # an operand that the line computes is not recorded, and the message may name its dtype
+        clashing = {_NAMES[word] for word in re.findall(r"\w+", failure.message) if word in _NAMES}
+    usual = _usual_dtype(failure)
+    if len(clashing) != 2 or usual is None or usual not in clashing:
+        return None
+    odd = (clashing - {usual}).pop()
+    return _trace_back(failure, odd, usual)
 
 
 def _input_name(tensor: NamedTensor) -> str:

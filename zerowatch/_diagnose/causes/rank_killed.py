@@ -22,6 +22,7 @@ from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.stacks import is_main_thread_current, stack_of
 from zerowatch._diagnose.model.replay.moment import moment_at
 from zerowatch._format import notes
+from zerowatch._read.process import Process
 
 GPU_MEMORY_WONT_HELP = "freeing GPU memory: running out of that raises an exception"
 _CHECK_NATIVE_CODE = (
@@ -47,6 +48,13 @@ def _find_the_sender_of(signal: str, host: str) -> str:
     return f"find what sent {signal} on {host}: the scheduler, an operator, or the script itself"
 
 
+def _where(process: Process) -> str:
+    moment = moment_at(process)
+    if moment.module:
+        return f"in the {moment.direction} of {process.names.module(moment.module)}"
+    return f"in {moment.label}" if moment.label else "outside any pass"
+
+
 def survey(case: Case) -> Iterator[Finding]:
     if not case.killed:
         return
@@ -56,9 +64,7 @@ def survey(case: Case) -> Iterator[Finding]:
     ranks = [other for other in case.killed if case.endings[other].code == ending.code]
     moment = moment_at(process)
     module = process.names.module(moment.module)
-    where = f"in {moment.label}" if moment.label else "outside any pass"
-    if moment.module:
-        where = f"in the {moment.direction} of {module}"
+    where = _where(process)
     evidence = [f"Its recording ends at step {moment.step}, {where}."]
     # An abort from the training thread itself is that thread's own, and faulthandler then marks it as current.
     is_from_watchdog = (

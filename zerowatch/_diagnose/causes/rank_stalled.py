@@ -138,17 +138,12 @@ def _evidence(case: Case, stack: Stack, is_live: bool) -> list[str]:
     return evidence
 
 
-def survey(case: Case) -> Iterator[Finding]:
-    if case.is_divergence_recent or case.killed or case.own_failures:
-        return
-    stacks = _suspects(case)
-    if not stacks:
-        yield from _came_too_late(case)
-        return
-    stack, ranks = stacks[0], [stack.process.rank for stack in stacks]
+def _was_aborted_early(case: Case) -> bool:
+    return any(case.wait(rank).ended_early for rank in case.timed_out) and case.alignment.is_asynchronous
+
+
+def _weigh(case: Case, stack: Stack, is_live: bool) -> tuple[list[str], Confidence, str]:
     process = stack.process
-    is_awaited = bool(case.alignment.pending or case.joining)
-    is_live = not case.ranks_that("raised", "signalled", "exited", "vanished")
     evidence = _evidence(case, stack, is_live)
     confidence: Confidence = "established" if stack.frames and not is_live else "likely"
     fix = FIND_THE_CALL
@@ -163,14 +158,29 @@ def survey(case: Case) -> Iterator[Finding]:
         evidence.append(" ".join([doubt, *flight_recorder_advice(stack)]))
         confidence = "possible"
     # A rank that was aborted early may have met a fault of its own, while this one was merely behind.
-    is_early = any(case.wait(rank).ended_early for rank in case.timed_out) and case.alignment.is_asynchronous
-    if is_early and process.rank not in case.hung:
+    if _was_aborted_early(case) and process.rank not in case.hung:
         confidence = "possible"
     if is_live:
         evidence.append("It may only be slow. This is withdrawn if the job goes on.")
     elif not (case.timed_out or case.hung):
         evidence.append("The job was stopped before that counted as a stall, so it may only have been slow.")
         confidence = "possible"
+    return evidence, confidence, fix
+
+
+def survey(case: Case) -> Iterator[Finding]:
+    if case.is_divergence_recent or case.killed or case.own_failures:
+        return
+    stacks = _suspects(case)
+    if not stacks:
+        yield from _came_too_late(case)
+        return
+    stack = stacks[0]
+    ranks = [stack.process.rank for stack in stacks]
+    process = stack.process
+    is_awaited = bool(case.alignment.pending or case.joining)
+    is_live = not case.ranks_that("raised", "signalled", "exited", "vanished")
+    evidence, confidence, fix = _weigh(case, stack, is_live)
     moment = moment_at(process)
     module = process.names.module(moment.module)
     verb = "stopped"
@@ -189,7 +199,9 @@ def survey(case: Case) -> Iterator[Finding]:
         sites=[Site.of("where it stands", stack.site if stack.frames else process.names.site(moment.site))],
         evidence=evidence,
         fix=f"{fix}; if it is rightly slow, {_timeout(case)[1] if is_awaited else 'raise ZEROWATCH_STALL'}",
-        wont_help=["looking at the ranks that time out: they only wait"] if is_awaited and not is_early else [],
+        wont_help=["looking at the ranks that time out: they only wait"]
+        if is_awaited and not _was_aborted_early(case)
+        else [],
     )
 
 

@@ -25,7 +25,7 @@ from zerowatch._format import layout
 from zerowatch._known.advice import Advice, Change, either
 from zerowatch._known.releases import Versions
 from zerowatch._known.symptoms.recompute_empty_param import FIXED_IN
-from zerowatch._read.names import tensors_of
+from zerowatch._read.names import Tensor, tensors_of
 
 _KWARGS = 'gradient_checkpointing_kwargs: {"use_reentrant": true}'
 
@@ -62,9 +62,7 @@ def _last_recompute(failure: Failure) -> dict[int, _Call]:
     return recomputed
 
 
-def refine(case: Case, failure: Failure, breach: ReleasedInRecompute) -> Finding | None:
-    if not (recomputed := _last_recompute(failure)):
-        return None
+def _suspects(failure: Failure, breach: ReleasedInRecompute, recomputed: list[int]) -> list[Tensor]:
     names = failure.names
     modules = {(module.model, module.name) for module in map(names.module, recomputed)}
     saved = [
@@ -81,6 +79,14 @@ def refine(case: Case, failure: Failure, breach: ReleasedInRecompute) -> Finding
     suspects = [t for t in weights if sorted(t.shape or []) in saved and not (t.persistent and t.trainable)]
     if breach.parameters:
         suspects = [weight for weight in weights if weight.number in breach.parameters]
+    return suspects
+
+
+def refine(case: Case, failure: Failure, breach: ReleasedInRecompute) -> Finding | None:
+    if not (recomputed := _last_recompute(failure)):
+        return None
+    names = failure.names
+    suspects = _suspects(failure, breach, list(recomputed))
     frozen = [weight for weight in suspects if not weight.trainable]
     if not suspects:
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from zerowatch._diagnose.findings.finding import Finding, Site
 from zerowatch._diagnose.findings.wording import rank_list, some
 from zerowatch._diagnose.model.case import Case
+from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._diagnose.model.endings.stacks import Stack, flight_recorder_advice, stack_of
 from zerowatch._diagnose.model.replay.moment import moment_at
 
@@ -62,11 +63,27 @@ def _story(case: Case, stacks: list[Stack]) -> tuple[str, list[str], str]:
     )
 
 
+def _incomplete(stacks: list[Stack]) -> list[str]:
+    evidence = []
+    for stack in stacks[:4]:
+        if incomplete := stack.incomplete_collectives:
+            evidence.append(
+                f"Flight Recorder: rank {stack.process.rank} enqueued {incomplete[0].name} "
+                f"(number {incomplete[0].sequence}), which has not completed."
+            )
+    return evidence
+
+
+def _interrupted(case: Case) -> tuple[list[Failure], list[int]]:
+    if case.is_cancelled:
+        return [], []
+    aborted = [rank for rank in case.ranks_that("signalled") if not case.endings[rank].by_launcher]
+    return [failure for failure in case.failures if failure.is_consequence], aborted
+
+
 def describe_stop(case: Case) -> list[Finding]:
     run = case.run
-    cut_off = [] if case.is_cancelled else [failure for failure in case.failures if failure.is_consequence]
-    aborted = [] if case.is_cancelled else case.ranks_that("signalled")
-    aborted = [rank for rank in aborted if not case.endings[rank].by_launcher]
+    cut_off, aborted = _interrupted(case)
     stacks = [stack_of(run.ranks[rank]) for rank in (case.hung or aborted)[:_MOST_STACKS]]
     is_stuck = any(stack.is_waiting or stack.is_joining or stack.is_leaving for stack in stacks)
     if not (cut_off or aborted or is_stuck):
@@ -75,12 +92,7 @@ def describe_stop(case: Case) -> list[Finding]:
     if is_live and len(case.stalled) < len(case.ranks_that("running")):
         return []  # the others are still at work
     summary, evidence, fix = _story(case, stacks)
-    for stack in stacks[:4]:
-        if incomplete := stack.incomplete_collectives:
-            evidence.append(
-                f"Flight Recorder: rank {stack.process.rank} enqueued {incomplete[0].name} "
-                f"(number {incomplete[0].sequence}), which has not completed."
-            )
+    evidence += _incomplete(stacks)
     site = cut_off[0].site("the wait") if cut_off else Site.of("the wait", stacks[0].site)
     return [
         Finding(

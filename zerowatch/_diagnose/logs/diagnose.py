@@ -70,19 +70,7 @@ def _lost_contact(lost: Incident, ranks: set[int]) -> Finding:
     )
 
 
-def _unseen_failure(log: Log) -> tuple[Outcome, list[Finding]] | None:
-    """Only the launcher's report is here, or the peers' errors."""
-    lost = next((incident for incident in log.incidents if incident.kind and triage.is_about_a_peer(incident)), None)
-    exits = [(rank, code) for rank, code in log.reports.exits.items() if code]
-    if not (lost or exits or any(map(triage.is_wrapper, log.incidents))):
-        return None
-    # A launcher sends SIGTERM to the ranks that are left.
-    rank, code = min(exits, key=lambda exit: (exit[1] == -signal.SIGTERM, exit[1] > 0), default=(None, 0))
-    cut_off = _cut_off_ranks(log)
-    # A rank that loses a connection exits too, so such an exit does not show that a peer went first.
-    is_explained = code in (0, -signal.SIGTERM) or (code > 0 and (rank in cut_off or rank is None or not cut_off))
-    if lost and is_explained:
-        return "killed" if code < 0 else "crashed", [_lost_contact(lost, cut_off)]
+def _only_the_exit(log: Log, rank: int | None, code: int, lost: Incident | None) -> Finding:
     if code in _SIGNAL_NAMES:
         how = f"died of {_SIGNAL_NAMES[code]}"
     else:
@@ -99,6 +87,23 @@ def _unseen_failure(log: Log) -> tuple[Outcome, list[Finding]] | None:
         finding.summary = f"a process {how}, with no Python exception"
         finding.evidence = [f"The last complaint in the log, which may be unrelated: {shorten(complaint)}"]
         finding.fix = "start from that line, or give explain every rank's and host's log"
+    return finding
+
+
+def _unseen_failure(log: Log) -> tuple[Outcome, list[Finding]] | None:
+    """Only the launcher's report is here, or the peers' errors."""
+    lost = next((incident for incident in log.incidents if incident.kind and triage.is_about_a_peer(incident)), None)
+    exits = [(rank, code) for rank, code in log.reports.exits.items() if code]
+    if not (lost or exits or any(map(triage.is_wrapper, log.incidents))):
+        return None
+    # A launcher sends SIGTERM to the ranks that are left.
+    rank, code = min(exits, key=lambda exit: (exit[1] == -signal.SIGTERM, exit[1] > 0), default=(None, 0))
+    cut_off = _cut_off_ranks(log)
+    # A rank that loses a connection exits too, so such an exit does not show that a peer went first.
+    is_explained = code in (0, -signal.SIGTERM) or (code > 0 and (rank in cut_off or rank is None or not cut_off))
+    if lost and is_explained:
+        return "killed" if code < 0 else "crashed", [_lost_contact(lost, cut_off)]
+    finding = _only_the_exit(log, rank, code, lost)
     return "killed" if code < 0 else "crashed", [finding]
 
 
@@ -153,9 +158,7 @@ def _cut_traceback() -> Finding:
     )
 
 
-def _diagnose(log: Log) -> Diagnosis:
-    triage.settle_doubts(log)
-    failures = triage.real_failures(log)
+def _of_failures(log: Log, failures: list[Incident]) -> tuple[Outcome, list[Finding]]:
     outcome: Outcome
     if failures:
         findings = [finding_for(log, incident) for incident in failures[:_MOST_FINDINGS]]
@@ -165,6 +168,13 @@ def _diagnose(log: Log) -> Diagnosis:
         outcome, findings = _without_a_failure(log)
         if known := next((incident for incident in triage.survived_errors(log) if incident.symptom), None):
             findings.insert(0, _survived(log, known))
+    return outcome, findings
+
+
+def _diagnose(log: Log) -> Diagnosis:
+    triage.settle_doubts(log)
+    failures = triage.real_failures(log)
+    outcome, findings = _of_failures(log, failures)
     dumps = [dump for dump in log.dumps.values() if dump.crashed is None]
     is_only_an_ending = not failures or failures[0].code in (*triage.ON_PEERS, "scheduler-stop")
     if is_only_an_ending and (hang := explain_hang(dumps)):

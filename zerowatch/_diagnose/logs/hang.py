@@ -136,6 +136,18 @@ def _blame(odd: list[Group], what: str, cause: str | None, fix: str, is_likely: 
     )
 
 
+def _at_no_collective(odd: list[Group], waiting: list[Group], fix: str) -> Finding:
+    if waiting and len(odd) == 1 and odd[0].stack.phases[-1:] != waiting[-1].stack.phases[-1:] and odd[0].is_in_a_pass:
+        what = f"in {odd[0].stack.phases[-1]}, and the others are not"
+        finding = _blame(odd, what, None, module_divergence.BACKWARD_EVERYWHERE, is_likely=False)
+    else:
+        is_likely = bool(waiting) and len(odd) == 1 and not odd[0].stack.innermost.library
+        cause = rank_stalled.CAUSE.code if is_likely else None
+        finding = _blame(odd, "at no collective, and the others wait", cause, fix, is_likely)
+    finding.evidence.append("On NCCL, a line that reads a tensor waits for the GPU, and so for earlier collectives.")
+    return finding
+
+
 def _outside_collectives(busy: list[Group], waiting: list[Group]) -> Finding | None:
     """On NCCL a rank can wait at any line that reads a tensor, so a line of Python proves little by itself."""
     if moving := [group for group in busy if group.dumps[0].is_moving]:
@@ -151,28 +163,24 @@ def _outside_collectives(busy: list[Group], waiting: list[Group]) -> Finding | N
     fix = f"{rank_stalled.FIND_THE_CALL}. It may only be slow: look again in a while"
     if on_the_host:
         return _blame(odd, "outside a collective, and the others wait", rank_stalled.CAUSE.code, fix, bool(waiting))
-    if waiting and len(odd) == 1 and odd[0].stack.phases[-1:] != waiting[-1].stack.phases[-1:] and odd[0].is_in_a_pass:
-        what = f"in {odd[0].stack.phases[-1]}, and the others are not"
-        finding = _blame(odd, what, None, module_divergence.BACKWARD_EVERYWHERE, is_likely=False)
-    else:
-        is_likely = bool(waiting) and len(odd) == 1 and not odd[0].stack.innermost.library
-        cause = rank_stalled.CAUSE.code if is_likely else None
-        finding = _blame(odd, "at no collective, and the others wait", cause, fix, is_likely)
-    finding.evidence.append("On NCCL, a line that reads a tensor waits for the GPU, and so for earlier collectives.")
-    return finding
+    return _at_no_collective(odd, waiting, fix)
+
+
+def _pausing_alone(pausing: list[Group]) -> Finding:
+    pause = pausing[0].pause or ""
+    odd = [group for group in pausing if group.pause == pause]
+    if pause == "generate":
+        fix = f"{subset_of_ranks.CALL_EVERYWHERE}; if all do, {unsynced_generation.SYNC}"
+        return _blame(odd, "generating, and the others are not", None, fix, is_likely=True)
+    what = f"{_NEEDS_EVERY_RANK[pause]}, and the others are not"
+    return _blame(odd, what, subset_of_ranks.CAUSE.code, subset_of_ranks.NARROW_THE_RANK_TEST, is_likely=True)
 
 
 def _in_other_collectives(groups: list[Group]) -> Finding | None:
     pausing = [group for group in groups if group.pause]
     others = [group for group in groups if not pausing or group.pause != pausing[0].pause]
     if pausing and others:
-        pause = pausing[0].pause or ""
-        odd = [group for group in pausing if group.pause == pause]
-        if pause == "generate":
-            fix = f"{subset_of_ranks.CALL_EVERYWHERE}; if all do, {unsynced_generation.SYNC}"
-            return _blame(odd, "generating, and the others are not", None, fix, is_likely=True)
-        what = f"{_NEEDS_EVERY_RANK[pause]}, and the others are not"
-        return _blame(odd, what, subset_of_ranks.CAUSE.code, subset_of_ranks.NARROW_THE_RANK_TEST, is_likely=True)
+        return _pausing_alone(pausing)
     in_a_pass = [group for group in groups if group.is_in_a_pass]
     elsewhere = [group for group in groups if not group.is_in_a_pass]
     if in_a_pass and elsewhere:

@@ -70,12 +70,12 @@ def _have_mismatch(ranks: dict[int, _Rank]) -> bool:
     return not all(map(_can_match, calls.values()))
 
 
-def _is_deadlock(ranks: dict[int, _Rank]) -> bool:
-    living = [rank for rank in ranks.values() if not rank.is_gone]
-    if not living:
-        return False
+def _lane_counts(ranks: dict[int, _Rank], living: list[_Rank]) -> tuple[dict[str, int], dict[str, int], set[str]]:
+    """By lane, the calls that all have made and the most that all can make; and the lanes with a dead rank."""
     members = {lane: position.ranks for rank in living for lane, position in rank.lanes.items()}
-    answered, answerable, has_lost_one = {}, {}, set()  # by lane
+    answered = {}
+    answerable = {}
+    has_lost_one = set()
     for lane, ranges in members.items():
         known = [ranks[number] for number in expand(ranges) if number in ranks]
         if any(rank.pause is None for rank in known):
@@ -83,6 +83,15 @@ def _is_deadlock(ranks: dict[int, _Rank]) -> bool:
         counts = [(rank.lanes[lane].count if lane in rank.lanes else 0, rank.is_gone) for rank in known if rank.pause]
         answered[lane] = min((count for count, _ in counts), default=0)
         answerable[lane] = min((count for count, is_gone in counts if is_gone), default=1 << 62)
+
+    return answered, answerable, has_lost_one
+
+
+def _is_deadlock(ranks: dict[int, _Rank]) -> bool:
+    living = [rank for rank in ranks.values() if not rank.is_gone]
+    if not living:
+        return False
+    answered, answerable, has_lost_one = _lane_counts(ranks, living)
 
     def is_beyond(rank: _Rank, limits: dict[str, int]) -> bool:
         return any(position.count > limits[lane] for lane, position in rank.lanes.items())

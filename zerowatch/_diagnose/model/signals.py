@@ -18,6 +18,17 @@ def _was_told_to_stop(ending: Ending) -> bool:
     return ending.by_launcher or (ending.how == "signalled" and ending.code in _POLITE)
 
 
+def _were_cut_off(others: list[Ending], told: list[Ending], has_launcher: bool) -> bool:
+    # A rank can lose its connection to a peer that got the signal a moment sooner.
+    is_cut_off = all(
+        ending.failure and ending.failure.is_consequence and ending.failure.symptom is None for ending in others
+    )
+    if not has_launcher:
+        return is_cut_off and len(told) >= len(others) and not any(ending.failure for ending in told)
+    are_all_signalled = all(ending.by_launcher for ending in others)
+    return is_cut_off and are_all_signalled and all(ending.by_launcher or ending.failure for ending in told)
+
+
 def was_cancelled(states: RankStates) -> bool:
     """Every rank was told to stop from outside, and none had failed first."""
     if states.timed_out:
@@ -32,14 +43,7 @@ def was_cancelled(states: RankStates) -> bool:
     if not others:  # a launcher that signals all of its ranks was itself told to
         unprompted = [ending for ending in told if not ending.by_launcher and not ending.failure]
         return not unprompted or not any(ending.by_launcher for ending in told) or len(unprompted) > len(told) / 2
-    # A rank can lose its connection to a peer that got the signal a moment sooner.
-    is_cut_off = all(
-        ending.failure and ending.failure.is_consequence and ending.failure.symptom is None for ending in others
-    )
-    if not states.run.launchers:
-        return is_cut_off and len(told) >= len(others) and not any(ending.failure for ending in told)
-    are_all_signalled = all(ending.by_launcher for ending in others)
-    return is_cut_off and are_all_signalled and all(ending.by_launcher or ending.failure for ending in told)
+    return _were_cut_off(others, told, bool(states.run.launchers))
 
 
 def _outlived_the_wait(states: RankStates, rank: int) -> bool:

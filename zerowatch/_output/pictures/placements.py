@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from zerowatch._diagnose.analysis import Analysis
 from zerowatch._diagnose.findings.wording import counted, some
+from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._diagnose.model.placement import find_placement
 from zerowatch._output.pictures import canvas
 from zerowatch._output.pictures.canvas import Bar, Figure
@@ -41,6 +42,12 @@ class _Model(NamedTuple):
         return tuple(name for name, device in self.devices.items() if device not in expected)
 
 
+def _stray_inputs(failure: Failure) -> dict[str, str]:
+    placement = find_placement(failure, {t.device for t in failure.operands})
+    pairs = placement.stray_inputs() if placement and placement.came_from_outside() else []
+    return {f"{_INPUTS}.{t.name}": t.device for frame, t in pairs if frame is pairs[0][0]}
+
+
 def _models(analysis: Analysis, process: Process) -> list[_Model]:
     names = process.names
     models: dict[int | None, _Model] = {}
@@ -54,11 +61,7 @@ def _models(analysis: Analysis, process: Process) -> list[_Model]:
         known = models[survey.model].devices if fuller and survey.model in models else {}
         devices = dict.fromkeys(known, fuller[0] if len(fuller) == 1 else _UNKNOWN)
         devices |= {t.name: device for device, entry in survey.devices.items() for t in entry.tensors}
-        if (
-            placement := find_placement(failure, {t.device for t in failure.operands})
-        ) and placement.came_from_outside():
-            pairs = placement.stray_inputs()
-            devices |= {f"{_INPUTS}.{t.name}": t.device for frame, t in pairs if frame is pairs[0][0]}
+        devices |= _stray_inputs(failure)
         when = "at the failure"
         if fuller and not known:
             when += " (only its first tensors were recorded)"
@@ -66,10 +69,7 @@ def _models(analysis: Analysis, process: Process) -> list[_Model]:
     return [model for model in models.values() if model.devices]
 
 
-def _boxes(
-    label: str, tensors: list[tuple[list[str], str]], home: str, row: int, level: int, deepest: int
-) -> Iterator[tuple[str, Bar]]:
-    """A node and what is under it, a row each, as in a file browser. Each tensor is (rest of its path, device)."""
+def _node(label: str, tensors: list[tuple[list[str], str]], home: str) -> tuple[str, str]:
     devices = Counter(device for _, device in tensors)
     strays = sum(count for device, count in devices.items() if device not in (home, _UNKNOWN))
     where = ", ".join(f"{count:,} on {device}" for device, count in devices.most_common(3))
@@ -77,21 +77,38 @@ def _boxes(
     kind = _HOME
     if strays:
         kind = _STRAY if strays == len(tensors) else _MIXED
-    yield kind, Bar(row, level, 30, f" {summary}", summary)
+    return kind, summary
+
+
+def _past_only_children(name: str, below: list[tuple[list[str], str]]) -> tuple[str, list[tuple[list[str], str]]]:
+    while all(path and path[0] == below[0][0][0] for path, _ in below):  # an only child needs no row of its own
+        name = f"{name}.{below[0][0][0]}"
+        below = [(path[1:], device) for path, device in below]
+    return name, below
+
+
+def _branches(tensors: list[tuple[list[str], str]]) -> dict[str, list[tuple[list[str], str]]]:
     branches: dict[str, list[tuple[list[str], str]]] = defaultdict(list)
     for path, device in tensors:
         if path:
             branches[path[0]].append((path[1:], device))
-    if level >= deepest or not (strays or level == 0):
+    return branches
+
+
+def _boxes(
+    label: str, tensors: list[tuple[list[str], str]], home: str, row: int, level: int, deepest: int
+) -> Iterator[tuple[str, Bar]]:
+    """A node and what is under it, a row each, as in a file browser. Each tensor is (rest of its path, device)."""
+    kind, summary = _node(label, tensors, home)
+    yield kind, Bar(row, level, 30, f" {summary}", summary)
+    branches = _branches(tensors)
+    if level >= deepest or (kind == _HOME and level > 0):
         return
     prefix = f"{label}." if level else ""
     odd = [name for name, below in branches.items() if any(device not in (home, _UNKNOWN) for _, device in below)]
     opened = (odd or list(branches))[:_MOST_BRANCHES]
-    for name in opened:
-        below = branches[name]
-        while all(path and path[0] == below[0][0][0] for path, _ in below):  # an only child needs no row of its own
-            name = f"{name}.{below[0][0][0]}"
-            below = [(path[1:], device) for path, device in below]
+    for branch in opened:
+        name, below = _past_only_children(branch, branches[branch])
         for box in _boxes(prefix + name, below, home, row + 1, level + 1, deepest):
             yield box
             row = int(box[1].row)
@@ -108,6 +125,19 @@ def _tree(models: list[_Model], deepest: int) -> list[tuple[str, Bar]]:
     return boxes
 
 
+def _caption(models: list[_Model], group: list[Process], groups: list[list[Process]]) -> str:
+    caption = f"Parameters, buffers and tensor attributes on rank {group[0].rank}: "
+    caption += "; ".join(f"{model.name} {model.when}" for model in models) + "."
+    if group[1:]:
+        caption += f" Alike on {canvas.ranks_of(group[1:])}."
+    if any(model.strays for model in models):
+        caption += " A stray does no harm unless it is used."
+    others = [other for other in groups if other is not group]
+    if others:
+        caption += f" Different on {canvas.ranks_of(*others)}."
+    return caption
+
+
 def draw(analysis: Analysis, processes: list[Process]) -> Figure:
     # Each rank has a device of its own, so ranks are alike if the same tensors are away from it.
     groups = canvas.alike(
@@ -122,15 +152,7 @@ def draw(analysis: Analysis, processes: list[Process]) -> Figure:
     boxes = next((tree for tree in trees if len(tree) <= _MOST_ROWS), None) or _tree(models, 0)
     strays = sum(len(model.strays) for model in models)
     title = f"Placements: {counted(strays, 'tensor')} away from the rest" if strays else "Placements: no stray seen"
-    caption = f"Parameters, buffers and tensor attributes on rank {group[0].rank}: "
-    caption += "; ".join(f"{model.name} {model.when}" for model in models) + "."
-    if group[1:]:
-        caption += f" Alike on {canvas.ranks_of(group[1:])}."
-    if strays:
-        caption += " A stray does no harm unless it is used."
-    others = [other for other in groups if other is not group]
-    if others:
-        caption += f" Different on {canvas.ranks_of(*others)}."
+    caption = _caption(models, group, groups)
     figure = canvas.canvas(title, caption, len(boxes) * _ROW_HEIGHT, has_legend=False)
     for kind, colour in _COLOURS.items():
         canvas.add_bars(

@@ -99,6 +99,18 @@ def _levels(process: Process, spans: list[Span]) -> dict[int, int]:
     }
 
 
+def _bars(window: _Window, placed: list[tuple[str, int, str, str, Span]]) -> list[tuple[str, Bar]]:
+    bars = []
+    for kind, row, label, what, span in placed:
+        start = max(span.start, window.first) - window.origin
+        end = min(span.end, window.end) - window.origin
+        hover = f"{what}, step {span.step}, event {span.start}"
+        if not span.has_exit:
+            hover += ", no exit"
+        bars.append((kind, Bar(row, start, end, label, hover)))
+    return bars
+
+
 def _rows(window: _Window, named: list[str]) -> tuple[list[tuple[str, Bar]], bool]:
     """Each bar with its kind, in rows from 0, and whether any modules were left out."""
     names = window.process.names
@@ -127,15 +139,7 @@ def _rows(window: _Window, named: list[str]) -> tuple[list[tuple[str, Bar]], boo
                 placed.append((kind, top + min(level, depth), label, f"{span.kind} of {module} ({module.kind})", span))
             else:
                 is_thinned = True
-    bars = []
-    for kind, row, label, what, span in placed:
-        start = max(span.start, window.first) - window.origin
-        end = min(span.end, window.end) - window.origin
-        hover = f"{what}, step {span.step}, event {span.start}"
-        if not span.has_exit:
-            hover += ", no exit"
-        bars.append((kind, Bar(row, start, end, label, hover)))
-    return bars, is_thinned
+    return _bars(window, placed), is_thinned
 
 
 def _point_at(figure: Figure, window: _Window, mark: Mark, colour: str, rows: tuple[float, float], row: float) -> None:
@@ -158,6 +162,33 @@ def _point_at(figure: Figure, window: _Window, mark: Mark, colour: str, rows: tu
     )
 
 
+def _caption(windows: list[_Window], is_thinned: bool, groups: list[list[Process]]) -> str:
+    caption = "Events in order, not to scale in time. A module is drawn under the one that contains it."
+    if sum(map(len, groups)) > 1:
+        caption += " Ranks that behaved alike share a lane."
+    if is_thinned:
+        caption += " Deeper modules are left out."
+    if any(window.is_cut for window in windows):
+        caption += f" Cut to {_MOST_EVENTS:,} events a rank."
+    if groups[_MOST_GROUPS:]:
+        caption += f" Not shown: {canvas.ranks_of(*groups[_MOST_GROUPS:])}."
+    return caption
+
+
+def _mark_lane(figure: Figure, window: _Window, top: float, height: float) -> None:
+    rows = top - 0.5, top + height - 0.5
+    for mark, colour, row in ((window.cause, canvas.AMBER, top - 1), (window.ending, canvas.RED, top + height)):
+        if mark and window.chapters:
+            _point_at(figure, window, mark, colour, rows, row)
+
+
+def _set_event_axis(figure: Figure, by_kind: dict[str, list[Bar]], windows: list[_Window], step: int) -> None:
+    starts = [bar.start for bars in by_kind.values() for bar in bars]
+    low = min([*starts, *(mark.x for mark in figure.layout.annotations)])
+    high = max(window.end - window.origin for window in windows)
+    figure.update_xaxes(title_text=f"events since step {step} began", range=[low, high + (high - low) / 100])
+
+
 def draw(analysis: Analysis, processes: list[Process], step: int | None = None) -> Figure:
     steps = _steps(analysis, processes, step)
     windows = {process: _Window(analysis, process, steps, step is not None) for process in processes}
@@ -171,15 +202,7 @@ def draw(analysis: Analysis, processes: list[Process], step: int | None = None) 
     if not any(bars for _, _, bars, _ in lanes):
         return canvas.nothing("No timeline", f"No module call or phase was recorded in {span_of_steps}.")
 
-    caption = "Events in order, not to scale in time. A module is drawn under the one that contains it."
-    if len(processes) > 1:
-        caption += " Ranks that behaved alike share a lane."
-    if any(is_thinned for *_, is_thinned in lanes):
-        caption += " Deeper modules are left out."
-    if any(window.is_cut for _, window, *_ in lanes):
-        caption += f" Cut to {_MOST_EVENTS:,} events a rank."
-    if groups[_MOST_GROUPS:]:
-        caption += f" Not shown: {canvas.ranks_of(*groups[_MOST_GROUPS:])}."
+    caption = _caption([window for _, window, *_ in lanes], any(lane[-1] for lane in lanes), groups)
     heights = [max((bar.row for _, bar in bars), default=0) + 1 for _, _, bars, _ in lanes]
     total = sum(heights) + 2.5 * len(lanes)
     figure = canvas.canvas(f"Timeline of {span_of_steps}", caption, int(total * _ROW_HEIGHT))
@@ -190,17 +213,11 @@ def draw(analysis: Analysis, processes: list[Process], step: int | None = None) 
     for (_, window, bars, _), height in zip(lanes, heights, strict=True):
         for kind, bar in canvas.legible(bars, extent):
             by_kind[kind].append(bar._replace(row=bar.row + top))
-        rows = top - 0.5, top + height - 0.5
-        for mark, colour, row in ((window.cause, canvas.AMBER, top - 1), (window.ending, canvas.RED, top + height)):
-            if mark and window.chapters:
-                _point_at(figure, window, mark, colour, rows, row)
-        ticks.append(sum(rows) / 2)
+        _mark_lane(figure, window, top, height)
+        ticks.append(top + (height - 1) / 2)
         top += height + 2.5
     for kind, colour in _COLOURS.items():
         canvas.add_bars(figure, f"{named[0]} ({kind})" if kind == _NAMED and named else kind, colour, by_kind[kind])
-    starts = [bar.start for bars in by_kind.values() for bar in bars]
-    low = min([*starts, *(mark.x for mark in figure.layout.annotations)])
-    high = max(w.end - w.origin for _, w, *_ in lanes)
-    figure.update_xaxes(title_text=f"events since step {steps[0]} began", range=[low, high + (high - low) / 100])
+    _set_event_axis(figure, by_kind, [window for _, window, *_ in lanes], steps[0])
     labels = [f"{text(canvas.ranks_of(group))} " for group, *_ in lanes]
     return figure.update_yaxes(range=[total - 0.5, -0.6], tickvals=ticks, ticktext=labels, fixedrange=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from zerowatch._diagnose.analysis import Analysis
 from zerowatch._diagnose.findings.wording import at, line_of
@@ -62,6 +62,16 @@ def _segments(process: Process, changes: list[notes.Trace], steps: _Steps, row: 
     return segments
 
 
+def _registrations(process: Process, engine: int, steps: _Steps, row: int) -> Iterator[tuple[float, float, str]]:
+    for note in process.notes(notes.Register)[-_MOST_CHANGES:]:
+        if engine not in (note.engine, *(trace.engine for trace in note.broken_traces)):
+            continue
+        line = line_of(process.names.site(note.site))
+        whose = "" if note.engine == engine else " for another engine"
+        hover = f"hooks registered{whose} at step {note.step}{f', {line}' if line else ''}"
+        yield steps.at(note), row - 0.4, text(hover)
+
+
 def draw(analysis: Analysis, processes: list[Process]) -> Figure:
     groups = [group for group in canvas.alike(analysis, processes, _behaviour) if group[0].last(notes.Trace)]
     if not groups:
@@ -85,13 +95,7 @@ def draw(analysis: Analysis, processes: list[Process]) -> Figure:
             by_coordinator[change.engine, change.coordinator].append(change)
         for (engine, coordinator), own in by_coordinator.items():
             segments += _segments(process, own[-_MOST_CHANGES - 1 :], steps, len(labels))
-            for note in registered[-_MOST_CHANGES:]:
-                if engine not in (note.engine, *(trace.engine for trace in note.broken_traces)):
-                    continue
-                line = line_of(process.names.site(note.site))
-                whose = "" if note.engine == engine else " for another engine"
-                hover = f"hooks registered{whose} at step {note.step}{f', {line}' if line else ''}"
-                registrations.append((steps.at(note), len(labels) - 0.4, text(hover)))
+            registrations += _registrations(process, engine, steps, len(labels))
             model = process.names.engine_model(engine) or f"engine {engine}"
             which = "" if coordinator == "main" else f", {coordinator}"
             labels.append(f"{text(canvas.ranks_of(group))} <br>{text(model + which, 36)} ")

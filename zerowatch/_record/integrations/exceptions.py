@@ -101,6 +101,17 @@ def _callers(stack: list[FrameType], ended: list[tuple[FrameType, int]]) -> list
     return callers
 
 
+def _with_values(frames: list[Frame], inspector: FrameInspector) -> list[Frame]:
+    for position, frame in enumerate(frames):
+        if position >= len(frames) - _DETAILED_FRAMES or not frame.library:
+            inspector.add_values(frame, position)
+    return frames
+
+
+def _is_in_zero(entries: list[TracebackType]) -> bool:
+    return any(entry.tb_frame.f_globals.get("__name__") in _ZERO_MODULES for entry in entries[-_DEEPSPEED_DEPTH:])
+
+
 class Exceptions:
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -122,6 +133,10 @@ class Exceptions:
         self._surveyed.add(key)
         return True
 
+    def _progress(self) -> list[EngineProgress]:
+        engines = self._context.engines.by_engine.items()
+        return [EngineProgress(state.number, state.steps, state.backwards) for _, state in engines]
+
     def _describe(
         self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool
     ) -> notes.Error:
@@ -133,18 +148,14 @@ class Exceptions:
         is_thorough = self._is_first_of_its_kind(error, entries) or is_fatal
         copies = weights.probe.state.copies if weights.probe.state else {}
         inspector = FrameInspector(context.models, copies, entries, {id(frame) for frame in stack}, is_thorough)
-        frames = [describe_frame(*entry) for entry in ended]
-        for position, frame in enumerate(frames):
-            if position >= len(frames) - _DETAILED_FRAMES or not frame.library:
-                inspector.add_values(frame, position)
+        frames = _with_values([describe_frame(*entry) for entry in ended], inspector)
         if not is_fatal:
             frames = _callers(stack, ended) + frames
         frames = [frame for frame in frames if frame.package != "zerowatch"]
-        engines = context.engines.by_engine.items()
         if is_thorough:
             events.exception_seen.emit()
         context.note_versions()
-        in_zero = any(frame.f_globals.get("__name__") in _ZERO_MODULES for frame, _ in ended[-_DEEPSPEED_DEPTH:])
+        lists_weights = is_fatal or _is_in_zero(entries)
         config = inspector.config_being_read()
         generations = transformers_generation.probe.state
         return kind(
@@ -156,12 +167,12 @@ class Exceptions:
             through=through,
             first_seen=None,
             model=inspector.describe_model(),
-            held=context.models.holdings() if is_fatal or in_zero else [],
-            gathered=context.models.gathered_bytes() if is_fatal or in_zero else {},
+            held=context.models.holdings() if lists_weights else [],
+            gathered=context.models.gathered_bytes() if lists_weights else {},
             phases=context.recorder.open_phases[:],
             in_module_call=any(frame.function == "_call_impl" for frame in frames),
             generation=generations.current if generations else None,
-            engines=[EngineProgress(state.number, state.steps, state.backwards) for _, state in engines],
+            engines=self._progress(),
             memory=context.memory.use(),
             inputs=context.inputs.describe_latest() if is_fatal else [],
             config=scrub_config(config) if isinstance(config, dict) else None,

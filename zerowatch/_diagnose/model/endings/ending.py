@@ -109,6 +109,24 @@ def _caught_ending(process: Process, code: int | None, is_gone: bool) -> notes.E
     return printed if process.last_seen - printed.time < _AFTER_PRINTING_SECONDS else None
 
 
+def _without_an_error(process: Process, child: _Child, code: int | None, is_gone: bool) -> Ending:
+    left = process.last(notes.Exit)
+    end = child.end
+    by_launcher = child.signal is not None
+    last_word = left or end
+    time = last_word.time if last_word else process.last_seen
+    if code is None and (number := _fatal_signal(process)):
+        code = -number
+    if code is None:
+        if child.signal and is_gone:
+            return Ending("signalled", child.signal.signal, None, True, time)
+        return Ending("vanished" if is_gone else "running", time=time)
+    if code == 0 or (by_launcher and left is not None and left.code == 0):
+        return Ending("completed", 0, time=time)
+    memory = end.memory if end else None
+    return Ending("exited" if code > 0 else "signalled", abs(code), None, by_launcher, time, memory)
+
+
 def _ending(process: Process, child: _Child) -> Ending:
     left = process.last(notes.Exit)
     end = child.end
@@ -124,18 +142,7 @@ def _ending(process: Process, child: _Child) -> Ending:
         if not end and _fatal_signal(process) == signal.SIGABRT:
             code = -signal.SIGABRT
         return Ending("raised", code, failure, by_launcher, failure.origin.time)
-    last_word = left or end
-    time = last_word.time if last_word else process.last_seen
-    if code is None and (number := _fatal_signal(process)):
-        code = -number
-    if code is None:
-        if child.signal and is_gone:
-            return Ending("signalled", child.signal.signal, None, True, time)
-        return Ending("vanished" if is_gone else "running", time=time)
-    if code == 0 or (by_launcher and left is not None and left.code == 0):
-        return Ending("completed", 0, time=time)
-    memory = end.memory if end else None
-    return Ending("exited" if code > 0 else "signalled", abs(code), None, by_launcher, time, memory)
+    return _without_an_error(process, child, code, is_gone)
 
 
 def find_endings(run: Run) -> dict[int, Ending]:

@@ -15,6 +15,7 @@ import numpy as np
 from zerowatch._diagnose.model.ranks.lanes import Entry, Lane
 from zerowatch._format import layout, notes, tables
 from zerowatch._read.names import expand
+from zerowatch._read.process import Process
 from zerowatch._read.run import Run
 
 _WINDOW = 1 << 16
@@ -106,16 +107,47 @@ def _wait_for_each_other(alignment: Alignment) -> bool:
     return any(a != b and waiting[a] & members[b] and waiting[b] & members[a] for a in waiting for b in waiting)
 
 
-def align(run: Run) -> Alignment:
+def _comparable(run: Run) -> dict[int, Process]:
     usable = {p.rank: p for p in run.processes if not p.damage and p.has_probe("collectives")}
     # A rank that began to record at another point than its peers counts from somewhere else.
     if len({process.header.joined_late for process in usable.values()}) > 1:
         usable = {rank: process for rank, process in usable.items() if not process.header.joined_late}
-    alignment = Alignment(ranks=set(usable))
-    alignment.backends = {group.backend for process in run.processes for group in process.rows(tables.Group)}
+    return usable
+
+
+def _backends(run: Run) -> set[str]:
+    backends = {group.backend for process in run.processes for group in process.rows(tables.Group)}
     # zerowatch 0.1 did not record which backend torch had chosen. For a GPU that is NCCL.
-    if "undefined" in alignment.backends and any("cuda" in note.device for note in run.first.pinned(notes.Engine)):
-        alignment.backends.add("nccl")
+    if "undefined" in backends and any("cuda" in note.device for note in run.first.pinned(notes.Engine)):
+        backends.add("nccl")
+    return backends
+
+
+def _align_lane(alignment: Alignment, name: str, members: dict[int, Process]) -> None:
+    lanes = {rank: Lane(process, name, alignment.is_coarse) for rank, process in members.items()}
+    if len(lanes) < 2:
+        return
+    _keep_earliest(alignment.conflict, _mismatch(lanes, alignment))
+    if name != layout.GRADIENT_LANE:
+        answered = min(lane.length for lane in lanes.values())
+        ahead = {rank: lane.entry(answered) for rank, lane in lanes.items() if lane.length > answered}
+        _keep_earliest(alignment.pending, {rank: entry for rank, entry in ahead.items() if entry})
+
+
+def _settle_pending(alignment: Alignment) -> None:
+    alignment.is_circular = not alignment.conflict and _wait_for_each_other(alignment)
+    if alignment.conflict or alignment.is_circular:
+        is_at_the_end = not alignment.conflict or min(e.step for e in alignment.conflict.values()) >= min(
+            (entry.step for entry in alignment.pending.values()), default=1 << 62
+        )
+        if is_at_the_end:
+            _keep_earliest(alignment.conflict, alignment.pending)
+
+
+def align(run: Run) -> Alignment:
+    usable = _comparable(run)
+    alignment = Alignment(ranks=set(usable))
+    alignment.backends = _backends(run)
     for process in usable.values():
         for group in process.rows(tables.Group):
             if group.lane not in alignment.members:
@@ -126,19 +158,6 @@ def align(run: Run) -> Alignment:
     alignment.is_coarse = any(process.has_filled("calls") for process in usable.values())
     gradients = {layout.GRADIENT_LANE: set(usable)} if is_one_model and is_traced else {}
     for name, members in {**alignment.members, **gradients}.items():
-        lanes = {rank: Lane(usable[rank], name, alignment.is_coarse) for rank in sorted(members & usable.keys())}
-        if len(lanes) < 2:
-            continue
-        _keep_earliest(alignment.conflict, _mismatch(lanes, alignment))
-        if name != layout.GRADIENT_LANE:
-            answered = min(lane.length for lane in lanes.values())
-            ahead = {rank: lane.entry(answered) for rank, lane in lanes.items() if lane.length > answered}
-            _keep_earliest(alignment.pending, {rank: entry for rank, entry in ahead.items() if entry})
-    alignment.is_circular = not alignment.conflict and _wait_for_each_other(alignment)
-    if alignment.conflict or alignment.is_circular:
-        is_at_the_end = not alignment.conflict or min(e.step for e in alignment.conflict.values()) >= min(
-            (entry.step for entry in alignment.pending.values()), default=1 << 62
-        )
-        if is_at_the_end:
-            _keep_earliest(alignment.conflict, alignment.pending)
+        _align_lane(alignment, name, {rank: usable[rank] for rank in sorted(members & usable.keys())})
+    _settle_pending(alignment)
     return alignment

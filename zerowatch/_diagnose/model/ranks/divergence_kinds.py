@@ -173,8 +173,7 @@ def _backward_reached_nothing(side: RankGroup, other: RankGroup) -> bool:
     return bool(backwards) and not any(call.reached for call in backwards)
 
 
-def classify(major: RankGroup, minor: RankGroup, sides: list[RankGroup]) -> Divergence:
-    """The most specific reading comes first."""
+def _by_what_came_before(major: RankGroup, minor: RankGroup, sides: list[RankGroup]) -> Divergence | None:
     both_ways = ((minor, major), (major, minor))
     for side, other in both_ways:
         if exception := _swallowed(side, other):
@@ -188,6 +187,14 @@ def classify(major: RankGroup, minor: RankGroup, sides: list[RankGroup]) -> Dive
     for side, other in both_ways:
         if _backward_reached_nothing(side, other):
             return Divergence("detached", side, other, sides)
+    return None
+
+
+def classify(major: RankGroup, minor: RankGroup, sides: list[RankGroup]) -> Divergence:
+    """The most specific reading comes first."""
+    both_ways = ((minor, major), (major, minor))
+    if divergence := _by_what_came_before(major, minor, sides):
+        return divergence
     if major.action and minor.action and _is_one_call(major.action, minor.action):
         return Divergence("shape" if major.action.lane == minor.action.lane else "group", minor, major, sides)
     for side, other in both_ways:
