@@ -37,7 +37,7 @@ def fault(done):
 @pytest.mark.long
 def test_a_whole_life_of_trl_s_sft(work):
     settings = "--gradient_accumulation_steps 4 --eval_strategy steps --eval_steps 10 --save_steps 10 --push_to_hub"
-    report = sound(rehearse(work, f"trl sft --accelerate_config zero3.yaml {COMMON} --dataset_name text {settings}"))
+    report = sound(rehearse(work, f"trl sft --accelerate_config zero3.yaml {COMMON} --dataset_name stories {settings}"))
     assert len(report["examined"]) == 8  # all but generation
     assert "each device needs at least" in report["findings"][0]["summary"]
     (kept,) = work.parent.glob("runs/.rehearsals/*")
@@ -103,7 +103,7 @@ def test_a_limit_of_the_rehearsal_is_not_the_job_s_fault(line, work):
 @pytest.mark.parametrize("size", [(), ("--full-size",)], ids=["miniature", "full-size"])
 def test_a_model_is_fetched_from_the_hub(size, work, tmp_path):
     command = (
-        "trl sft --accelerate_config zero3.yaml --model_name_or_path distilbert/distilgpt2 --dataset_name text "
+        "trl sft --accelerate_config zero3.yaml --model_name_or_path distilbert/distilgpt2 --dataset_name stories "
         "--max_steps 2"
     )
     done = rehearse(work, command, options=("--json", *size), HF_HUB_OFFLINE="0", HF_HUB_CACHE=str(tmp_path / "cache"))

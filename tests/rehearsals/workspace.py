@@ -45,7 +45,7 @@ def text(seed, length=6):
 
 
 ROWS = {
-    "text": lambda row: {"text": text(row, 5 + row % 7)},
+    "stories": lambda row: {"text": text(row, 5 + row % 7)},
     "prompts": lambda row: {"prompt": text(row)},
     "pairs": lambda row: {"prompt": text(row), "chosen": f" {text(row + 1)}", "rejected": f" {text(row + 2)}"},
     "votes": lambda row: {"prompt": text(row), "completion": f" {text(row + 1)}", "label": row % 2 == 0},

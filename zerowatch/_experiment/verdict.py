@@ -41,6 +41,7 @@ _NEEDS_THE_NETWORK = re.compile(
     r"|gaierror|couldn't connect|Couldn't reach|LocalEntryNotFound"
 )
 _REFUSED_BY_THE_SANDBOX = re.compile(r"Read-only file system|Value too large for defined|cross-device link")
+_OF_A_STAND_IN = re.compile(r"\b(_LLM|_Options|_Event|_FirstRows|_Batches|MagicMock|VLLMClient)\b")
 _STAGES: dict[str, str] = {
     "steps": "the first steps",
     "generation": "generation",
@@ -76,6 +77,8 @@ def _limit_of(failure: Failure, finding: Finding | None, is_full_size: bool) -> 
         return f"the job needs the network, which a rehearsal does not have. Fetch that beforehand: {error}"
     if _REFUSED_BY_THE_SANDBOX.search(text):
         return f"the sandbox cannot stand in for a write to a folder of another user or group, or its renaming: {error}"
+    if _OF_A_STAND_IN.search(text) or (failure.caller and failure.caller.library.endswith("vllm_client")):
+        return f"the job asks more of a stand-in than it can do: {error}"
     if Exhaustion.of(failure):
         return f"this machine's memory ran out: {error}"
     is_in_a_model = failure.caller is not None and ".modeling_" in failure.caller.library.replace("modeling_utils", "")

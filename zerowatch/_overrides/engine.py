@@ -7,7 +7,7 @@ from typing import Any
 
 from zerowatch._format.rehearsal import RANKS
 from zerowatch._overrides.models import full_elements, widths
-from zerowatch._overrides.trial import current, on_import, override, report
+from zerowatch._overrides.trial import current, on_import, override, own_work, report
 
 _LARGEST_BUCKET = 5_000_000
 
@@ -27,6 +27,7 @@ def _fit_batch(config: dict[str, Any]) -> None:
         config["train_batch_size"] = total // real_ranks * RANKS
 
 
+@own_work("fitting DeepSpeed's configuration")
 def _fit_memory(zero: dict[str, Any]) -> None:
     if not isinstance(zero.get("reduce_bucket_size"), str):
         zero["reduce_bucket_size"] = min(int(zero.get("reduce_bucket_size", _LARGEST_BUCKET)), _LARGEST_BUCKET)

@@ -8,13 +8,12 @@ import json
 import os
 import shutil
 import sys
-import traceback
 import zlib
 from pathlib import Path
 from typing import Any
 
 from zerowatch._overrides import shrinking
-from zerowatch._overrides.trial import current, give_up, on_import, override, report
+from zerowatch._overrides.trial import current, give_up, on_import, override, own_work, report
 
 _FULL_ELEMENTS = "_zerowatch_full_elements"
 _HUB_OPTIONS = ("cache_dir", "revision", "subfolder", "token", "trust_remote_code")
@@ -95,11 +94,8 @@ def _miniature(model_class: Any, name: str, options: dict[str, Any]) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "miniature.json").exists():
             if (pid := os.fork()) == 0:
-                try:
+                with own_work(f"building a miniature of {name}"):
                     _write_miniature(model_class, name, options, folder)
-                except Exception as error:
-                    traceback.print_exc()
-                    give_up(f"no miniature of {name} could be built ({type(error).__name__}: {error})")
                 os._exit(0)
             if os.waitpid(pid, 0)[1]:
                 give_up(f"no miniature of {name} could be built")

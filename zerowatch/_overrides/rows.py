@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from zerowatch._overrides import models
-from zerowatch._overrides.trial import on_import, override, report
+from zerowatch._overrides.trial import on_import, override, own_work, report
 
 _LONG_DATASET = 1000
 _SAMPLE = 64
@@ -30,6 +30,7 @@ def _measure(dataset: Any, number: int) -> tuple[int, tuple[bool, ...]]:
     return tokens or sum(column.nbytes for column in text) // _BYTES_PER_TOKEN, is_empty
 
 
+@own_work("choosing rows")
 def choose(dataset: Any, count: int) -> list[int]:
     """Row numbers, first the longest that fits, the shortest, and one for each set of empty columns."""
     distinct = min(len(dataset), dataset.data.num_rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 from zerowatch._format.rehearsal import RANKS
 from zerowatch._known.schedule import Schedule
 from zerowatch._overrides import rows
-from zerowatch._overrides.trial import answer, current, on_import, override, reached, report
+from zerowatch._overrides.trial import answer, current, on_import, override, own_work, reached, report
 
 _REAL = "_zerowatch_real"
 _AT_MOST = {
@@ -47,6 +48,7 @@ _REPLACED = {
 _MOST_SHOWN_TOKENS = 400
 
 
+@own_work("shortening the trainer's arguments")
 def _edit_arguments(args: Any) -> None:
     given = vars(args)
     given[_REAL] = {name: given.get(name) for name in _AT_MOST}
@@ -117,6 +119,7 @@ def _interval(steps: float, real: Schedule, small: Schedule) -> int:
     return min(2, small.steps) if steps <= real.steps else small.steps + 1
 
 
+@own_work("shortening the schedule")
 def _compress(trainer: Any) -> None:
     args = trainer.args
     real = _real_schedule(trainer)
@@ -210,7 +213,8 @@ def _trainer(module: Any) -> None:
     @override(module.Trainer, "training_step")
     def _(original: Any, trainer: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if trainer.state.global_step == 0 and trainer.args.process_index == 0:
-            _show_batch(trainer, inputs)
+            with contextlib.suppress(Exception):  # the job meets a bad token itself, at its own line
+                _show_batch(trainer, inputs)
         return original(trainer, model, inputs, *args, **kwargs)
 
     @override(module.Trainer, "save_model")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -48,6 +50,16 @@ def give_up(reason: str) -> NoReturn:
     """No exception, which the job might catch, or zerowatch take for the job's own."""
     report("limit", reason)
     os._exit(LIMIT_EXIT_CODE)
+
+
+@contextlib.contextmanager
+def own_work(what: str) -> Iterator[None]:
+    """An exception in here is the rehearsal's, and never the job's."""
+    try:
+        yield
+    except Exception as error:
+        traceback.print_exc()
+        give_up(f"{what} failed ({type(error).__name__}: {error})")
 
 
 def on_import(module: str) -> Callable[[Action], Action]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import importlib.machinery
 import random
@@ -99,6 +100,7 @@ def _serve(module: Any) -> None:
         return {"prompt_ids": prompt_ids, "completion_ids": completions, "logprobs": logprobs}
 
     client.__init__ = connect
+    client.get_server_info = lambda _: {"model_config": collections.defaultdict(bool)}
     client.generate = client.chat = generate
     client.init_communicator = client.close_communicator = client.reset_prefix_cache = _nothing
     client.update_named_param = lambda _, name, weight: _take([(name, weight)])
