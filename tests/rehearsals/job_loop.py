@@ -31,7 +31,7 @@ engine.save_checkpoint("out")
 if args.local_rank == 0:
     Path("zero3.json").write_text("overwritten")
     assert Path("zero3.json").read_text() == "overwritten"
-    shutil.rmtree("text")
+    shutil.rmtree("stories")
     os.chmod("zero3.yaml", 0)
     subprocess.run(f"rm -r pairs && echo new > {args.elsewhere}/result", shell=True, check=True)
     subprocess.Popen(["sleep", "987.654"], start_new_session=True)
