@@ -54,6 +54,14 @@ def stack(name):
     return home / "bin"
 
 
+def pinned(name, requirement):
+    """A folder for PYTHONPATH, with another release of one library than that stack has."""
+    folder = ENVIRONMENTS / "releases" / requirement
+    if not folder.exists():
+        pip(stack(name), "--no-deps", "--target", folder, requirement)
+    return folder
+
+
 # Python runs this as each process starts. It is the CPU set-up of scenarios/toy_trl.py, for the ranks alone.
 CPU_SETUP = """\
 import atexit, os, sys

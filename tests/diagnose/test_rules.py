@@ -23,4 +23,4 @@ def test_replay(scenario, fixed):
 
 def test_every_cause_has_a_broken_and_a_fixed_scenario():
     covered = {scenario.cause for scenario in SCENARIOS.values() if scenario.fixable}
-    assert set(all_causes()) - covered == set()
+    assert set(all_causes()) - covered == {"differs-from-reference"}  # which rehearsals/test_references.py has

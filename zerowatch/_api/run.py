@@ -12,6 +12,7 @@ from zerowatch._api import questions, tables
 from zerowatch._api.events import recent_excerpt, step_excerpt
 from zerowatch._compare.configuration import Change, changes, configuration
 from zerowatch._compare.curves import compare_curves
+from zerowatch._compare.fingerprints import compare_fingerprints
 from zerowatch._console import printable
 from zerowatch._diagnose.analysis import Analysis
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding
@@ -205,6 +206,11 @@ class Run:
         """What the rings have overwritten, and what is damaged."""
         return self._per_rank(tables.coverage, tables.COVERAGE)
 
+    @functools.cached_property
+    def fingerprints(self) -> pd.DataFrame:
+        """Of a rehearsal: how far each weight, gradient and update is from that of a reference run."""
+        return _frame(tables.fingerprints(self._recording), tables.FINGERPRINTS)
+
     def events_of(self, step: int, rank: int | None = None) -> pd.DataFrame:
         """One step's events. If the ring has overwritten them, they are rebuilt from history, without times."""
         return _joined([step_excerpt(self._analysis.process(rank), step).events()])
@@ -245,10 +251,14 @@ class Run:
         rows: list[tuple[Any, ...]] = [(*change, None) for change in found]
         for parting in compare_curves(self._recording, other._recording).partings:
             rows.append(("curves", parting.curve, parting.here, parting.there, parting.step))
+        if difference := compare_fingerprints(self._recording, other._recording):
+            moment, gap = difference
+            rows.append(("fingerprints", f"{moment.quantity} of {gap.name}", gap.size, gap.reference_size, moment.step))
         return _frame(rows, (*Change._fields, "step"))
 
     def plot(self, name: str, *, rank: int | None = None, step: int | None = None) -> Any:
-        """A plotly Figure: "timeline", "divergence", "traces", "placements", "memory", "curves", "time" or "ledger".
+        """A plotly Figure: "timeline", "divergence", "traces", "placements", "memory", "curves", "time", "ledger" or
+        "fingerprints".
 
         It needs plotly. `rank` keeps to one rank. `step` moves the timeline from around the first finding.
         """

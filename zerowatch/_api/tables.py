@@ -12,8 +12,10 @@ from zerowatch._diagnose.model.replay.memory import MemoryPoint, memory_points
 from zerowatch._diagnose.model.resources import ledger as ledgers
 from zerowatch._format import layout, notes, tables
 from zerowatch._format.parts import Pool, StepSummary
+from zerowatch._known.differences import REFERENCES, all_gaps
 from zerowatch._read.names import expand, tensors_of
 from zerowatch._read.process import Process
+from zerowatch._read.run import Run
 from zerowatch._read.stream import Chapter
 
 Rows = Iterator[tuple[Any, ...]]
@@ -239,3 +241,12 @@ def coverage(process: Process) -> Rows:
         lost,
         "; ".join(process.damage),
     )
+
+
+FINGERPRINTS = ("reference", "step", "quantity", "model", "name", "size", "reference_size", "distance", "differs")
+
+
+def fingerprints(run: Run) -> Rows:
+    for reference in REFERENCES:
+        for moment, gap in all_gaps(run.fingerprints, reference):
+            yield (reference, *moment, *gap)

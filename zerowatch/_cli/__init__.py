@@ -54,6 +54,9 @@ def _parser() -> argparse.ArgumentParser:
     rehearse.add_argument("--minutes", type=float, default=10, metavar="N", help="the time limit (default: 10)")
     rehearse.add_argument("--full-size", action="store_true", help="keep the real model, and shorten only the schedule")
     rehearse.add_argument(
+        "--no-references", action="store_true", help="skip the reference runs, which find silent faults"
+    )
+    rehearse.add_argument(
         "--unconfined",
         action="store_true",
         help="run without the sandbox: the job can then overwrite files and use the network",

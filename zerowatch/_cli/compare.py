@@ -7,6 +7,7 @@ from argparse import Namespace
 from zerowatch._cli.common import runs_in
 from zerowatch._compare.configuration import changes
 from zerowatch._compare.curves import CurveComparison, Parting, compare_curves
+from zerowatch._compare.fingerprints import compare_fingerprints
 from zerowatch._console import printable
 from zerowatch._diagnose.findings.wording import counted
 from zerowatch._errors import UnreadableInput
@@ -51,5 +52,13 @@ def main(arguments: Namespace) -> int:
     lines += [f"+++ {run.name}, to step {run.first.stream.tail.step}", ""]
     rows = [[change.section, str(change)] for change in found]
     lines += aligned(rows) if rows else ["no recorded version, setting, variable or model differs"]
-    print("\n".join(map(printable, [*lines, "", *_curve_lines(curves)])))
-    return int(bool(found or curves.partings))
+    lines += ["", *_curve_lines(curves)]
+    if difference := compare_fingerprints(run, other):
+        moment, gap = difference
+        lines.append(
+            f"in float32 they first differ at step {moment.step}, by {gap.share:.1%}: {moment.quantity} of {gap.name}"
+        )
+    elif run.fingerprints and other.fingerprints:
+        lines.append("in float32, the weights and gradients that both have recorded agree")
+    print("\n".join(map(printable, lines)))
+    return int(bool(found or curves.partings or difference))

@@ -25,6 +25,14 @@ from zerowatch._settings import recordings_folder
 
 _KEPT = 5
 _FOLDER = ".rehearsals"  # hidden, so that `explain` and the pruning of real runs pass it by
+_REFERENCE_RUNS = {
+    "base": "running it in float32, to compare",
+    "unsharded": "running it without ZeRO-3",
+    "saved": "running the saved model",
+    "resumed": "resuming it",
+    "split": "running it on one rank",
+    "again": "running it once more, to tell a difference from noise",
+}
 
 
 def _progress(report: Report) -> str | None:
@@ -36,6 +44,8 @@ def _progress(report: Report) -> str | None:
         return f"{report.text} becomes a {facts['class_']} of {facts['parameters'] / 1e6:.1f}M parameters"
     if report.kind == "schedule":
         return f"{counted(facts['real']['steps'], 'step')} become {facts['small']['steps']}"
+    if report.kind == "reference":
+        return _REFERENCE_RUNS[report.text]
     if report.kind == "fetch":
         return f"fetching {report.text} from the Hub"
     return f"ran {stage_name(report.text)}" if report.kind == "stage" else None
@@ -131,7 +141,9 @@ def main(arguments: Namespace) -> int:
         if text := _progress(report):
             say(f"{time.monotonic() - began:3.0f} s  {printable(text)}")
 
-    options = Options(arguments.full_size, not arguments.unconfined, arguments.ranks, arguments.minutes)
+    options = Options(
+        not arguments.no_references, arguments.full_size, not arguments.unconfined, arguments.ranks, arguments.minutes
+    )
     with rehearsed(command, options, show) as rehearsal:
         verdict = judge(rehearsal, arguments.minutes)
         diagnosis = verdict.diagnosis

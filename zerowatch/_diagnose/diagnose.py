@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from zerowatch._diagnose.causes import all_causes, job_cancelled, job_killed
+from zerowatch._diagnose.causes import all_causes, differs_from_reference, job_cancelled, job_killed
 from zerowatch._diagnose.describe.examined import describe_examined
 from zerowatch._diagnose.describe.libraries import add_setting
 from zerowatch._diagnose.describe.stopped import describe_endings, describe_stop
@@ -50,6 +50,7 @@ class _Diagnoser:
         if rest := [rank for failure in case.own_failures[_MOST_FAILURES:] for rank in failure.ranks]:
             self.notes.append(f"{rank_list(rest)} raised still other errors, which are not explained here")
         findings += self._roots.survey({finding.cause for finding in findings})
+        findings = differs_from_reference.join(case, findings)
         self._mark_strict_stop(findings)
         if not any(f.provisional or (f.severity == "error" and f.cause != job_killed.CAUSE.code) for f in findings):
             findings = [*describe_stop(case), *findings]

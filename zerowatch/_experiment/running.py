@@ -52,6 +52,7 @@ _LAUNCHER_MODULE = re.compile(
 
 @dataclass(frozen=True)
 class Options:
+    has_references: bool
     is_full_size: bool
     is_confined: bool
     real_ranks: int | None
@@ -179,7 +180,15 @@ def rehearsed(command: list[str], options: Options, show: Callable[[Report], Non
     home = Path(tempfile.mkdtemp(prefix="zerowatch-rehearsal-")).resolve()
     try:
         (home / "scratch").mkdir()
-        plan = Plan(str(home / "scratch"), time.time(), options.is_full_size, options.is_confined, options.real_ranks)
+        plan = Plan(
+            str(home / "scratch"),
+            time.time(),
+            time.time() + 60 * options.minutes,
+            options.has_references and not options.is_full_size,
+            options.is_full_size,
+            options.is_confined,
+            options.real_ranks,
+        )
         hub.link_cache(plan.folder("hub"))
         if options.is_confined:
             _refuse_without_confinement(plan, home / "test")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from zerowatch._diagnose.causes import saved_partitioned, short_accumulation_window
@@ -16,6 +16,8 @@ from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._diagnose.model.resources.exhaustion import Exhaustion
 from zerowatch._errors import UnreadableInput
 from zerowatch._experiment.running import Rehearsal
+from zerowatch._format import layout
+from zerowatch._known.differences import REFERENCES, Comparison, comparisons
 from zerowatch._known.schedule import Schedule
 from zerowatch._known.warnings import short_accumulation_window as short_window
 from zerowatch._read.run import find_runs
@@ -59,6 +61,7 @@ _STAGES: dict[str, str] = {
 class Verdict:
     diagnosis: Diagnosis
     limit: str | None  # why it could not rehearse all of the job
+    comparisons: list[Comparison] = field(default_factory=list)
 
 
 def stage_name(stage: str) -> str:
@@ -124,7 +127,11 @@ def _limit_of_trial(rehearsal: Rehearsal, case: Case, findings: list[Finding], i
 
 
 def _judge_trial(rehearsal: Rehearsal, folder: Path, is_resume: bool) -> Verdict:
-    case = Case(find_runs([folder])[-1])
+    run = find_runs([folder])[-1]
+    summed = Path(rehearsal.plan.scratch, "summed-fingerprints")
+    if summed.exists() and not is_resume:
+        summed.rename(str(run.first.folder / layout.FINGERPRINTS_FILE))
+    case = Case(run)
     diagnosis = diagnose_case(case)
     findings = [each for each in diagnosis.findings if each.law != Law.STEADY.code and each.cause not in _SAYS_NOTHING]
     limit = _limit_of_trial(rehearsal, case, findings, is_resume)
@@ -139,7 +146,7 @@ def _judge_trial(rehearsal: Rehearsal, folder: Path, is_resume: bool) -> Verdict
             _in_real_steps(finding, rehearsal, diagnosis)
     diagnosis.findings = findings
     del diagnosis.notes[0]  # that it is a rehearsal's
-    return Verdict(diagnosis, limit)
+    return Verdict(diagnosis, limit, list(comparisons(run.fingerprints)))
 
 
 def _unloadable(rehearsal: Rehearsal) -> list[Finding]:
@@ -178,6 +185,26 @@ def _scope(rehearsal: Rehearsal, diagnosis: Diagnosis) -> None:
     diagnosis.not_examined = [", ".join(always), *(report.text for report in rehearsal.of_kind("skipped"))]
 
 
+def _scope_of_comparisons(rehearsal: Rehearsal, verdict: Verdict) -> None:
+    diagnosis = verdict.diagnosis
+    reasons = {report.text: report.facts["why"] for report in rehearsal.of_kind("not-compared")}
+    if not verdict.comparisons:
+        why = reasons.get("base") or ("no step was taken in them" if rehearsal.of_kind("reference") else None)
+        diagnosis.not_examined.append(f"reference runs ({why})" if why else "reference runs")
+        return
+    made = {comparison.reference: comparison for comparison in verdict.comparisons}
+    for reference, name in REFERENCES.items():
+        comparison = made.get(reference)
+        if comparison and comparison.moment:
+            break
+        why = reasons.get(reference) or (comparison.why_not if comparison else "that run left nothing to compare")
+        if why:
+            diagnosis.not_examined.append(f"comparing {name} ({why})")
+        else:
+            diagnosis.examined.append(f"comparing {name}")
+    diagnosis.not_examined.append("dropout and the job's own precision in the comparisons, which ran in float32")
+
+
 def _judge_trials(rehearsal: Rehearsal) -> Verdict | None:
     verdict = None
     for trial in (report for report in rehearsal.reports if report.kind == "trial"):
@@ -211,4 +238,5 @@ def judge(rehearsal: Rehearsal, minutes: float) -> Verdict:
     if not any(finding.cause == saved_partitioned.CAUSE.code for finding in verdict.diagnosis.findings):
         verdict.diagnosis.findings += _unloadable(rehearsal)
     _scope(rehearsal, verdict.diagnosis)
+    _scope_of_comparisons(rehearsal, verdict)
     return verdict

@@ -23,12 +23,13 @@ FLIGHT_FILE = "flight.json"
 PAUSE_FILE = "pause"  # empty, unless the rank stands still or has ended
 EXIT_CODE_FILE = "exit-code"  # one byte
 DELEGATED_FILE = "delegated"  # the process only started the job
+FINGERPRINTS_FILE = "fingerprints"  # only in the folder of a rehearsal's first rank
 COPY_FILE = "copy"  # only in a folder that is a copy of one on local storage
 SERIES_FILES = tuple(series.file for series in ALL_SERIES)
 # In the order in which a copy must take them: the journal names things that the rings refer to, so it comes later.
 FILES = (
     *(HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, *SERIES_FILES, JOURNAL_FILE),
-    *(SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE, PAUSE_FILE, EXIT_CODE_FILE, DELEGATED_FILE),
+    *(SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE, PAUSE_FILE, EXIT_CODE_FILE, DELEGATED_FILE, FINGERPRINTS_FILE),
 )
 
 EVENT = struct.Struct("<4Q")  # number (from 1), time in ns, code, and the XOR of those three

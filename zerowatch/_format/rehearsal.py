@@ -14,9 +14,10 @@ Stage = Literal["steps", "epoch", "evaluation", "generation", "checkpoint", "sav
 # launch: the launcher was reached. trial, trial-end: the script is run once. model, schedule, batch: what was shrunk.
 # replaced, skipped: a sentence. limit: the rehearsal cannot go on, by no fault of the job's. fetch: a Hub repository.
 # config: a DeepSpeed file that the script names. unloadable: what is wrong with the saved model.
+# reference: a reference run begins. base-stage: the first of them has reached a stage. not-compared: one has no result.
 Kind = Literal[
     "launch", "trial", "trial-end", "stage", "model", "schedule", "batch", "replaced", "skipped", "limit", "fetch",
-    "unloadable", "config",
+    "unloadable", "config", "reference", "base-stage", "not-compared",
 ]  # fmt: skip
 
 
@@ -31,6 +32,8 @@ class Report:
 class Plan:
     scratch: str
     began: float
+    deadline: float
+    has_references: bool
     is_full_size: bool
     is_confined: bool
     real_ranks: int | None  # None: as many as the command asks for

@@ -61,6 +61,7 @@ class SilentBug:
     applies: Callable[[Setup], object]
     otherwise: str | None = None  # a fix without the upgrade
     severity: Literal["warning", "info"] = "warning"  # info where most jobs meet the condition, and few are harmed
+    shows_in: tuple[str, ...] = ()  # the quantity, or the reference run, in which a rehearsal sees it first
 
     def fix(self, versions: Versions) -> str:
         return either(self.releases.upgrades(versions), self.otherwise)
@@ -99,12 +100,14 @@ SILENT_BUGS = (
         "Trainer accumulates gradients",
         _between("transformers", "4.48.0", "4.49.0"),
         _accumulates_in_trainer,
+        shows_in=("split",),
     ),
     SilentBug(
         _DIVIDED_TWICE,
         "Trainer accumulates gradients",
         _between("deepspeed", "0.18.3", "0.18.4", Release("transformers", "4.49.0")),
         _accumulates_in_trainer,
+        shows_in=("split",),
     ),
     SilentBug(
         "a weight that gets no gradient in a step is stepped with its old one",
@@ -112,6 +115,7 @@ SILENT_BUGS = (
         _between("deepspeed", None, "0.20.2"),
         lambda setup: setup.stale.get("step"),
         _ALWAYS_RUN,
+        shows_in=("gradient",),
     ),
     SilentBug(
         "a weight's gradient misses the step when the last micro-batch skips that weight",
@@ -119,12 +123,14 @@ SILENT_BUGS = (
         _between("deepspeed", None, "0.20.2"),
         lambda setup: setup.stale.get("last-micro-batch"),
         _ALWAYS_RUN,
+        shows_in=("gradient",),
     ),
     SilentBug(
         "from_pretrained does not load saved buffers",
         "it has reported buffers as missing",
         _between("transformers", "5.0.0", "5.6.0"),
         lambda setup: setup.has_lost_buffers,
+        shows_in=("loaded",),
     ),
     SilentBug(
         "the optimizer that was asked for is replaced by CPU Adam",
@@ -132,6 +138,7 @@ SILENT_BUGS = (
         Releases(),
         _has_replaced_optimizer,
         "set zero_force_ds_cpu_optimizer to false",
+        shows_in=("update",),
     ),
     SilentBug(
         "the first steps after a load use the weights from before it",
@@ -139,6 +146,7 @@ SILENT_BUGS = (
         _between("deepspeed", None, "0.18.3"),
         lambda setup: setup.has_loaded and _has_secondary_partitions(setup),
         "set zero_hpz_partition_size to 1",
+        shows_in=("resumed",),
     ),
     SilentBug(
         "the warm-up climbs to 0.001, and not to the optimizer's learning rate",
@@ -153,6 +161,7 @@ SILENT_BUGS = (
         _between("deepspeed", "0.15.3", "0.19.4"),
         lambda setup: setup.has_uneven_weight and setup.get("zero_optimization.stage3_use_all_reduce_for_fetch_params"),
         "turn stage3_use_all_reduce_for_fetch_params off",
+        shows_in=("loss", "gradient"),
     ),
     SilentBug(
         "a race between CUDA streams can put NaN in the weights",
@@ -176,6 +185,7 @@ SILENT_BUGS = (
         lambda setup: setup.is_from_config,
         "build the model before the training arguments, if it fits",
         "info",
+        shows_in=("first",),
     ),
 )
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
+import os
 from typing import Any
 
-from zerowatch._format.rehearsal import RANKS
 from zerowatch._overrides.models import full_elements, widths
 from zerowatch._overrides.trial import current, on_import, override, own_work, report
 
@@ -18,13 +18,14 @@ def _fit_batch(config: dict[str, Any]) -> None:
     if type(total) is not int:
         return
     real_ranks = current().real_ranks
+    ranks = int(os.environ["WORLD_SIZE"])
     parts = [config.get(key) for key in ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps")]
     micro, accumulation = parts
     if type(micro) is int and type(accumulation) is int:
         if total == micro * accumulation * real_ranks:
-            config["train_batch_size"] = micro * accumulation * RANKS
+            config["train_batch_size"] = micro * accumulation * ranks
     elif total % real_ranks == 0:
-        config["train_batch_size"] = total // real_ranks * RANKS
+        config["train_batch_size"] = total // real_ranks * ranks
 
 
 @own_work("fitting DeepSpeed's configuration")
@@ -38,8 +39,8 @@ def _fit_memory(zero: dict[str, Any]) -> None:
             if offload.get("device") == "nvme":
                 report("replaced", "offload to NVMe by offload to the CPU")
                 offload["device"] = "cpu"
-    if int(zero.get("zero_hpz_partition_size") or 1) > RANKS:
-        zero["zero_hpz_partition_size"] = RANKS
+    if "zero_hpz_partition_size" in zero:
+        zero["zero_hpz_partition_size"] = min(int(zero["zero_hpz_partition_size"]), int(os.environ["WORLD_SIZE"]))
     for key in ("zero_quantized_weights", "zero_quantized_gradients", "zero_quantized_nontrainable_weights"):
         if zero.pop(key, False):
             report("replaced", "ZeRO++'s quantised collectives by plain ones")

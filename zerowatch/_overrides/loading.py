@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import sys
 from pathlib import Path
 
-from zerowatch._overrides.trial import current, report
+from zerowatch._overrides.trial import current, give_up, own_work, report
 
 
 def _problem(folder: Path) -> str | None:
@@ -52,3 +53,22 @@ def load_saved(name: str) -> None:
         report("unloadable", problem, folder=name)
     else:
         report("stage", "load")
+
+
+@own_work("loading the saved model")
+def fingerprint_saved(name: str) -> None:
+    importlib.import_module("zerowatch._overrides.conditions")
+    transformers = sys.modules["transformers"]
+    if not Path(name, "adapter_config.json").exists():
+        model = getattr(transformers, transformers.AutoConfig.from_pretrained(name).architectures[0]).from_pretrained(
+            name
+        )
+    else:
+        peft = sys.modules["peft"]
+        base = peft.PeftConfig.from_pretrained(name).base_model_name_or_path
+        loaded = (report for report in current().plan.reports() if report.kind == "model" and report.text == base)
+        if (known := next(loaded, None)) is None:
+            give_up("the model under the adapter did not come from from_pretrained")
+        model = getattr(transformers, known.facts["class_"]).from_pretrained(base)
+        model = peft.PeftModel.from_pretrained(model, name)
+    sys.modules["zerowatch._overrides.fingerprinting"].record_output(model)

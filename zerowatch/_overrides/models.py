@@ -37,6 +37,10 @@ def full_elements(weight: Any, elements: int) -> int:
     return int(vars(weight).get(_FULL_ELEMENTS) or elements * full // small)
 
 
+def from_the_miniature(model: Any) -> set[str]:
+    return {name for name, weight in model.named_parameters() if _FULL_ELEMENTS in vars(weight)}
+
+
 def _is_made_here(name: Any) -> bool:
     """Whether the rehearsal, or the job in it, has written that folder."""
     files = [Path(name, file) for file in ("config.json", "adapter_config.json")]

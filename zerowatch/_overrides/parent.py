@@ -1,4 +1,4 @@
-"""Imports the training stack once, and forks each trial's ranks: the job, its resume, and a load of what it saved."""
+"""Imports the training stack once, and forks each trial's ranks: the job, its resume, and the reference runs."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import gc
 import importlib
 import json
+import math
 import os
 import runpy
 import signal
@@ -18,7 +19,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from zerowatch._format.rehearsal import RANKS, Report
-from zerowatch._overrides import loading
+from zerowatch._overrides import loading, references
 from zerowatch._overrides.trial import LIMIT_EXIT_CODE, current
 from zerowatch._record.session import lifecycle
 from zerowatch._record.session.launcher import LauncherSession
@@ -34,6 +35,7 @@ _PRELOADED_IF_NAMED = {
     "datasets": "datasets",
 }
 _GRACE_SECONDS = 3  # for the other rank to meet the same error
+_SIZES = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE")
 _GPU_ONLY = ("cuda", "kernels")
 
 
@@ -53,16 +55,17 @@ def _has_gpus() -> bool:
     return os.environ.get("DS_ACCELERATOR") != "cpu"
 
 
-def _wait(ranks: dict[int, int], launcher: LauncherSession) -> int:
+def _wait(ranks: dict[int, int], launcher: LauncherSession | None, seconds: float) -> int:
     """As torchrun does, it stops the others soon after one has failed. Returns the first code that is not 0."""
     failure = 0
     signals = [signal.SIGTERM, signal.SIGKILL]
-    deadline = float("inf")
+    deadline = time.monotonic() + seconds
     while ranks:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if ranks.pop(pid, None) is not None:
             code = os.waitstatus_to_exitcode(status)
-            launcher.note_end(pid, code)
+            if launcher:
+                launcher.note_end(pid, code)
             if code and not failure:
                 failure = code
                 deadline = time.monotonic() + (0 if code == LIMIT_EXIT_CODE else _GRACE_SECONDS)
@@ -76,21 +79,26 @@ def _wait(ranks: dict[int, int], launcher: LauncherSession) -> int:
     return failure
 
 
-def _launch(name: str) -> int:
-    """Returns only in a rank, with its number."""
+def _launch(name: str, seconds: float) -> int:
+    """Returns only in a rank, with its number. A reference run is not recorded."""
+    trial = current()
+    trial.began = time.time()
+    count = 1 if trial.condition == "split" else RANKS
+    os.environ.update(dict.fromkeys(_SIZES, str(count)))
     os.environ[LAUNCH_FOLDER] = str(Path(os.environ["ZEROWATCH_DIR"], name))
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         os.environ["MASTER_PORT"] = str(probe.getsockname()[1])
-    launcher = LauncherSession()
+    launcher = None if trial.condition else LauncherSession()
     ranks = {}
-    for rank in range(RANKS):
+    for rank in range(count):
         started = time.time()
         if (pid := os.fork()) == 0:
             return rank
         ranks[pid] = rank
-        launcher.note_start(pid, rank, started)
-    code = _wait(ranks, launcher)
+        if launcher:
+            launcher.note_start(pid, rank, started)
+    code = _wait(ranks, launcher, seconds)
     os._exit(code if code >= 0 else 128 - code)
 
 
@@ -100,20 +108,43 @@ def _in_a_child(work: Callable[[], object]) -> int:
             work()
         finally:
             os._exit(0)
+    return _exit_code(pid)
+
+
+def _exit_code(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _reference_runs(job_seconds: float) -> int:
+    """Returns only in a rank, with its number."""
+    trial = current()
+    for condition in references.conditions():
+        trial.condition = condition
+        trial.plan.send(Report("reference", condition))
+        print(f"zerowatch: the reference run '{condition}' begins", flush=True)
+        if condition == "saved":
+            code = _in_a_child(lambda: loading.fingerprint_saved(references.saved_folder()))
+        elif (pid := os.fork()) == 0:
+            return _launch(f".{condition}", references.seconds_allowed(job_seconds))
+        else:
+            code = _exit_code(pid)
+        if code:
+            trial.plan.send(Report("not-compared", condition, {"why": "that run failed, or did not end in time"}))
+    return _leave(0)
 
 
 def _trials() -> int:
     """Returns only in a rank, with its number."""
     trial = current()
     plan = trial.plan
-    first = len(plan.reports())
+    first = len(plan.reports())  # a shell script may launch several jobs. Only the first is compared
+    began = time.monotonic()
     for purpose in ("job", "resume"):
         name = f"rehearsal-{time.strftime('%Y%m%d-%H%M%S')}-{purpose}"
         plan.send(Report("trial", purpose, {"name": name}))
         if (pid := os.fork()) == 0:
-            return _launch(name)
-        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            return _launch(name, math.inf)
+        code = _exit_code(pid)
         plan.send(Report("trial-end", purpose, {"code": code}))
         if code:
             _leave(code)
@@ -123,6 +154,9 @@ def _trials() -> int:
         trial.resume_from = stages.get("checkpoint", {}).get("resumable")
         if trial.resume_from is None:
             break
+    trial.will_save = "load" in {report.text for report in plan.reports()[first:] if report.kind == "stage"}
+    if plan.has_references and all(report.kind != "trial" for report in plan.reports()[:first]):
+        return _reference_runs(time.monotonic() - began)
     return _leave(0)
 
 
@@ -154,14 +188,17 @@ def main() -> None:
     if words[0] != "-m" and not os.path.isfile(words[0]):
         trial.plan.send(Report("limit", f"there is no script {words[0]}"))
         _leave(LIMIT_EXIT_CODE)
-    os.environ.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE"), str(RANKS)))
+    os.environ.update(dict.fromkeys(_SIZES, str(RANKS)))
     os.environ.update(MASTER_ADDR="127.0.0.1", GROUP_RANK="0", NODE_RANK="0")
     if words[0] != "-m":
         sys.path[0] = os.path.dirname(os.path.abspath(words[0]))
     _preload(words)
     rank = str(_trials())
     os.environ.update(RANK=rank, LOCAL_RANK=rank)
-    lifecycle.install()
+    if trial.condition:
+        importlib.import_module("zerowatch._overrides.conditions")
+    else:
+        lifecycle.install()
     _run_script([word.replace("{local_rank}", rank) for word in words])
 
 

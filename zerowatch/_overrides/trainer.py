@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 import sys
@@ -45,7 +46,9 @@ _REPLACED = {
     "use_liger_kernel": "Liger's kernels by the model's own code",
     "use_liger_loss": "Liger's kernels by the model's own code",
 }
+_OF_HALF_PRECISION = ("bf16", "fp16", "bf16_full_eval", "fp16_full_eval")
 _MOST_SHOWN_TOKENS = 400
+_outputs = itertools.count()
 
 
 @own_work("shortening the trainer's arguments")
@@ -62,6 +65,10 @@ def _edit_arguments(args: Any) -> None:
         report("config", args.deepspeed)
     if not current().plan.is_confined:
         args.output_dir = str(current().plan.folder("output"))
+    if current().condition:
+        given.update({name: False for name in _OF_HALF_PRECISION if name in given})
+        args.output_dir = str(current().plan.folder(f"output-{current().condition}-{next(_outputs)}"))
+        args.gradient_accumulation_steps *= RANKS if current().condition == "split" else 1
     if os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "").isdecimal():
         os.environ["ACCELERATE_GRADIENT_ACCUMULATION_STEPS"] = str(args.gradient_accumulation_steps)
     if sys.modules["torch"].cuda.is_available():
@@ -132,7 +139,13 @@ def _compress(trainer: Any) -> None:
     for name in ("eval_steps", "save_steps", "ref_model_sync_steps"):
         if getattr(args, name, None):
             setattr(args, name, _interval(getattr(args, name), real, small))
-    report("schedule", real=asdict(real), small=asdict(small), has_adapter=hasattr(trainer.model, "peft_config"))
+    report(
+        "schedule",
+        real=asdict(real),
+        small=asdict(small),
+        has_adapter=hasattr(trainer.model, "peft_config"),
+        generates=hasattr(args, "max_completion_length") and hasattr(args, "temperature"),
+    )
 
 
 def _callback() -> Any:
@@ -225,7 +238,7 @@ def _trainer(module: Any) -> None:
 
 
 def _is_saved_here(checkpoint: Any) -> bool:
-    return checkpoint is not True and os.path.isdir(checkpoint) and os.stat(checkpoint).st_mtime >= current().plan.began
+    return checkpoint is not True and os.path.isdir(checkpoint) and os.stat(checkpoint).st_mtime >= current().began
 
 
 @on_import("transformers.generation.utils")

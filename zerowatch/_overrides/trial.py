@@ -6,11 +6,13 @@ import contextlib
 import functools
 import inspect
 import os
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from zerowatch._format.fingerprints import Condition
 from zerowatch._format.rehearsal import Kind, Plan, Report, Stage
 from zerowatch._imports import when_imported
 from zerowatch._record.hooks.wrapping import disguise
@@ -24,6 +26,9 @@ class Trial:
     plan: Plan
     real_ranks: int = 1
     resume_from: str | None = None
+    condition: Condition | None = None  # of a reference run
+    began: float = field(default_factory=time.time)
+    will_save: bool = False
     has_trainer: bool = False
     sent: set[object] = field(default_factory=set)
 
@@ -36,6 +41,8 @@ def current() -> Trial:
 def report(kind: Kind, text: str = "", **facts: object) -> None:
     """Each is sent once."""
     trial = current()
+    if trial.condition and kind not in ("fetch", "base-stage", "not-compared"):
+        return
     if (kind, text) not in trial.sent:
         trial.sent.add((kind, text))
         trial.plan.send(Report(kind, text, facts))
@@ -43,12 +50,14 @@ def report(kind: Kind, text: str = "", **facts: object) -> None:
 
 def reached(stage: Stage, **facts: object) -> None:
     if os.environ.get("RANK") == "0" and current().resume_from is None:
-        report("stage", stage, **facts)
+        report("base-stage" if current().condition == "base" else "stage", stage, **facts)
 
 
 def give_up(reason: str) -> NoReturn:
     """No exception, which the job might catch, or zerowatch take for the job's own."""
     report("limit", reason)
+    if condition := current().condition:
+        report("not-compared", condition, why=reason)
     os._exit(LIMIT_EXIT_CODE)
 
 

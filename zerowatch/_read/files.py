@@ -21,7 +21,11 @@ from zerowatch._format import layout
 Folder = Path | zipfile.Path
 Codes = npt.NDArray[np.uint64]
 LARGEST_FILE = 64 << 20
-_LARGEST = {layout.JOURNAL_FILE: LARGEST_FILE, layout.EVENTS_FILE: layout.EVENT_SLOTS * layout.EVENT.size}
+_LARGEST = {
+    layout.FINGERPRINTS_FILE: LARGEST_FILE,
+    layout.JOURNAL_FILE: LARGEST_FILE,
+    layout.EVENTS_FILE: layout.EVENT_SLOTS * layout.EVENT.size,
+}
 _LARGEST_OTHER = 4 << 20
 _MOST_JOURNAL_LINES = 1_500_000  # a full one has fewer
 _GREATEST_JOURNAL_RATIO = 100  # a real one, whose every line has a checksum, shrinks about ten times

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import zipfile
@@ -13,7 +14,9 @@ from pathlib import Path
 from zerowatch._archives import open_zip
 from zerowatch._errors import UnreadableInput
 from zerowatch._format import layout
+from zerowatch._format.fingerprints import Condition, Fingerprints
 from zerowatch._read.files import LARGEST_FILE, Folder
+from zerowatch._read.fingerprints import read_fingerprints
 from zerowatch._read.header import read_header
 from zerowatch._read.process import Process
 
@@ -62,6 +65,10 @@ class Run:
         """Unlike its name, which a user may give again, and its number, this never comes to mean another run."""
         started = datetime.fromtimestamp(self.first.started, timezone.utc)
         return f"{self.name}@{started:%Y%m%dT%H%M%S.%f}"
+
+    @functools.cached_property
+    def fingerprints(self) -> dict[Condition, Fingerprints]:
+        return read_fingerprints(self.first.folder)
 
     @property
     def last_seen(self) -> float:

@@ -23,6 +23,8 @@ def _pictures(analysis: Analysis) -> tuple[dict[str, Any], list[str]]:
     figures = {}
     instead = []
     for name in drawing.NAMES:
+        if name == "fingerprints" and not analysis.run.fingerprints:
+            continue
         try:
             figure = drawing.draw(analysis, name)
         except Exception as error:  # a picture that trips over a damaged recording must not cost the verdict

@@ -9,7 +9,7 @@ from typing import Any
 from zerowatch._diagnose.analysis import Analysis
 from zerowatch._errors import UnreadableInput
 
-NAMES = ("timeline", "divergence", "traces", "placements", "memory", "curves", "time", "ledger")
+NAMES = ("timeline", "divergence", "traces", "placements", "memory", "curves", "time", "ledger", "fingerprints")
 HOW_TO_GET_THEM = "Pictures need plotly: pip install plotly"
 
 

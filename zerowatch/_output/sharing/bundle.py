@@ -24,7 +24,7 @@ def _rewrite(anonymiser: Anonymiser, header: Header, file: str, data: bytes) -> 
         return json.dumps(to_json(header), indent=1).encode()
     if file == layout.EVENTS_FILE:
         return data[: -(-len(data.rstrip(b"\0")) // layout.EVENT.size) * layout.EVENT.size]
-    if file in layout.SERIES_FILES:
+    if file in (*layout.SERIES_FILES, layout.FINGERPRINTS_FILE):
         return data
     if file == layout.NOTES_FILE:
         return anonymiser.lines(header, data).ljust(len(data), b"\0")
