@@ -136,9 +136,10 @@ def main(arguments: Namespace) -> int:
         verdict = judge(rehearsal, arguments.minutes)
         diagnosis = verdict.diagnosis
         met = {finding.cause for finding in diagnosis.findings if finding.cause}
-        diagnosis.findings = by_severity(
-            [*diagnosis.findings, *(each for each in _checked(command, rehearsal) if each.cause not in met)]
-        )
+        foreseen = [each for each in _checked(command, rehearsal) if each.cause not in met]
+        if stage_name("steps") in diagnosis.examined:  # it has outlived the crashes that the files only suggest
+            foreseen = [each for each in foreseen if not (each.symptom and each.confidence == "possible")]
+        diagnosis.findings = by_severity([*diagnosis.findings, *foreseen])
         if folder := _keep(rehearsal):
             diagnosis.notes.append(
                 f"the job's own output and its recording are in {shlex.quote(os.path.relpath(folder))}"

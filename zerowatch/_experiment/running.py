@@ -40,6 +40,7 @@ _ON_CPUS = {
     "ACCELERATE_TORCH_DEVICE": "cpu",
     "CUDA_VISIBLE_DEVICES": "",
     "OMP_NUM_THREADS": "1",
+    "PYTORCH_JIT": "0",  # TorchScript cannot compile a call of a stand-in
 }
 _NOT_INHERITED = re.compile(
     r"_?ZEROWATCH_(?!COMPILED|RAISE).*|SLURM_.*|OMPI_.*|PMI_.*|(LOCAL_)?RANK|WORLD_SIZE|MLFLOW_TRACKING_URI"
