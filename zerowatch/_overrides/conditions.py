@@ -163,6 +163,10 @@ def _deepspeed(deepspeed: Any) -> None:
 
     if _IS_UNSHARDED:
         os.environ.update(ACCELERATE_DEEPSPEED_ZERO_STAGE="0", ACCELERATE_DEEPSPEED_ZERO3_INIT="false")
+        # At stage 0, DeepSpeed 0.20.3 divides by the accumulation twice if the loss is the model's own output.
+        override(engine_class, "backward")(
+            lambda call, engine, loss, *args, **kwargs: call(engine, loss * 1, *args, **kwargs)
+        )
         _gather_nothing(deepspeed.zero)
         _read_whole_weights(deepspeed.utils)
 
