@@ -50,8 +50,7 @@ def _plain_adam(optimizer_class: Any) -> None:
     optimizer_class.add_param_group = torch.optim.Optimizer.add_param_group
     optimizer_class.__del__ = lambda _: None
     for name in ("copy_supported", "grad_scale_supported"):
-        if hasattr(optimizer_class, name):
-            setattr(optimizer_class, name, property(lambda _: False))
+        answer(optimizer_class, name, False)
 
 
 @on_import("deepspeed.ops.adam")

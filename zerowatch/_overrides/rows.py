@@ -75,7 +75,8 @@ class _FirstRows:
 
 
 def _on_a_sample(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    if len(dataset) <= _LONG_DATASET:
+    is_only_a_copy = (args[0] if args else kwargs.get("function")) is None  # as add_column makes, and relies on
+    if len(dataset) <= _LONG_DATASET or is_only_a_copy:
         return original(dataset, *args, **kwargs)
     sample = dataset.select(choose(dataset, _SAMPLE))
     done = original(sample, *args, **{**kwargs, "num_proc": None, "keep_in_memory": True, "cache_file_name": None})
