@@ -52,6 +52,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.bench_start
 	$(BIN)/python -m tests.benchmarks.bench_scale
 	$(BIN)/python -m tests.benchmarks.bench_logs
+	$(BIN)/python -m tests.benchmarks.bench_rehearsal
 
 lint: $(READY)
 	$(BIN)/ruff check .
