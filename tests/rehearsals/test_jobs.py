@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -38,7 +39,7 @@ def fault(done):
 def test_a_whole_life_of_trl_s_sft(work):
     settings = "--gradient_accumulation_steps 4 --eval_strategy steps --eval_steps 10 --save_steps 10 --push_to_hub"
     report = sound(rehearse(work, f"trl sft --accelerate_config zero3.yaml {COMMON} --dataset_name stories {settings}"))
-    assert len(report["examined"]) == 8  # all but generation
+    assert len(report["examined"]) == 8 + 5, report["not_examined"]  # all stages but generation, and all comparisons
     assert "each device needs at least" in report["findings"][0]["summary"]
     (kept,) = work.parent.glob("runs/.rehearsals/*")
     assert "rehearsal" in jobs.explain(kept)["notes"][0]
@@ -112,10 +113,26 @@ def test_a_model_is_fetched_from_the_hub(size, work, tmp_path):
 
 
 @pytest.mark.slow
+def test_rows_are_fetched_for_a_dataset_that_the_job_cannot_reach(work):
+    """The sandbox has a /dev/shm of its own, so inside it this folder's name can only mean a dataset of the Hub."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as hub:
+        shutil.copytree(work / "stories", f"{hub}/stories")
+        (work / "someone").symlink_to(hub)
+        command = f"trl sft --deepspeed zero3.json {COMMON} --dataset_name someone/stories --dataset_train_split train"
+        done = rehearse(work, command, options=("--json", "--no-references"))
+    assert "the dataset someone/stories by its first rows" in sound(done)["rehearsal"]["replaced"]
+    assert "two ranks stand for 8 (a guess" in done.stderr
+
+
+@pytest.mark.slow
 def test_many_architectures(work):
     shutil.copyfile(HERE / "architectures.py", work / "architectures.py")
     subprocess.run([sys.executable, "architectures.py", "write"], cwd=work, check=True)
-    done = rehearse(work, "torchrun --nproc-per-node 8 architectures.py train")
+    done = rehearse(
+        work,
+        "torchrun --nproc-per-node 8 architectures.py train",
+        options=("--json", "--no-references", "--minutes", "30"),
+    )
     sound(done)
     names = [folder.name for folder in (work / "models").iterdir()]
     assert len(names) >= 30

@@ -144,6 +144,19 @@ def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def _subject(report: Report) -> object:
+    return report.kind, report.facts["folder"] if report.kind == "fetch" else report.text
+
+
+def _fetch(plan: Plan, report: Report, seconds: float) -> None:
+    name = os.path.basename(report.facts["folder"])
+    if "dataset" in report.facts:
+        hub.fetch_rows(report.facts["dataset"], plan.folder("rows") / name, seconds)
+    else:
+        hub.fetch(report.text, plan.folder("hub"), plan.is_full_size, seconds)
+    (plan.folder("fetched") / name).touch()
+
+
 def _follow(
     process: subprocess.Popen[bytes], rehearsal: Rehearsal, minutes: float, show: Callable[[Report], None]
 ) -> None:
@@ -153,13 +166,12 @@ def _follow(
         with contextlib.suppress(subprocess.TimeoutExpired):
             rehearsal.code = process.wait(0.2)
         for report in plan.reports()[len(rehearsal.reports) :]:
-            is_new = all((report.kind, report.text) != (seen.kind, seen.text) for seen in rehearsal.reports)
+            is_new = all(_subject(report) != _subject(seen) for seen in rehearsal.reports)
             rehearsal.reports.append(report)
             if is_new:
                 show(report)
             if is_new and report.kind == "fetch":
-                hub.fetch(report.text, plan.folder("hub"), plan.is_full_size, max(1, deadline - time.monotonic()))
-                (plan.folder("fetched") / os.path.basename(report.facts["folder"])).touch()
+                _fetch(plan, report, max(1, deadline - time.monotonic()))
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
