@@ -12,8 +12,11 @@ from zerowatch._diagnose.model.replay.memory import MemoryPoint, memory_points
 from zerowatch._diagnose.model.resources import ledger as ledgers
 from zerowatch._format import layout, notes, tables
 from zerowatch._format.parts import Pool, StepSummary
+from zerowatch._known.differences import REFERENCES, all_gaps
 from zerowatch._read.names import expand, tensors_of
 from zerowatch._read.process import Process
+from zerowatch._read.run import Run
+from zerowatch._read.stream import Chapter
 
 Rows = Iterator[tuple[Any, ...]]
 
@@ -113,6 +116,11 @@ def _latest_values(chapters: list[notes.Chapter]) -> StepSummary:
     return latest
 
 
+def _collectives_in(chapters: list[Chapter]) -> int:
+    lanes = (counts for chapter in chapters for lane, counts in chapter.lanes.items() if lane != layout.GRADIENT_LANE)
+    return sum(after - before for before, after, _ in lanes)
+
+
 def steps(process: Process) -> Rows:
     previous_end = None
     previous_step = None
@@ -125,9 +133,6 @@ def steps(process: Process) -> Rows:
         summary = _latest_values(closed)
         is_finished = chapters[-1] is not process.stream.tail
         end = chapters[-1].note.time if chapters[-1].note else None
-        lanes = (
-            counts for chapter in chapters for lane, counts in chapter.lanes.items() if lane != layout.GRADIENT_LANE
-        )
         memory = [sample for note in closed for sample in note.memory.values()]
         yield (
             process.rank,
@@ -139,7 +144,7 @@ def steps(process: Process) -> Rows:
             summary.engine_step,
             summary.backwards if summary.micro_batches is None else summary.micro_batches,
             events,
-            sum(after - before for before, after, _ in lanes) if is_finished else None,
+            _collectives_in(chapters) if is_finished else None,
             max((host for host, _ in memory), default=None),
             max((device for _, device in memory if device), default=None),
             sum(note.unprefetched_seconds for note in closed) if closed else None,
@@ -236,3 +241,12 @@ def coverage(process: Process) -> Rows:
         lost,
         "; ".join(process.damage),
     )
+
+
+FINGERPRINTS = ("reference", "step", "quantity", "model", "name", "size", "reference_size", "distance", "differs")
+
+
+def fingerprints(run: Run) -> Rows:
+    for reference in REFERENCES:
+        for moment, gap in all_gaps(run.fingerprints, reference):
+            yield (reference, *moment, *gap)
