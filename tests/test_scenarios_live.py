@@ -92,8 +92,8 @@ def test_scenario(scenario, stack, fixed, tmp_path, request):
         and code is not None
         and scenario.is_explained_live
     ):
-        before, _, explanation = console.partition("zerowatch: error")
-        assert before.count("zerowatch: to read this again") == 0
+        before, _, explanation = console.rpartition("zerowatch: error")
+        # A deadlock may be proved, and told of, shortly before the timeout ends the job.
+        assert before.count("zerowatch: error") <= (scenario.symptom == "collective-timeout")
         assert explanation.count("zerowatch: to read this again") == 1
-        assert "zerowatch: error" not in explanation
         assert "Traceback" not in explanation or scenario.launches_itself

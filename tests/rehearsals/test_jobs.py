@@ -91,7 +91,15 @@ def test_without_a_short_window_none_is_invented(work):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("line", ["import flash_attn_2_cuda", "import torch; torch.cuda.current_stream()"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import flash_attn_2_cuda",
+        "import torch; torch.cuda.current_stream()",
+        "import torch; assert torch.cuda.is_available()",
+        "import transformers; transformers.AutoModel.from_pretrained('model').layers[20]",
+    ],
+)
 def test_a_limit_of_the_rehearsal_is_not_the_job_s_fault(line, work):
     (work / "train.py").write_text(line)
     done = rehearse(work, "python train.py")
@@ -122,6 +130,24 @@ def test_rows_are_fetched_for_a_dataset_that_the_job_cannot_reach(work):
         done = rehearse(work, command, options=("--json", "--no-references"))
     assert "the dataset someone/stories by its first rows" in sound(done)["rehearsal"]["replaced"]
     assert "two ranks stand for 8 (a guess" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_script_that_no_launcher_starts_loads_no_model(work):
+    (work / "train.py").write_text("import transformers; transformers.AutoModel.from_pretrained('model')")
+    done = rehearse(work, "env A=1 python train.py")
+    assert (done.returncode, "without torchrun" in done.stderr) == (2, True), done.story
+
+
+@pytest.mark.slow
+def test_groups_that_do_not_divide_the_real_batch_are_refused(work):
+    assert "(64)" in fault(rehearse(work, f"{ACCELERATE} grpo.py num_generations=6"))["error"]
+
+
+@pytest.mark.slow
+def test_an_ordinary_script_s_habits(work):
+    done = rehearse(work, "torchrun --nproc-per-node 8 habits.py")
+    assert "comparing the job with itself without ZeRO-3" in sound(done)["examined"], done.story
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,14 +36,20 @@ _SAYS_NOTHING = (
 _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "PackageNotFoundError")
 _NEEDS_A_GPU = re.compile(
     r"(?i)not compiled with CUDA|no NVIDIA driver|no CUDA|CUDA (is )?not available|libcud|requires? .{0,20}(GPU|CUDA)"
-    r"|'CPU' backend|not implemented for|active drivers|Error building extension"
-    r"|must be (a )?CUDA|ATen_cuda|flash.?att"
+    r"|(GPU|CUDA) is (required|needed)|assert.*cuda\.|'CPU' backend|not implemented for|active drivers"
+    r"|Error building extension|must be (a )?CUDA|ATen_cuda|flash.?att"
 )
 _NEEDS_THE_NETWORK = re.compile(
     r"Connection\w*Error|ConnectError|OfflineMode|[Oo]ffline mode|Network is unreachable|name resolution|URLError"
     r"|gaierror|couldn't connect|Couldn't reach|LocalEntryNotFound"
 )
-_REFUSED_BY_THE_SANDBOX = re.compile(r"Read-only file system|Value too large for defined|cross-device link")
+_REFUSED_BY_THE_SANDBOX = re.compile(
+    r"Read-only file system|Value too large for defined|cross-device link|No space left|PermissionError"
+    r"|FileNotFoundError.*'/(dev|run)/|KeyError: '(SLURM|OMPI|PMI)_"
+)
+_ABOUT_SIZES = re.compile(
+    r"(?i)IndexError|\b(shapes?|sizes?|length|dimensions?)\b|numbers? of (rows|samples)|Target modules|empty parameter"
+)
 _OF_A_STAND_IN = re.compile(r"\b(_LLM|_Options|_Event|_FirstRows|_Batches|MagicMock|VLLMClient)\b")
 _STAGES: dict[str, str] = {
     "steps": "the first steps",
@@ -68,10 +75,12 @@ def stage_name(stage: str) -> str:
     return _STAGES[stage]
 
 
-def _limit_of(failure: Failure, finding: Finding | None, is_full_size: bool) -> str | None:
+def _limit_of(failure: Failure, rehearsal: Rehearsal, finding: Finding | None) -> str | None:
     where = failure.site().frames
     error = f"{failure.headline}" + (f" (at {Path(where[0].file).name}:{where[0].line})" if where else "")
     text = " ".join(f"{each.type}: {each.message}" for each in (failure.note, *failure.note.earlier))
+    if where and failure.note.type == "AssertionError":
+        text += linecache.getline(where[0].file, where[0].line)
     if any(each.type in _IMPORT_ERRORS for each in (failure.note, *failure.note.earlier)):
         return f"the job imports something that cannot be imported here: {error}"
     if _NEEDS_A_GPU.search(text):
@@ -79,17 +88,31 @@ def _limit_of(failure: Failure, finding: Finding | None, is_full_size: bool) -> 
     if _NEEDS_THE_NETWORK.search(text):
         return f"the job needs the network, which a rehearsal does not have. Fetch that beforehand: {error}"
     if _REFUSED_BY_THE_SANDBOX.search(text):
-        return f"the sandbox cannot stand in for a write to a folder of another user or group, or its renaming: {error}"
+        return (
+            f"the sandbox may be the reason, since it hides /dev, /run, the scheduler, and other users' rights: {error}"
+        )
     if _OF_A_STAND_IN.search(text) or (failure.caller and failure.caller.library.endswith("vllm_client")):
         return f"the job asks more of a stand-in than it can do: {error}"
     if Exhaustion.of(failure):
         return f"this machine's memory ran out: {error}"
-    is_in_a_model = failure.caller is not None and ".modeling_" in failure.caller.library.replace("modeling_utils", "")
-    is_about_sizes = finding is not None and finding.cause == "checkpoint-mismatch" and not failure.moment.phase("load")
-    is_unexplained = finding is None or finding.cause in (None, "rank-raised")
-    if not is_full_size and (is_about_sizes or (is_in_a_model and is_unexplained)):
-        return f"this may come of shrinking the model, which --full-size would tell: {error}"
+    if _may_come_of_shrinking(failure, rehearsal, finding):
+        return f"this may come of the smaller model or the fewer rows: {error}"
     return None
+
+
+def _has_other_sizes(rehearsal: Rehearsal) -> bool:
+    return any(report.facts.get("changes_sizes") for report in rehearsal.of_kind("skipped"))
+
+
+def _may_come_of_shrinking(failure: Failure, rehearsal: Rehearsal, finding: Finding | None) -> bool:
+    is_miniature = bool(rehearsal.of_kind("model"))
+    if finding is not None and finding.cause not in (None, "rank-raised"):
+        return is_miniature and finding.cause == "checkpoint-mismatch" and not failure.moment.phase("load")
+    library = failure.caller.library if failure.caller else ""
+    is_in_a_model = ".modeling_" in library.replace("modeling_utils", "")
+    # An error of DeepSpeed's own about sizes is about shards, which a miniature has as the real model does.
+    is_about_sizes = _ABOUT_SIZES.search(failure.headline) and not library.startswith("deepspeed")
+    return bool((is_miniature and is_in_a_model) or (is_about_sizes and (is_miniature or _has_other_sizes(rehearsal))))
 
 
 def _in_real_steps(finding: Finding, rehearsal: Rehearsal, diagnosis: Diagnosis) -> None:
@@ -105,6 +128,9 @@ def _in_real_steps(finding: Finding, rehearsal: Rehearsal, diagnosis: Diagnosis)
         )
         finding.fix = short_window.fix(versions, real.accumulation, real.batches)
         finding.evidence.append(f"The real epoch has {real.batches:,} batches, in windows of {real.accumulation}.")
+        if _has_other_sizes(rehearsal):
+            finding.confidence = "possible"
+            finding.evidence.append("That number is an estimate, since only a sample of the rows was filtered.")
     if landmark := real.real_step(finding.step, small):
         step, when = landmark
         sentence = f"In the real job, on {ranks} ranks, this comes after step {step}, {when}."
@@ -117,7 +143,7 @@ def _limit_of_trial(rehearsal: Rehearsal, case: Case, findings: list[Finding], i
         return report.text
     for failure in case.own_failures:
         finding = next((each for each in findings if each.error == failure.headline), None)
-        if limit := _limit_of(failure, finding, rehearsal.plan.is_full_size):
+        if limit := _limit_of(failure, rehearsal, finding):
             return limit
         if is_resume and not failure.moment.phase("train"):
             return f"the script could not be run a second time, to resume: {failure.headline}"

@@ -126,8 +126,10 @@ def first_difference(base: Fingerprints, other: Fingerprints, again: Fingerprint
             return Comparison(reference, why_not=f"from step {moment.step}, the two drew other batches")
         shares = [noise[gap.name].share for gap in gaps if gap.name in noise]
         return Comparison(reference, moment, gaps, max(shares, default=None))
-    has_reached_a_result = any(moment.quantity in ("update", "output") for moment in moments)
-    return Comparison(reference, why_not=None if has_reached_a_result else "the two have no step in common")
+    if not any(moment.quantity in ("update", "output") for moment in moments):
+        return Comparison(reference, why_not="the two have no step in common")
+    gradients = (value for moment, values in base.items() if moment.quantity == "gradient" for value in values.values())
+    return Comparison(reference, why_not=None if any(value.squares for value in gradients) else "every gradient was 0")
 
 
 def _among_ranks(base: Fingerprints) -> Comparison:
@@ -140,7 +142,8 @@ def _among_ranks(base: Fingerprints) -> Comparison:
         gaps = [_gap(name, second, first, _USUAL_TOLERANCE * first.size) for name, second, first in pairs]
         if gaps := [gap for gap in gaps if gap.is_beyond_tolerance]:
             return Comparison("ranks", moment, gaps)
-    return Comparison("ranks")
+    has_buffers = any(values for moment, values in base.items() if moment.quantity == "buffers")
+    return Comparison("ranks", why_not=None if has_buffers else "the models have no floating-point buffers")
 
 
 def _scaling(base: Fingerprints, split: Fingerprints) -> Comparison:

@@ -155,12 +155,6 @@ def _deepspeed(deepspeed: Any) -> None:
         _edit(edited)
         original(reader, edited)
 
-    @override(engine_class, "load_checkpoint")
-    def _(original: Any, engine: Any, load_dir: Any, *args: Any, **kwargs: Any) -> Any:
-        if os.path.isdir(load_dir) and os.stat(load_dir).st_mtime < current().began and not current().resume_from:
-            give_up("it loads a checkpoint that an earlier run has left")
-        return original(engine, load_dir, *args, **kwargs)
-
     if _IS_UNSHARDED:
         os.environ.update(ACCELERATE_DEEPSPEED_ZERO_STAGE="0", ACCELERATE_DEEPSPEED_ZERO3_INIT="false")
         # At stage 0, DeepSpeed 0.20.3 divides by the accumulation twice if the loss is the model's own output.
@@ -227,3 +221,13 @@ def _trainer(module: Any) -> None:
             with contextlib.suppress(Exception):  # not every model takes token ids alone
                 fingerprinting.record_output(trainer.model)
             fingerprinting.leave()
+
+
+def _vary_rewards(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Random tokens all earn the same, and a job with no gradient agrees with any other."""
+    rewards = original(*args, **kwargs)
+    return rewards + torch.arange(len(rewards))[:, None] % 2
+
+
+on_import("trl.trainer.grpo_trainer")(lambda module: override(module.GRPOTrainer, "_calculate_rewards")(_vary_rewards))
+on_import("trl.trainer.rloo_trainer")(lambda module: override(module.RLOOTrainer, "_calculate_rewards")(_vary_rewards))

@@ -206,6 +206,8 @@ def watch(engine_class: Any) -> None:
         model = _models[id(engine)] = _Model(_numbered(type(module).__name__, "engine"), module)
         _begin(model)
         original(engine, *args, **kwargs)
+        if current().condition == "base" and len(_models) == 1 and engine.zero_optimization_stage() in (1, 2):
+            give_up("the job does not run at stage 3")
         buffers = {f"{name}@{_rank()}": (0, buffer.detach().reshape(-1)) for name, buffer in _buffers(module).items()}
         _record(0, "buffers", model.name, buffers)
         _movement(model)

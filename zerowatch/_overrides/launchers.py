@@ -8,8 +8,9 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from zerowatch._overrides.trial import answer, give_up, on_import, override
+from zerowatch._overrides.trial import answer, current, give_up, on_import, override, report
 
+_PARENT = "zerowatch._overrides.parent"
 _GPUS_OF_A_NODE = 100_003  # a login node cannot count them. A multiple of this prime is a count that is not known
 
 
@@ -18,7 +19,7 @@ def _hand_over(words: list[str], real_ranks: int) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
     job = json.dumps({"words": words, "real_ranks": real_ranks if real_ranks % _GPUS_OF_A_NODE else 0})
-    os.execv(sys.executable, [sys.executable, "-u", "-m", "zerowatch._overrides.parent", job])
+    os.execv(sys.executable, [sys.executable, "-u", "-m", _PARENT, job])
 
 
 def _hide_gpus() -> None:
@@ -86,3 +87,25 @@ def _deepspeed(module: Any) -> None:
         args = module.parse_args(given)
         rank = [] if args.no_local_rank else ["--local_rank={local_rank}"]
         _hand_over([*["-m"] * args.module, args.user_script, *rank, *args.user_args], _deepspeed_ranks(module, args))
+
+
+def _refuse_unlaunched(*_: Any, **__: Any) -> NoReturn:
+    """Nothing is made small in this process, so it would load and train the real model."""
+    script = os.path.basename(sys.argv[0])
+    if any(each.kind == "launch" for each in current().plan.reports()):
+        report("skipped", f"{script}, which uses a model without a launcher")
+        os._exit(0)
+    give_up(f"{script} was started without torchrun, accelerate or deepspeed. Give rehearse that python command itself")
+
+
+@on_import("transformers.modeling_utils")
+def _models(module: Any) -> None:
+    if _PARENT not in sys.orig_argv:
+        override(module.PreTrainedModel, "from_pretrained")(_refuse_unlaunched)
+        override(module.PreTrainedModel, "__init__")(_refuse_unlaunched)
+
+
+@on_import("deepspeed.runtime.engine")
+def _engines(module: Any) -> None:
+    if _PARENT not in sys.orig_argv:
+        override(module.DeepSpeedEngine, "__init__")(_refuse_unlaunched)

@@ -11,7 +11,7 @@ from zerowatch._overrides.trial import current, give_up, own_work, report
 
 
 def _problem(folder: Path) -> str | None:
-    transformers = sys.modules["transformers"]
+    transformers = importlib.import_module("transformers")
     if (folder / "adapter_model.safetensors").exists():
         from safetensors.torch import load_file
 
@@ -35,7 +35,7 @@ def _can_load(folder: Path) -> bool:
         return True
     config = folder / "config.json"
     names = json.loads(config.read_text()).get("architectures") if config.exists() else None
-    if names and hasattr(sys.modules["transformers"], names[0]):
+    if names and hasattr(importlib.import_module("transformers"), names[0]):
         return True
     report("skipped", "a load of the saved model, which is of no class of transformers")
     return False
@@ -58,13 +58,13 @@ def load_saved(name: str) -> None:
 @own_work("loading the saved model")
 def fingerprint_saved(name: str) -> None:
     importlib.import_module("zerowatch._overrides.conditions")
-    transformers = sys.modules["transformers"]
+    transformers = importlib.import_module("transformers")
     if not Path(name, "adapter_config.json").exists():
         model = getattr(transformers, transformers.AutoConfig.from_pretrained(name).architectures[0]).from_pretrained(
             name
         )
     else:
-        peft = sys.modules["peft"]
+        peft = importlib.import_module("peft")
         base = peft.PeftConfig.from_pretrained(name).base_model_name_or_path
         loaded = (report for report in current().plan.reports() if report.kind == "model" and report.text == base)
         if (known := next(loaded, None)) is None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import sys
 from typing import Any
 
 from zerowatch._format.rehearsal import RANKS
-from zerowatch._overrides.trial import current, on_import, override, reached, report
+from zerowatch._overrides import models
+from zerowatch._overrides.trial import current, give_up, on_import, override, reached, report
 
 _MOST_STEPS = 64
 _accumulations = [1]
@@ -71,6 +73,14 @@ def _engines(module: Any) -> None:
                 )
                 sys.exit(0)
         return result
+
+    @override(module.DeepSpeedEngine, "load_checkpoint")
+    def _(original: Any, engine: Any, load_dir: Any, *args: Any, **kwargs: Any) -> Any:
+        trial = current()
+        is_older = os.path.isdir(load_dir) and os.stat(load_dir).st_mtime < trial.began and not trial.resume_from
+        if is_older and (models.widths or trial.condition):
+            give_up(f"the script loads the checkpoint {load_dir}, which is of another run, and may not fit this one")
+        return original(engine, load_dir, *args, **kwargs)
 
     @override(module.DeepSpeedEngine, "save_checkpoint")
     def _(original: Any, *args: Any, **kwargs: Any) -> Any:

@@ -152,7 +152,7 @@ def _trials() -> int:
         if purpose == "job" and "save" in stages:
             _in_a_child(lambda: loading.load_saved(stages["save"]["folder"]))  # noqa: B023
         trial.resume_from = stages.get("checkpoint", {}).get("resumable")
-        if trial.resume_from is None:
+        if trial.resume_from is None or not os.path.isdir(trial.resume_from):  # the script may have deleted it
             break
     trial.will_save = "load" in {report.text for report in plan.reports()[first:] if report.kind == "stage"}
     if plan.has_references and all(report.kind != "trial" for report in plan.reports()[:first]):

@@ -14,6 +14,7 @@ _SAMPLE = 64
 _SURVEYED = 1000
 _MOST_LOGITS = 64_000_000  # in a row, so that a rank needs about a gigabyte for them
 _BYTES_PER_TOKEN = 4
+_filters: list[Any] = []  # that are going through a whole dataset
 
 
 def most_tokens() -> int:
@@ -43,7 +44,9 @@ def choose(dataset: Any, count: int) -> list[int]:
         report("skipped", f"rows of more than about {most_tokens():,} tokens, where shorter ones were to be had")
     fitting = fitting if len(fitting) >= count else by_length[:count]
     kinds = {measures[number][1]: number for number in reversed(by_length)}
-    chosen = dict.fromkeys([fitting[-1], fitting[0], *kinds.values(), *sorted(fitting)])
+    chosen = dict.fromkeys(
+        [fitting[-1], fitting[0], *kinds.values(), *sorted(fitting)[:: max(1, len(fitting) // count)]]
+    )
     return list(itertools.islice(itertools.cycle(chosen), count))
 
 
@@ -76,17 +79,27 @@ class _FirstRows:
 
 def _on_a_sample(original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
     is_only_a_copy = (args[0] if args else kwargs.get("function")) is None  # as add_column makes, and relies on
-    if len(dataset) <= _LONG_DATASET or is_only_a_copy:
-        return original(dataset, *args, **kwargs)
-    sample = dataset.select(choose(dataset, _SAMPLE))
-    done = original(sample, *args, **{**kwargs, "num_proc": None, "keep_in_memory": True, "cache_file_name": None})
+    if len(dataset) <= _LONG_DATASET or is_only_a_copy or kwargs.get("cache_file_name") or _filters:
+        return _on_all_rows(original, dataset, *args, **kwargs)
+    is_filter = original.__name__ == "filter"
+    count = _LONG_DATASET if is_filter else _SAMPLE
+    sample = dataset.select(choose(dataset, count))
+    done = original(sample, *args, **{**kwargs, "num_proc": None, "keep_in_memory": True})
     if not len(done):
-        return done
-    if len(done) != _SAMPLE:
-        report("skipped", "the exact number of rows, since a filter or packing changes it")
-    length = round(len(dataset) * len(done) / _SAMPLE)
+        return _on_all_rows(original, dataset, *args, **kwargs)
+    if is_filter or len(done) != count:
+        report("skipped", "the exact number of rows, since a filter or packing may change it", changes_sizes=True)
+    length = round(len(dataset) * len(done) / count)
     repeats = sys.modules["numpy"].arange(length) % len(done)
     return done.flatten_indices(keep_in_memory=True).select(repeats, keep_in_memory=True)
+
+
+def _on_all_rows(original: Any, *args: Any, **kwargs: Any) -> Any:
+    _filters.append(original)  # `filter` calls `map`, and needs its every row
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _filters.pop()
 
 
 @on_import("datasets.arrow_dataset")

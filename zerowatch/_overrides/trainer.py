@@ -42,19 +42,32 @@ _OFF = {
 }
 _OFF_WITHOUT_GPUS = {"tf32": None, "dataloader_pin_memory": False, "ddp_backend": None}
 _REPLACED = {
+    "precompute_ref_log_probs": "precomputed log-probabilities by a reference model",
     "torch_compile": "torch.compile by eager mode",
     "use_liger_kernel": "Liger's kernels by the model's own code",
     "use_liger_loss": "Liger's kernels by the model's own code",
 }
-_OF_HALF_PRECISION = ("bf16", "fp16", "bf16_full_eval", "fp16_full_eval")
+_OFF_IN_REFERENCES = ("bf16", "fp16", "bf16_full_eval", "fp16_full_eval", "mask_truncated_completions")
+_LEAST_RATE = 1e-3  # or four steps would move the weights by less than the comparisons allow
 _MOST_SHOWN_TOKENS = 400
 _outputs = itertools.count()
+
+
+def _has_uneven_groups(given: dict[str, Any]) -> bool:
+    if "steps_per_generation" not in given or not given.get("num_generations"):
+        return False
+    steps = given["steps_per_generation"] or given["gradient_accumulation_steps"]
+    batch = given["generation_batch_size"] or given["per_device_train_batch_size"] * current().real_ranks * steps
+    return bool(batch % given["num_generations"])
 
 
 @own_work("shortening the trainer's arguments")
 def _edit_arguments(args: Any) -> None:
     given = vars(args)
-    given[_REAL] = {name: given.get(name) for name in _AT_MOST}
+    given[_REAL] = {name: given.get(name) for name in (*_AT_MOST, "learning_rate", "report_to")}
+    if _has_uneven_groups(given):
+        type(args).world_size = current().real_ranks  # so that TRL refuses them here, in its own words
+        return
     for name, limit in _AT_MOST.items():
         if type(given.get(name)) in (int, float):
             given[name] = min(given[name], limit)
@@ -66,7 +79,8 @@ def _edit_arguments(args: Any) -> None:
     if not current().plan.is_confined:
         args.output_dir = str(current().plan.folder("output"))
     if current().condition:
-        given.update({name: False for name in _OF_HALF_PRECISION if name in given})
+        given.update({name: False for name in _OFF_IN_REFERENCES if name in given})
+        args.learning_rate = max(args.learning_rate, _LEAST_RATE)
         args.output_dir = str(current().plan.folder(f"output-{current().condition}-{next(_outputs)}"))
         args.gradient_accumulation_steps *= RANKS if current().condition == "split" else 1
     if os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "").isdecimal():
@@ -107,7 +121,19 @@ def _batch_settings(module: Any) -> None:
                 "train_batch_size": micro * accumulation * current().real_ranks,
             }
             config.config.update({key: "auto" for key, value in agreed.items() if config.config.get(key) == value})
+            if config.get_value("optimizer.params.lr") == real["learning_rate"]:
+                config.config["optimizer"]["params"]["lr"] = "auto"
+            if config.get_value("scheduler.params.warmup_max_lr") == real["learning_rate"]:
+                config.config["scheduler"]["params"]["warmup_max_lr"] = "auto"
         original(config, args, *rest, **kwargs)
+
+    @override(module.HfTrainerDeepSpeedConfig, "trainer_config_finalize")
+    def _(original: Any, config: Any, *args: Any, **kwargs: Any) -> None:
+        schedule = config.get_value("scheduler.params") or {}
+        schedule.update({key: "auto" for key in ("warmup_num_steps", "total_num_steps") if key in schedule})
+        original(config, *args, **kwargs)
+        if schedule.get("warmup_num_steps") == 0:
+            schedule["warmup_num_steps"] = 1
 
 
 def _real_schedule(trainer: Any) -> Schedule:
@@ -165,7 +191,10 @@ def _callback() -> Any:
 
         def on_save(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
             folder = os.path.abspath(os.path.join(args.output_dir, f"checkpoint-{state.global_step}"))
-            can_resume = not args.save_only_model and state.global_step < state.max_steps
+            can_resume = (
+                not (args.save_only_model or (args.ignore_data_skip and current().condition))
+                and state.global_step < state.max_steps
+            )
             reached("checkpoint", resumable=folder if can_resume else None)
 
     return Stages()
@@ -205,6 +234,8 @@ def _trainer(module: Any) -> None:
             report("skipped", "the resume from your own checkpoint, which does not fit the miniature")
             resume_from_checkpoint = None
         _compress(trainer)
+        if "wandb" in str(vars(trainer.args)[_REAL]["report_to"]) and trainer.is_world_process_zero():
+            on_import("wandb")(lambda wandb: wandb.run or wandb.init(mode="disabled"))  # for the job's own wandb.log
         result = original(trainer, trial.resume_from or resume_from_checkpoint, *args, **kwargs)
         if trial.resume_from:
             sys.exit(0)
@@ -221,6 +252,7 @@ def _trainer(module: Any) -> None:
 
     @override(module.Trainer, "get_test_dataloader")
     def _(original: Any, trainer: Any, test_dataset: Any) -> Any:
+        report("skipped", "predictions for more than a few rows", changes_sizes=True)
         return original(trainer, rows.cut(test_dataset, trainer.args.per_device_eval_batch_size * RANKS + 1))
 
     @override(module.Trainer, "training_step")

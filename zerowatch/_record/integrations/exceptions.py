@@ -40,12 +40,16 @@ class SeenException:
     phases_begun: int
 
 
-def _fingerprint(error: BaseException) -> tuple[int, type, int]:
-    """Tells an exception seen again further out from a new one, without keeping either alive."""
+def _fingerprint(error: BaseException) -> tuple[object, ...]:
+    """Tells an exception seen again further out from a new one, without keeping either alive.
+
+    A new one is often given the very addresses of the last, so the line that raised it counts too.
+    """
     innermost = error.__traceback__
     while innermost is not None and innermost.tb_next is not None:
         innermost = innermost.tb_next
-    return id(error), type(error), id(innermost)
+    place = (innermost.tb_frame.f_code.co_filename, innermost.tb_lineno) if innermost else None
+    return id(error), type(error), id(innermost), place
 
 
 def _message(error: BaseException) -> str:
