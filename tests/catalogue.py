@@ -56,6 +56,7 @@ class Scenario:
 
 
 ANY = STACKS[::-1]
+TIMES_OUT_FIRST = {"PG_TIMEOUT": "6"}  # before the deadlock is proved
 DEQUE = {"cause": "renumbered-while-recording", "prints": "pop from an empty deque", "symptom": "empty-deque"}
 ACTIVE = {"prints": "'active_sub_modules'", "symptom": "active-sub-modules"}
 DEVICE = {"prints": ("same device", "expected device", "Device Propagation"), "symptom": "cross-device"}
@@ -123,7 +124,7 @@ RANKS = [
     Scenario("backward_skipped", "module-divergence", **PARTED, step=2, says=("skipped a backward",)),
     Scenario("rank0_save", "subset-of-ranks", **PARTED, stacks=OLD_AND_NEW, ranks=(0,), step=3, says=("saved",)),
     Scenario("rank0_save_timeout", "subset-of-ranks", "Timed out", "collective-timeout", script="rank0_save",
-             ranks=(0,), fixable=False),
+             ranks=(0,), fixable=False, env=TIMES_OUT_FIRST),
     Scenario("rank0_evaluate", "subset-of-ranks", **PARTED, script="rank0_only", args=("--evaluate",), ranks=(0,),
              stacks=OLD_AND_NEW, says=("without gradients",)),
     Scenario("rank0_gather", "subset-of-ranks", **PARTED, script="rank0_only", args=("--gather",), world=3,
@@ -239,7 +240,7 @@ CLUSTERS = [
     Scenario("container_killed", "job-killed", "last line", outcome="killed", confidence="likely", step=3,
              is_explained_live=False, simulated="SIGKILL for a container's end", says=("memory",)),
     Scenario("own_launcher", "subset-of-ranks", "CalledProcessError", "collective-timeout", ranks=(0,), step=2,
-             launches_itself=True),
+             launches_itself=True, env=TIMES_OUT_FIRST),
     Scenario("uneven_then_setting", "uneven-batches", **PARTED, ranks=(1,), step=3, confidence="likely"),
     Scenario("rank0_functional", "subset-of-ranks", **PARTED, script="rank0_only", args=("--functional",), ranks=(0,),
              says=("all_reduce of 5",)),

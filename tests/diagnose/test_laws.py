@@ -32,7 +32,9 @@ def test_crashes_keep_their_law_and_cause_without_their_messages(tmp_path):
     assert wrong == {}
     assert [name for name in lost_law if pairs[name][1].law] == []
     assert [name for name in with_law if pairs[name][1].laws.get(pairs[name][0].law) == "held"] == []
-    assert len(lost_law) <= 0.1 * len(with_law)
+    # On a CPU, only the message says that memory ran out: no law is checked for that. On a GPU the type says it.
+    checked = [name for name in with_law if pairs[name][0].law in pairs[name][0].laws]
+    assert len(set(lost_law) & set(checked)) <= 0.1 * len(checked)
     assert len(lost_cause) <= 0.25 * len(pairs)
 
 

@@ -21,7 +21,7 @@ def findings(folder, world, steps, forward):
             row = {"step": step, "is_whole": True, "forward": seconds, "weights": max(own) - seconds}
             recorder.append(USAGE, StepUsage(**IDLE | row))
     case = Case(find_runs([folder])[-1])
-    return [(rule.RULE.cause.code, finding.ranks) for rule in (straggler, slowdown) for finding in rule.survey(case)]
+    return [(rule.CAUSE.code, finding.ranks) for rule in (straggler, slowdown) for finding in rule.survey(case)]
 
 
 @pytest.mark.parametrize("seed", range(5))

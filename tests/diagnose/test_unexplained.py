@@ -40,13 +40,15 @@ def test_each_rank_keeps_its_own_error_and_hears_what_was_unusual(tmp_path):
 
 def test_errors_that_differ_in_a_number_are_both_quoted(tmp_path):
     def change(kind, facts):
-        return {**facts, "message": "pop from an empty deque of 7"} if kind == "exception" else facts
+        return {**facts, "message": "pop from an empty deque of 7"} if kind.endswith("exception") else facts
 
     first, second = unpack("unknown_error", tmp_path)
     rewrite(first, change)
     rewrite(
         second,
-        lambda kind, facts: {**facts, "message": "pop from an empty deque of 9"} if kind == "exception" else facts,
+        lambda kind, facts: (
+            {**facts, "message": "pop from an empty deque of 9"} if kind.endswith("exception") else facts
+        ),
     )
     (finding,) = diagnose(tmp_path).findings
     said = " ".join([finding.error, *finding.evidence])

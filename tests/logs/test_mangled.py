@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests.catalogue import ANY_SYMPTOM, SCENARIOS
-from tests.logs.mangling import LOSE_TAGS, MANGLINGS, STAGES
+from tests.logs.mangling import LOSE_TAGS, MANGLINGS, STAGES, flattened, interleaved_within_lines, untagged
 from tests.logs.reading import RECORDINGS, diagnose
 
 ROUNDS = int(os.environ.get("MANGLING_ROUNDS", "1"))  # more, for a longer hunt
@@ -48,6 +48,12 @@ def check(name, manglings, rng):
     expected, found = gist(bare), gist(text)
     if set(manglings) & set(LOSE_TAGS) and set(found["ranks"]) <= set(expected["ranks"]):
         found["ranks"] = expected["ranks"]
+    if flattened in manglings and set(manglings) & {untagged, interleaved_within_lines}:
+        # With neither tags nor line ends to go by, it may say less. It must not say anything else.
+        assert found["outcome"] == expected["outcome"]
+        assert found["cause"] in (None, expected["cause"])
+        assert set(found["symptoms"]) <= set(expected["symptoms"])
+        return
     assert found == expected, [mangle.__name__ for mangle in manglings]
 
 

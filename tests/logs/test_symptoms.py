@@ -35,6 +35,7 @@ WRITTEN = {  # symptom -> the error, and its innermost frame if it is raised
     "inference-tensor": ("RuntimeError: Inference tensors cannot be saved for backward.", USER),
     "meta-tensor": ("NotImplementedError: Cannot copy out of meta tensor; no data!", f"{ZERO}/x.py _post_init_method"),
     "network-error": ("NCCL WARN NET/IB: Got completion from peer 192.0.2.1<4000> with status=12", None),
+    "no-optimizer": ("AttributeError: 'DeepSpeedZeRoOffload' object has no attribute 'backward'", USER),
     "not-an-engine": ("AttributeError: 'Net' object has no attribute 'save_16bit_model'", USER),
     "oom-on-load": (NO_MEMORY, "/env/transformers/modeling_utils.py from_pretrained"),
     "scheduler-stop": ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T03:04:05 DUE TO TIME LIMIT ***",

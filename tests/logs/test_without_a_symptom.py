@@ -28,7 +28,8 @@ def test_an_unknown_error_gets_its_rank_line_phase_and_kind(error, frames, kind,
     finding = root(traceback(error, *frames, rank=5) + traceback(error, *frames, rank=2))
     assert (finding.symptom, finding.kind, finding.phase, finding.ranks) == (None, kind, phase, [2, 5])
     assert finding.sites[0].frames[0].file == [frame.split()[0] for frame in frames if SITE not in frame][-1]
-    assert "Rank 5 printed it first." in finding.evidence and "all that it can tell" in finding.evidence[-1]
+    assert "Rank 5 printed it first." in finding.evidence
+    assert "none of the failures that zerowatch knows" in " ".join(finding.evidence)
 
 
 def test_an_error_from_a_worker_is_given_once_with_its_own_line():

@@ -51,9 +51,10 @@ def test_a_loop_that_writes_deletes_and_connects_leaves_everything_untouched(tmp
 @pytest.mark.parametrize("how", ["interrupted", "terminated", "out of time"])
 def test_no_process_and_no_scratch_outlives_it(how, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
-    seconds = f"876.{os.getpid()}"
+    seconds = f"876.{os.getpid()}{len(how)}{ord(how[0])}"
     (tmp_path / "job.sh").write_text(f"setsid sleep {seconds} & sleep {seconds}")
     words = ["zerowatch", "rehearse", "--minutes", "0.03" if how == "out of time" else "1", "--", "sh", "job.sh"]
+    words = ["env", "--default-signal=INT", *words]  # a shell's background job ignores it
     process = subprocess.Popen(
         words, cwd=tmp_path, env=environment(scratch, TMPDIR=str(scratch)), stdout=subprocess.PIPE
     )

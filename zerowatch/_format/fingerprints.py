@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
 
+from zerowatch._format.text import Code
+
 BUCKETS = 32
 # base: the job in float32. again: the same, from first weights that differ by a millionth. unsharded: at stage 0.
 # split: on one rank, with twice the accumulation. resumed: from a checkpoint of base. saved: what base saved, loaded.
@@ -44,7 +46,7 @@ class Fingerprint(NamedTuple):
 class Moment(NamedTuple):
     step: int
     quantity: Quantity
-    model: str
+    model: Code
 
 
 Fingerprints = dict[Moment, dict[str, Fingerprint]]  # of one run, each moment's by name

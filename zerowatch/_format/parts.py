@@ -9,6 +9,7 @@ from zerowatch._format.text import CheckpointName, Code, Key, Message, SourceFil
 
 Ranges = list[list[int]]  # [[first, count], ...]
 BlockKind = Literal["loop", "rank-test", "setting-test", "test"]  # every rank should answer a setting-test alike
+BoundView = Literal["bound", "changed"]  # a view that torch forbids to change in place; and its base has been
 Autograd = Literal["graph", "leaf", "none", "inference"]  # it has a grad_fn; only requires_grad; neither
 TensorKind = Literal["parameter", "buffer", "attribute"]
 
@@ -38,9 +39,8 @@ class FrameTensor(NamedTensor):
     state: Code | None  # its name in the model, if it belongs to that
     copied_at: int | None = None  # the site of the deep copy that made it empty
     autograd: Autograd | None = None
-    extremes: list[int] | None = (
-        None  # of the ids or labels that a lookup on the CPU failed on: the lowest and the highest
-    )
+    view: BoundView | None = None
+    extremes: list[int] | None = None  # the lowest and highest id or label, if a lookup on the CPU failed
 
 
 @dataclass(kw_only=True)

@@ -14,7 +14,7 @@ from __future__ import annotations
 from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.findings.finding import Finding, Site
 from zerowatch._diagnose.laws.law import Law
-from zerowatch._diagnose.laws.operands_agree import ChangedInPlace, InferenceTensor
+from zerowatch._diagnose.laws.operands_agree import ChangedBase, ChangedInPlace, InferenceTensor
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._diagnose.model.replay.passes import last_site_without_gradients
@@ -62,15 +62,19 @@ def _in_place(case: Case, failure: Failure, breach: ChangedInPlace | None) -> Fi
     return failure.finding("a tensor of the graph was changed in place", evidence=evidence, fix=_OUT_OF_PLACE)
 
 
+def _changed_base(case: Case, failure: Failure, breach: ChangedBase | None) -> Finding:
+    evidence = ["torch cannot follow such a change for the views that chunk, split or unbind return."]
+    return failure.finding("the base of a view was changed in place", evidence=evidence, fix=_OUT_OF_PLACE)
+
+
 def explain(case: Case, failure: Failure) -> Finding | None:
-    """A tensor's version and its base are not recorded, so torch's own words are all there is."""
+    """Of a tensor that autograd has saved, or that has no name, torch's own words are all there is."""
     if failure.note.type != "RuntimeError":
         return None
     if "has been modified by an inplace operation" in failure.message:
         return _changed_since_it_was_saved(failure)
     if "is a view and its base or another view" in failure.message:
-        evidence = ["torch cannot follow such a change for the views that chunk, split or unbind return."]
-        return failure.finding("the base of a view was changed in place", evidence=evidence, fix=_OUT_OF_PLACE)
+        return _changed_base(case, failure, None)
     return _in_place(case, failure, None) if "is a view and is being modified inplace" in failure.message else None
 
 
@@ -78,7 +82,7 @@ CAUSE = Cause(
     "autograd-state",
     __doc__,
     law=Law.OPERANDS_AGREE,
-    refines={InferenceTensor: _inference_tensor, ChangedInPlace: _in_place},
+    refines={InferenceTensor: _inference_tensor, ChangedInPlace: _in_place, ChangedBase: _changed_base},
     wording="[Ii]nference tensor",
     explain=explain,
 )

@@ -61,6 +61,8 @@ def survey(case: Case) -> Iterator[Finding]:
     rank = min(case.killed, key=lambda rank: case.endings[rank].time)
     process = case.run.ranks[rank]
     ending = case.endings[rank]
+    if ending.code == signal.SIGABRT and any(other.damage for other in case.run.processes):
+        return  # gloo aborts a rank whose collective does not fit its peers', and that can no longer be told
     ranks = [other for other in case.killed if case.endings[other].code == ending.code]
     moment = moment_at(process)
     module = process.names.module(moment.module)

@@ -20,7 +20,7 @@ from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.findings.finding import Finding, Site
 from zerowatch._diagnose.findings.wording import rank_list, some
 from zerowatch._diagnose.laws.law import Law
-from zerowatch._diagnose.laws.whole_weights import SavedEmpty
+from zerowatch._diagnose.laws.whole_weights import SavedEmpty, loads_empty_weights
 from zerowatch._diagnose.model.case import Case, Shared
 from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._format import notes
@@ -73,7 +73,7 @@ def _written(case: Case) -> list[Shared[notes.EmptySave]]:
 
 
 def refine(case: Case, failure: Failure, breach: SavedEmpty) -> Finding | None:
-    if failure.symptom == "empty-checkpoint" and (saves := _written(case)):
+    if (failure.symptom == "empty-checkpoint" or loads_empty_weights(failure)) and (saves := _written(case)):
         return failure.add_facts(_finding(saves[-1]))
     note = breach.note
     is_its_save = note.event == failure.origin.event and failure.frames_in(*_WRITERS)

@@ -61,6 +61,11 @@ class ChangedInPlace(_Breach):
     pass
 
 
+@dataclass
+class ChangedBase(_Breach):
+    pass
+
+
 def floating_weights(failure: Failure) -> list[Tensor]:
     survey = failure.note.model
     tables = reversed(failure.names.model_tables)
@@ -111,11 +116,15 @@ def _autograd_state(failure: Failure, name: str, operands: list[FrameTensor]) ->
     if made := next((tensor for tensor in operands if tensor.autograd == "inference"), None):
         if name not in ("Add", "Sub"):  # these save nothing for backward
             yield InferenceTensor(*failure.place, made.state or made.name, made)
-    elif name in ("relu_", "silu_") or (name.startswith("InPlace") and _do_fit(operands)):
+    elif name in ("relu_", "silu_") or (name.startswith("InPlace") and _has_no_other_fault(operands)):
         yield ChangedInPlace(*failure.place, operands[0].name)
+    elif changed := next((tensor for tensor in operands if tensor.view == "changed"), None):
+        yield ChangedBase(*failure.place, changed.name)
 
 
-def _do_fit(operands: list[FrameTensor]) -> bool:
+def _has_no_other_fault(operands: list[FrameTensor]) -> bool:
+    if len(operands) == 1:
+        return operands[0].view is not None
     return len(operands) == 2 and len({(repr(tensor.shape), tensor.dtype) for tensor in operands}) == 1
 
 

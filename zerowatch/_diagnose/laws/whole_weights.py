@@ -153,6 +153,11 @@ def _no_elements(failure: Failure) -> Iterator[tuple[Breach, bool]]:
             yield NoElements(*failure.place, aliases[0].name, aliases[0]), tensor.status == "NOT_AVAILABLE"
 
 
+def loads_empty_weights(failure: Failure) -> bool:
+    difference = failure.state_difference
+    return difference is not None and any(weight.saved == [0] for weight in difference.resized)
+
+
 def _in_a_load_or_save(failure: Failure) -> Iterator[tuple[Breach, bool]]:
     process = failure.process
     difference = failure.state_difference
@@ -161,7 +166,7 @@ def _in_a_load_or_save(failure: Failure) -> Iterator[tuple[Breach, bool]]:
     elif not difference and failure.frames_in("load_state_dict") and _has_partitioned(failure):
         yield LoadedIntoPlaceholders(*failure.place, "the model", []), False
     if save := process.last(notes.EmptySave):
-        yield SavedEmpty(process.rank, save.event, save.names[0], save), False
+        yield SavedEmpty(process.rank, save.event, save.names[0], save), loads_empty_weights(failure)
 
 
 def _in_a_recompute(failure: Failure) -> Iterator[tuple[Breach, bool]]:
@@ -175,6 +180,13 @@ def _has_partitioned(failure: Failure) -> bool:
     return bool(failure.process.pinned(notes.Partitioned) or failure.process.pinned(notes.Register))
 
 
+def _divides_by(failure: Failure, use: notes.PlaceholderUse) -> bool:
+    """The function that read the size of 0 has divided by zero."""
+    reader = failure.names.site(use.site).frames[:1]
+    place = (failure.frames[-1].file, failure.frames[-1].function)
+    return failure.note.type == "ZeroDivisionError" and [(frame.file, frame.function) for frame in reader] == [place]
+
+
 def _candidates(failure: Failure) -> Iterator[tuple[Breach, bool]]:
     """Each with whether the state proves it."""
     if holding := find_holding(failure):
@@ -185,7 +197,10 @@ def _candidates(failure: Failure) -> Iterator[tuple[Breach, bool]]:
         yield from find(failure)
     for use in reversed(failure.process.pinned(notes.PlaceholderUse)):
         if use.use in ("dimensions", "shape", "size") and not use.has_raised:
-            yield SizeRead(*failure.place, failure.names.parameter_name(use.parameters[0]), use), False
+            yield (
+                SizeRead(*failure.place, failure.names.parameter_name(use.parameters[0]), use),
+                _divides_by(failure, use),
+            )
 
 
 def check(case: Case, failure: Failure) -> Verdict:

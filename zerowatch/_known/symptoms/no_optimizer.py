@@ -8,7 +8,7 @@ SYMPTOM = Symptom(
     summary="an engine without an optimizer was asked for something that needs one",
     meaning="Where ZeRO-3 is given no optimizer, it keeps a DeepSpeedZeRoOffload in that place, which only gathers "
     "weights.",
-    signatures=(Signature("'DeepSpeedZeRoOffload' object has no attribute '[a-z]"),),
+    signatures=(Signature("'DeepSpeedZeRoOffload' object has no attribute '[^_]"),),
     known_causes=(
         KnownCause(
             "the engine was built for inference, and then asked to train, compile, save or load",

@@ -20,6 +20,7 @@ from zerowatch._record.tracking.saved_state import difference_from
 from zerowatch._record.tracking.sources import settings_behind
 from zerowatch._record.tracking.tensors import (
     autograd_state,
+    bound_view,
     describe_tensor,
     extremes,
     is_empty,
@@ -239,6 +240,7 @@ class FrameInspector:
                         state=self._state_name(value),
                         copied_at=self._copy_site(value),
                         autograd=autograd_state(value),
+                        view=bound_view(value),
                         extremes=_index_range(described, name, variables),
                         **vars(describe_tensor(value)),
                     )

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from zerowatch._format.parts import Autograd, Ranges, Tensor, TensorKind
+from zerowatch._format.parts import Autograd, BoundView, Ranges, Tensor, TensorKind
+from zerowatch._interruptions import tolerating
 
 _MOST_INDEXES = 1 << 24
 
@@ -68,6 +69,20 @@ def autograd_state(tensor: Any) -> Autograd:
             return "none"
         # Asking a view for its grad_fn rebuilds that, and raises if its base was changed in place.
         return "graph" if tensor._is_view() or tensor.grad_fn is not None else "leaf"
+
+
+def bound_view(tensor: Any) -> BoundView | None:
+    """Such as the output of chunk, or of a custom autograd function, like those that ZeRO-3 puts around modules."""
+    how_made = getattr(sys.modules["torch"]._C._autograd, "_get_creation_meta", None)
+    with without_overrides():
+        if how_made is None or tensor.is_inference() or not (tensor.requires_grad and tensor._is_view()):
+            return None
+        if how_made(tensor).name not in ("MULTI_OUTPUT_NODE", "IN_CUSTOM_FUNCTION"):
+            return None
+        with tolerating(RuntimeError):
+            _ = tensor.grad_fn  # for such a view torch rebuilds nothing, and raises instead
+            return "bound"
+    return "changed"
 
 
 def extremes(tensor: Any, ignored: object = None) -> list[int] | None:
