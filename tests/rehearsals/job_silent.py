@@ -10,10 +10,10 @@ WORDS = set(sys.argv[1:])
 zero = {"stage": 3, "stage3_gather_16bit_weights_on_model_save": True, "stage3_param_persistence_threshold": 0}
 if "offload" in WORDS:
     zero["offload_optimizer"] = {"device": "cpu"}
+if "twice" in WORDS:
+    zero["reduce_bucket_size"] = 64  # as in a real model, a gradient leaves its bucket before the next one comes
 if "hpz" in WORDS:
     zero["zero_hpz_partition_size"] = 2
-if "all-reduce" in WORDS:
-    zero["stage3_use_all_reduce_for_fetch_params"] = True
 config = dict.fromkeys(("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "train_batch_size"), "auto")
 config |= {"zero_optimization": zero, "bf16": {"enabled": "auto"}, "zero_allow_untested_optimizer": True}
 if "keep-optimizer" in WORDS:
@@ -23,7 +23,9 @@ args = transformers.TrainingArguments(
     optim="sgd" if "sgd" in WORDS else "adamw_torch", remove_unused_columns=False,
 )  # fmt: skip
 if "from-config" in WORDS:
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained("model"))
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.from_pretrained("model", pad_token_id=None)
+    )
 else:
     model = transformers.AutoModelForCausalLM.from_pretrained("model")
 passes = 0
@@ -31,19 +33,22 @@ passes = 0
 
 def has_an_image():
     if "text-steps" in WORDS:
-        return passes < 2
+        return trainer.state.global_step == 0
     return passes % 2 == 0 if "text-last" in WORDS else True
 
 
 def add_tower(module, inputs, output):
     global passes
-    if has_an_image():
+    if "twice" in WORDS:
+        for _ in range(2):
+            output = output + torch.utils.checkpoint.checkpoint(model.model.tower, output, use_reentrant=True)
+    elif has_an_image():
         output = output + model.model.tower(output)
     passes += 1
     return output
 
 
-if WORDS & {"text-steps", "text-last", "all-reduce"}:
+if WORDS & {"text-steps", "text-last", "twice"}:
     width = model.config.hidden_size
     model.model.tower = nn.Sequential(nn.Linear(width, 3), nn.Linear(3, 3), nn.Linear(3, width)).to(model.dtype)
     model.model.embed_tokens.register_forward_hook(add_tower)

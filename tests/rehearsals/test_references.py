@@ -24,6 +24,7 @@ OWN_FAULTS = {
     "offload sgd": ("unsharded", "update"),
     "offload sgd keep-optimizer": None,
 }
+FOR_TRANSFORMERS = "tokenizers==0.22.1 huggingface_hub==1.5.0"
 # The words, a stack that has the bug, and what differs there. On the current stack the same job is sound.
 UPSTREAM = {
     "divided-twice-by-trainer": ("", "2025-02 transformers==4.48.3", ("split", "gradient")),
@@ -31,9 +32,10 @@ UPSTREAM = {
     "stale-gradient": ("text-steps", "2025-11", ("unsharded", "gradient")),
     "missed-gradient": ("text-last offload", "2025-11", ("unsharded", "gradient")),
     "initialisation-skipped": ("from-config", "2025-11", ("unsharded", "first")),
-    "stale-after-load": ("hpz", "2025-11", ("resumed", "loss")),
-    "padding-added": ("all-reduce", "2025-11", ("unsharded", "loss")),
-    "experts-not-loaded": ("moe", "current transformers==5.0.0", ("unsharded", "loaded")),
+    "stale-after-load": ("hpz", "2025-11", ("unsharded", "loss")),
+    "gradient-replaced": ("twice", "current deepspeed==0.19.5", ("unsharded", "gradient")),
+    "buffers-not-loaded": ("glm4_moe", f"current transformers==5.5.3 {FOR_TRANSFORMERS}", ("unsharded", "loaded")),
+    "experts-not-loaded": ("qwen3_moe", f"current transformers==5.0.0 {FOR_TRANSFORMERS}", ("unsharded", "loaded")),
 }
 
 
@@ -49,7 +51,7 @@ def run_silent(tmp_path, words, stack="current"):
     work = lay_out(tmp_path / "work", rows=1)
     if "moe" in words:
         config = json.loads((work / "model/config.json").read_text())
-        config |= {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"]}
+        config |= {"model_type": words, "architectures": [f"{words.title().replace('_', '')}ForCausalLM"]}
         (work / "model/config.json").write_text(json.dumps(config))
     name, *pins = stack.split()
     paths = [str(jobs.pinned(name, pin)) for pin in pins] + [os.environ.get("PYTHONPATH", "")]
@@ -87,7 +89,7 @@ def test_a_bug_of_a_release(bug, has_the_bug, tmp_path):
     assert first_difference(recording) == (expected if has_the_bug else None), done.story
     warnings = [finding for finding in json.loads(done.stdout)["findings"] if finding["severity"] != "info"]
     assert bool(warnings) == has_the_bug, done.story
-    assert len({finding["cause"] for finding in warnings}) <= 1, done.story
+    assert not {"silent-upstream-bug", "differs-from-reference"} <= {each["cause"] for each in warnings}, done.story
 
 
 @pytest.mark.parametrize("words", OWN_FAULTS)

@@ -45,8 +45,9 @@ class Gap(NamedTuple):
 
     @property
     def share(self) -> float:
-        larger = max(self.size, self.reference_size)
-        return self.distance / larger if math.isfinite(self.distance) and larger else float(bool(self.distance))
+        if not 0 < self.distance < math.inf:
+            return float(self.distance > 0)
+        return self.distance / (max(self.size, self.reference_size) or self.distance)
 
 
 @dataclass
@@ -110,6 +111,26 @@ def shared_moments(base: Fingerprints, other: Fingerprints, reference: Reference
     return [moment for moment in moments if moment.quantity != "weights" or moment.step == first]
 
 
+def _factor(ours: Mapping[str, Fingerprint], theirs: Mapping[str, Fingerprint]) -> float | None:
+    """By which all of ours are larger, if that is all that they differ in."""
+    pairs = [
+        (value, theirs[name])
+        for name, value in ours.items()
+        if name in theirs and len(value.buckets) == len(theirs[name].buckets)
+    ]
+    norm = math.sqrt(sum(value.squares for value, _ in pairs))
+    other_norm = math.sqrt(sum(value.squares for _, value in pairs))
+    if not (0 < norm < math.inf and 0 < other_norm < math.inf):
+        return None
+    factor = norm / other_norm
+    rest = math.sqrt(sum(value.distance(other, factor) ** 2 * value.elements for value, other in pairs))
+    return factor if rest < _TOLERANCE["gradient"] * norm else None
+
+
+def _is_scaled(factor: float | None) -> bool:
+    return factor is not None and not 1 / _LEAST_SCALING < factor < _LEAST_SCALING
+
+
 def first_difference(base: Fingerprints, other: Fingerprints, again: Fingerprints, reference: Reference) -> Comparison:
     moments = shared_moments(base, other, reference)
     for moment in moments:
@@ -124,6 +145,13 @@ def first_difference(base: Fingerprints, other: Fingerprints, again: Fingerprint
             return Comparison(reference, why_not=f"from step {moment.step}, two runs of the job differ as much")
         if moment.quantity == "batch" and reference != "resumed":
             return Comparison(reference, why_not=f"from step {moment.step}, the two drew other batches")
+        if (
+            reference == "unsharded"
+            and moment.quantity == "gradient"
+            and _is_scaled(_factor(base[moment], other[moment]))
+        ):
+            # The comparison with one rank tells whether the job's own are right.
+            return Comparison(reference, why_not="stage 0 scales all gradients otherwise, as it does in some releases")
         shares = [noise[gap.name].share for gap in gaps if gap.name in noise]
         return Comparison(reference, moment, gaps, max(shares, default=None))
     if not any(moment.quantity in ("update", "output") for moment in moments):
@@ -151,17 +179,12 @@ def _scaling(base: Fingerprints, split: Fingerprints) -> Comparison:
     moment = next(iter(shared_moments(base, split, "split")), None)
     if moment is None:
         return Comparison("split", why_not="the two have no step in common")
-    pairs = [(value, split[moment][name]) for name, value in base[moment].items() if name in split[moment]]
-    ours = math.sqrt(sum(value.squares for value, _ in pairs))
-    theirs = math.sqrt(sum(value.squares for _, value in pairs))
-    if not (0 < ours < math.inf and 0 < theirs < math.inf):
-        return Comparison("split", why_not="the first step has no gradient to compare")
-    rest = math.sqrt(sum(value.distance(other, ours / theirs) ** 2 * value.elements for value, other in pairs))
-    if rest > _TOLERANCE["gradient"] * ours:
-        return Comparison("split", why_not="the loss depends on the split, as a mean of means does")
-    if 1 / _LEAST_SCALING < ours / theirs < _LEAST_SCALING:
+    factor = _factor(base[moment], split[moment])
+    if factor is None:
+        return Comparison("split", why_not="the gradients are 0, or depend on the split as a mean of means does")
+    if not _is_scaled(factor):
         return Comparison("split")
-    return Comparison("split", moment, [Gap("", ours, theirs, abs(ours - theirs), True)])
+    return Comparison("split", moment, [Gap("", factor, 1, abs(factor - 1), True)])
 
 
 def comparisons(runs: Mapping[Condition, Fingerprints]) -> Iterator[Comparison]:

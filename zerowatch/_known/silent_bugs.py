@@ -40,6 +40,7 @@ class Setup:
                 setup.has_loaded = True
             elif isinstance(note, notes.Partitioned):
                 setup.is_from_config = any(call.endswith("from_config") for call in note.where.through)
+                setup.has_loaded |= any(call.endswith("from_pretrained") for call in note.where.through)
             elif isinstance(note, notes.WeightsLoaded):
                 setup.has_lost_buffers = note.how == "from_pretrained" and note.buffers > 0
             elif isinstance(note, notes.StaleGradient):
@@ -142,11 +143,11 @@ SILENT_BUGS = (
     ),
     SilentBug(
         "the first steps after a load use the weights from before it",
-        "`zero_hpz_partition_size` is above 1, and a checkpoint is loaded",
+        "`zero_hpz_partition_size` is above 1, and partitioned weights are loaded",
         _between("deepspeed", None, "0.18.3"),
         lambda setup: setup.has_loaded and _has_secondary_partitions(setup),
         "set zero_hpz_partition_size to 1",
-        shows_in=("resumed",),
+        shows_in=("loss", "resumed"),
     ),
     SilentBug(
         "the warm-up climbs to 0.001, and not to the optimizer's learning rate",

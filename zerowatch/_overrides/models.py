@@ -77,6 +77,10 @@ def _write_miniature(model_class: Any, name: str, options: dict[str, Any], folde
         shallow = saved_as(type(config).from_dict(shrinking.shrink(full, is_narrow=False)))
     torch.manual_seed(0)
     model = saved_as(type(config).from_dict(shrinking.shrink(full)))
+    saved = model.state_dict()
+    for key, buffer in model.named_buffers():
+        if key in saved and buffer.is_floating_point():
+            buffer += 0.01  # or a load that skips it would go unnoticed
     dtype = getattr(torch, str(full.get("dtype") or full.get("torch_dtype")), torch.float32)
     model.to(dtype).save_pretrained(folder)
     with contextlib.suppress(OSError):

@@ -146,7 +146,7 @@ def _trials() -> int:
             return _launch(name, math.inf)
         code = _exit_code(pid)
         plan.send(Report("trial-end", purpose, {"code": code}))
-        if code:
+        if code and purpose == "job":
             _leave(code)
         stages = {report.text: report.facts for report in plan.reports()[first:] if report.kind == "stage"}
         if purpose == "job" and "save" in stages:
@@ -154,6 +154,7 @@ def _trials() -> int:
         trial.resume_from = stages.get("checkpoint", {}).get("resumable")
         if trial.resume_from is None or not os.path.isdir(trial.resume_from):  # the script may have deleted it
             break
+    trial.resume_from = None
     trial.will_save = "load" in {report.text for report in plan.reports()[first:] if report.kind == "stage"}
     if plan.has_references and all(report.kind != "trial" for report in plan.reports()[:first]):
         return _reference_runs(time.monotonic() - began)
