@@ -108,7 +108,8 @@ def _summary(verdict: Verdict, rehearsal: Rehearsal) -> list[str]:
         lines += wrap(f"one row, with [[what counts for the loss]]: {row}", hang="      ")
     if replaced := [report.text for report in rehearsal.of_kind("replaced")]:
         lines += wrap(f"replaced: {'; '.join(replaced)}", hang="      ")
-    return lines + wrap(f"not rehearsed: {'; '.join(diagnosis.not_examined)}", hang="      ")
+    lines.append("  not rehearsed:")
+    return lines + [line for item in diagnosis.not_examined for line in wrap(item, "    - ", hang="      ")]
 
 
 def _show(verdict: Verdict, rehearsal: Rehearsal, as_json: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import os
 import sys
@@ -20,7 +19,8 @@ _NUDGE = 1e-6
 _PROBE = [[3, 4, 5, 6]]
 torch: Any = sys.modules["torch"]
 Shard = tuple[int, Any]  # the index of its first value, and its values
-_counts: collections.Counter[str] = collections.Counter()
+_loaded_names: list[str] = []
+_engine_names: list[str] = []
 _written: set[Moment] = set()
 
 
@@ -109,16 +109,17 @@ def _movement(model: _Model) -> dict[str, Shard]:
     }
 
 
-def _numbered(name: str, group: str) -> str:
-    _counts[group + name] += 1
-    return name if _counts[group + name] == 1 else f"{name} {_counts[group + name]}"
+def _name(module: Any, earlier: list[str]) -> str:
+    name = type(module).__name__
+    earlier.append(f"{name} (model {len(earlier)})" if name in earlier else name)
+    return earlier[-1]
 
 
 def record_loaded(model: Any, from_the_file: set[str]) -> None:
     shards = {name: shard for name, shard in _weights(model).items() if name in from_the_file}
     saved = model.state_dict().keys() if from_the_file else ()
     shards |= {name: _shard(buffer) for name, buffer in _buffers(model).items() if name in saved}
-    _record(0, "loaded", _numbered(type(model).__name__, "loaded"), shards)
+    _record(0, "loaded", _name(model, _loaded_names), shards)
 
 
 def record_output(model: Any) -> None:
@@ -203,7 +204,7 @@ def watch(engine_class: Any) -> None:
     @override(engine_class, "__init__")
     def _(original: Any, engine: Any, *args: Any, **kwargs: Any) -> None:
         module = kwargs["model"]
-        model = _models[id(engine)] = _Model(_numbered(type(module).__name__, "engine"), module)
+        model = _models[id(engine)] = _Model(_name(module, _engine_names), module)
         _begin(model)
         original(engine, *args, **kwargs)
         if current().condition == "base" and len(_models) == 1 and engine.zero_optimization_stage() in (1, 2):

@@ -120,7 +120,7 @@ def survey(case: Case) -> Iterator[Finding]:
     summary, sentence = describe(difference, moment)
     evidence = [sentence]
     if difference.noise is not None and moment.quantity != "first":
-        evidence.append(f"Two runs of the job itself differ there by {difference.noise:.3%}.")
+        evidence.append(f"Two runs of the job itself agree there to within {max(difference.noise, 1e-5):.3%}.")
     engine = next((note for note in case.run.first.pinned(notes.Engine) if note.trains), None)
     is_of_the_optimizer = _kind(difference, moment) == "update"
     if engine and is_of_the_optimizer:
