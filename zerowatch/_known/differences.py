@@ -131,6 +131,13 @@ def _is_scaled(factor: float | None) -> bool:
     return factor is not None and not 1 / _LEAST_SCALING < factor < _LEAST_SCALING
 
 
+def _why_it_could_not_fail(base: Fingerprints, moments: list[Moment]) -> str | None:
+    if not any(moment.quantity in ("update", "output") for moment in moments):
+        return "the two have no step in common"
+    gradients = (value for moment, values in base.items() if moment.quantity == "gradient" for value in values.values())
+    return None if any(value.squares for value in gradients) else "every gradient was 0"
+
+
 def first_difference(base: Fingerprints, other: Fingerprints, again: Fingerprints, reference: Reference) -> Comparison:
     moments = shared_moments(base, other, reference)
     for moment in moments:
@@ -154,10 +161,7 @@ def first_difference(base: Fingerprints, other: Fingerprints, again: Fingerprint
             return Comparison(reference, why_not="stage 0 scales all gradients otherwise, as it does in some releases")
         shares = [noise[gap.name].share for gap in gaps if gap.name in noise]
         return Comparison(reference, moment, gaps, max(shares, default=None))
-    if not any(moment.quantity in ("update", "output") for moment in moments):
-        return Comparison(reference, why_not="the two have no step in common")
-    gradients = (value for moment, values in base.items() if moment.quantity == "gradient" for value in values.values())
-    return Comparison(reference, why_not=None if any(value.squares for value in gradients) else "every gradient was 0")
+    return Comparison(reference, why_not=_why_it_could_not_fail(base, moments))
 
 
 def _among_ranks(base: Fingerprints) -> Comparison:

@@ -61,6 +61,18 @@ def _has_uneven_groups(given: dict[str, Any]) -> bool:
     return bool(batch % given["num_generations"])
 
 
+def _edit_for_cpus(args: Any) -> None:
+    given = vars(args)
+    given.update(_OFF_WITHOUT_GPUS)
+    for name, text in _REPLACED.items():
+        if given.get(name):
+            report("replaced", text)
+            given[name] = False
+    optimizer = str(getattr(args.optim, "value", args.optim))
+    if "adamw" in optimizer and optimizer != "adamw_torch":
+        args.optim = "adamw_torch"
+
+
 @own_work("shortening the trainer's arguments")
 def _edit_arguments(args: Any) -> None:
     given = vars(args)
@@ -85,16 +97,8 @@ def _edit_arguments(args: Any) -> None:
         args.gradient_accumulation_steps *= RANKS if current().condition == "split" else 1
     if os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "").isdecimal():
         os.environ["ACCELERATE_GRADIENT_ACCUMULATION_STEPS"] = str(args.gradient_accumulation_steps)
-    if sys.modules["torch"].cuda.is_available():
-        return
-    given.update(_OFF_WITHOUT_GPUS)
-    for name, text in _REPLACED.items():
-        if given.get(name):
-            report("replaced", text)
-            given[name] = False
-    optimizer = str(getattr(args.optim, "value", args.optim))
-    if "adamw" in optimizer and optimizer != "adamw_torch":
-        args.optim = "adamw_torch"
+    if not sys.modules["torch"].cuda.is_available():
+        _edit_for_cpus(args)
 
 
 @on_import("transformers.training_args")

@@ -48,6 +48,11 @@ def _find_the_sender_of(signal: str, host: str) -> str:
     return f"find what sent {signal} on {host}: the scheduler, an operator, or the script itself"
 
 
+def _may_be_gloo_s_abort(case: Case, rank: int) -> bool:
+    """gloo aborts a rank whose collective does not fit its peers'. A damaged recording cannot rule that out."""
+    return case.endings[rank].code == signal.SIGABRT and any(process.damage for process in case.run.processes)
+
+
 def _where(process: Process) -> str:
     moment = moment_at(process)
     if moment.module:
@@ -61,8 +66,8 @@ def survey(case: Case) -> Iterator[Finding]:
     rank = min(case.killed, key=lambda rank: case.endings[rank].time)
     process = case.run.ranks[rank]
     ending = case.endings[rank]
-    if ending.code == signal.SIGABRT and any(other.damage for other in case.run.processes):
-        return  # gloo aborts a rank whose collective does not fit its peers', and that can no longer be told
+    if _may_be_gloo_s_abort(case, rank):
+        return
     ranks = [other for other in case.killed if case.endings[other].code == ending.code]
     moment = moment_at(process)
     module = process.names.module(moment.module)

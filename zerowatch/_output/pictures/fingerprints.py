@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from zerowatch._diagnose.analysis import Analysis
-from zerowatch._known.differences import REFERENCES, all_gaps, difference_in
+from zerowatch._format.fingerprints import Condition, Fingerprints
+from zerowatch._known.differences import REFERENCES, Comparison, Reference, all_gaps, difference_in
 from zerowatch._output.pictures import canvas
 from zerowatch._output.pictures.canvas import Figure, text
 from zerowatch._read.process import Process
@@ -23,10 +24,10 @@ _ROW_HEIGHT = 15
 _SMALLEST = 1e-6
 
 
-def draw(analysis: Analysis, processes: list[Process]) -> Figure:
-    runs = analysis.run.fingerprints
-    difference = difference_in(runs)
-    reference = "resumed" if difference and difference.reference == "resumed" else "unsharded"
+def _cells(
+    runs: dict[Condition, Fingerprints], reference: Reference, difference: Comparison | None
+) -> tuple[dict[tuple[str, str], float], dict[str, str]]:
+    """The share by row and column, and the column of each row that is in the first difference."""
     cells = {}
     odd = {}
     for moment, gap in all_gaps(runs, reference):
@@ -36,6 +37,14 @@ def draw(analysis: Analysis, processes: list[Process]) -> Figure:
             cells[row, f"{moment.step} {_COLUMNS[moment.quantity]}"] = 0 if is_chance else gap.share
             if difference and moment == difference.moment and gap.is_beyond_tolerance:
                 odd[row] = f"{moment.step} {_COLUMNS[moment.quantity]}"
+    return cells, odd
+
+
+def draw(analysis: Analysis, processes: list[Process]) -> Figure:
+    runs = analysis.run.fingerprints
+    difference = difference_in(runs)
+    reference: Reference = "resumed" if difference and difference.reference == "resumed" else "unsharded"
+    cells, odd = _cells(runs, reference, difference)
     if not cells:
         return canvas.nothing("No fingerprints", "Only a rehearsal's reference runs leave them.")
     names = list(dict.fromkeys(row for row, _ in cells))
