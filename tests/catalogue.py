@@ -56,6 +56,7 @@ class Scenario:
 
 
 ANY = STACKS[::-1]
+CAN_RESUME = ANY[:2]  # an older DeepSpeed cannot load its checkpoints under this torch
 TIMES_OUT_FIRST = {"PG_TIMEOUT": "6"}  # before the deadlock is proved
 DEQUE = {"cause": "renumbered-while-recording", "prints": "pop from an empty deque", "symptom": "empty-deque"}
 ACTIVE = {"prints": "'active_sub_modules'", "symptom": "active-sub-modules"}
@@ -385,8 +386,8 @@ HEALTH = [
     Scenario("loaded_nothing", "weights-not-loaded", "loaded: False", **SILENT, says=("strip '_orig_mod.'",)),
     Scenario("pretrained_stays_random", "weights-not-loaded", "loaded: False", **SILENT, script="loaded_nothing",
              args=("--pretrained",), stacks=ANY, fixable=False, says=("100%",)),
-    Scenario("resume_skipped", "nothing-resumed", "resumed at step 0", **SILENT, stacks=ANY, says=("too deep",)),
-    Scenario("resume_mixed_steps", "checkpoint-mixed", "Adam is at step 3", **SILENT, stacks=ANY, ranks=(1,)),
+    Scenario("resume_skipped", "nothing-resumed", "resumed at step 0", **SILENT, stacks=CAN_RESUME, says=("too deep",)),
+    Scenario("resume_mixed_steps", "checkpoint-mixed", "Adam is at step 3", **SILENT, stacks=CAN_RESUME, ranks=(1,)),
     *(Scenario(f"healthy_{kind}_curves", script="healthy_curves", args=(kind,))
       for kind in ("fp16", "experts", "lora")),
     *(Scenario(f"healthy_{kind}", script="unusual_loops", args=(kind,))
