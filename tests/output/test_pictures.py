@@ -46,7 +46,7 @@ def test_every_recording_has_every_picture(name):
     [
         ("grpo_lora_deque", ["cause: hooks registered again", "raised IndexError"]),
         ("short_window", ["cause: Trainer ends a step, the engine does not", "raised AssertionError"]),
-        ("oom_skip", ["cause: this forward of blocks.0 never ended", "raised RuntimeError"]),
+        ("oom_skip", ["cause: this pass of blocks.0 never ended", "raised RuntimeError"]),
         ("gather_in_forward", ["cause: a gather of weights in use", "raised RuntimeError"]),
         ("buffer_left_on_meta", ["raised RuntimeError"]),
         ("healthy_sft", []),

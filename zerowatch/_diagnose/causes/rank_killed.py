@@ -49,8 +49,10 @@ def _find_the_sender_of(signal: str, host: str) -> str:
 
 
 def _may_be_gloo_s_abort(case: Case, rank: int) -> bool:
-    """gloo aborts a rank whose collective does not fit its peers'. A damaged recording cannot rule that out."""
-    return case.endings[rank].code == signal.SIGABRT and any(process.damage for process in case.run.processes)
+    """gloo aborts a rank whose collective does not fit its peers', and their last events may be lost."""
+    if case.endings[rank].code != signal.SIGABRT or case.alignment.is_asynchronous:
+        return False
+    return not case.is_whole or stack_of(case.run.ranks[rank]).is_waiting
 
 
 def _where(process: Process) -> str:
