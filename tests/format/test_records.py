@@ -22,8 +22,8 @@ TYPES = {
 # file, what it says, and the mistake
 MISTAKES = [
     ("_record/integrations/accelerate.py", "runs=runs", "distributed_type=runs"),
-    ("_diagnose/rules/uneven_batches.py", "end.batches is not None", "end.batchs is not None"),
-    ("_diagnose/rules/lost_write.py", "notes.Write", "notes.Written"),
+    ("_diagnose/causes/uneven_batches.py", "end.batches is not None", "end.batchs is not None"),
+    ("_diagnose/causes/lost_write.py", "notes.Write", "notes.Written"),
 ]
 
 
