@@ -20,6 +20,7 @@ class Scenario:
     script: str = ""  # if it has another name than the scenario
     args: tuple[str, ...] = ()
     stacks: tuple[str, ...] = ("current",)  # on which it fails as described; the first is its own
+    pins: tuple[str, ...] = ()  # other releases, in front of the stack
     world: int = 2
     ranks: tuple[int, ...] | None = None  # default: all
     module: str | None = None  # the first that the finding names
@@ -471,6 +472,11 @@ FROM_STATE = [
     Scenario("reference_sync", "weight-used-ungathered", **SIZE_0, ranks=(0,), says=("not among its own",)),
     Scenario("expert_lora", "weight-used-ungathered", "tuple index out of range", ANY_SYMPTOM, stacks=("2025-11",),
              says=("peft 0.", "target_parameters")),
+    Scenario("trl_older_than_deepspeed", "releases-disagree", "_register_hooks_recursively", "hook-version-skew",
+             stacks=("2025-02",), pins=("deepspeed==0.16.4", "einops==0.8.2"), confidence="likely",
+             says=("TRL 0.15.1 does not fit DeepSpeed 0.16.4", "0.16.0")),
+    Scenario("lora_float32_adapters", "operand-dtypes", "invalid tensor type", ANY_SYMPTOM, pins=("deepspeed==0.19.2",),
+             says=("autocast_adapter_dtype=False",), never=("The weights are float32",)),
     Scenario("orpo_gathers_logits", "collective-shape-mismatch", **PARTED, stacks=("2025-02",), fixable=False,
              says=("TRL 0.15", "get_batch_loss_metrics")),
     reported("distil", "model-without-engine", "must be 2-D"),

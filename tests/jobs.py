@@ -56,10 +56,15 @@ def stack(name):
 
 def pinned(name, requirement):
     """A folder for PYTHONPATH, with another release of one library than that stack has."""
-    folder = ENVIRONMENTS / "releases" / requirement
+    folder = ENVIRONMENTS / "releases" / requirement / "site-packages"
     if not folder.exists():
         pip(stack(name), "--no-deps", "--target", folder, requirement)
     return folder
+
+
+def with_releases(name, requirements):
+    folders = [str(pinned(name, requirement)) for requirement in requirements]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))} if folders else {}
 
 
 # Python runs this as each process starts. It is the CPU set-up of scenarios/toy_trl.py, for the ranks alone.

@@ -33,6 +33,7 @@ def start(scenario, work, stack, env, fixed=False):
     launcher = jobs.torchrun(scenario.world)
     if scenario.launches_itself:
         launcher, env = ["python"], {**env, "MASTER_PORT": jobs.free_port()}
+    env = env | jobs.with_releases(stack, scenario.pins)
     flags = [*scenario.args, "--fixed"] if fixed else scenario.args
     return jobs.start(work, scenario.file, [*launcher, "train.py", *flags], env, stack)
 

@@ -1,7 +1,6 @@
 """Faults that exit 0, found by comparing a job with its reference runs. `--record` stores the recordings again."""
 
 import json
-import os
 import shutil
 
 import pytest
@@ -54,8 +53,7 @@ def run_silent(tmp_path, words, stack="current"):
         config |= {"model_type": words, "architectures": [f"{words.title().replace('_', '')}ForCausalLM"]}
         (work / "model/config.json").write_text(json.dumps(config))
     name, *pins = stack.split()
-    paths = [str(jobs.pinned(name, pin)) for pin in pins] + [os.environ.get("PYTHONPATH", "")]
-    done = rehearse(work, f"torchrun --nproc-per-node 8 silent.py {words}", name, PYTHONPATH=os.pathsep.join(paths))
+    done = rehearse(work, f"torchrun --nproc-per-node 8 silent.py {words}", name, **jobs.with_releases(name, pins))
     assert done.returncode in (0, 1), done.story
     (recording,) = tmp_path.glob("runs/.rehearsals/*/*-job")
     return done, recording

@@ -28,7 +28,9 @@ CASES = [
 def test_a_sound_job_is_left_in_peace(scenario, stack, tmp_path):
     work = shutil.copytree(jobs.TESTS / "scenarios", tmp_path / "work")
     words = [scenario.file, *scenario.args, *["--fixed"] * (not scenario.is_healthy)]
-    done = rehearse(work, f"torchrun --nproc-per-node 2 {' '.join(words)}", stack)
+    done = rehearse(
+        work, f"torchrun --nproc-per-node 2 {' '.join(words)}", stack, **jobs.with_releases(stack, scenario.pins)
+    )
     report = json.loads(done.stdout)
     assert [finding["summary"] for finding in report["findings"] if finding["severity"] != "info"] == [], done.story
     if report["rehearsal"]["limit"]:

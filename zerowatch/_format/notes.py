@@ -394,6 +394,13 @@ class WeightsLoaded(SitedNote):
 
 
 @dataclass(kw_only=True)
+class Adapter(SitedNote):
+    """PEFT adds an adapter to a model."""
+
+    KIND = "adapter"
+
+
+@dataclass(kw_only=True)
 class EmptyMerge(SitedNote):
     """An adapter was merged into placeholders."""
 

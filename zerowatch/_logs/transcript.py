@@ -78,7 +78,8 @@ class Transcript:
         for landmark in _FRAME_LANDMARK.finditer(self.raw):
             earliest = max(0, landmark.start() - 400)
             start = max(earliest, *(self.raw.rfind(stop, earliest, landmark.start()) + 1 for stop in ' \n"'))
-            if frame := _FRAME.match(self.raw, start):
+            frame = _FRAME.match(self.raw, start)
+            if frame and frame[1] != "importlib._bootstrap)":  # how the file name of one of our wrappers ends
                 frames.append(frame)
         return frames
 

@@ -60,15 +60,14 @@ def _mixed_weights(case: Case, failure: Failure, breach: MixedWeights) -> Findin
     evidence = [f"{counted(counts[usual], 'weight')} are {usual}, and these are {dtypes[odd[0]]}: {some(odd)}."]
     if failure.caller:
         evidence += describe_line(failure, failure.caller)
-    built = failure.process.last(notes.Build)
+    adapter = failure.process.last(notes.Adapter) if "lora_" in odd[0] else None
+    made = adapter or failure.process.last(notes.Build)
+    label = "where the adapter was added" if adapter else "where the engine was built"
     return failure.finding(
         "DeepSpeed put weights of different dtypes into one buffer",
         modules=list(dict.fromkeys(name.rpartition(".")[0] for name in odd))[:8],
         parameters=odd[:8],
-        sites=[
-            Site.of("where the engine was built", failure.names.site(built.site if built else None)),
-            failure.site(),
-        ],
+        sites=[Site.of(label, failure.names.site(made.site if made else None)), failure.site()],
         evidence=evidence,
         fix=either(options),
     )

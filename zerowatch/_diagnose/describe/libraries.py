@@ -57,7 +57,7 @@ def add_known_bug(failure: Failure, finding: Finding) -> None:
         return
     for bug in rank_candidates(SYMPTOMS[failure.symptom], failure.error_text, failure.process.versions)[:1]:
         finding.evidence.append(f"This is a known bug: {bug['summary']}.")
-        finding.fix = either(bug["fix"], finding.fix)
+        finding.fix = either(bug["fix"], finding.fix or None)
 
 
 def add_setting(finding: Finding, cause: Cause | None) -> None:

@@ -16,6 +16,7 @@ from zerowatch._read.names import Tensor, tensors_of
 # These refuse mixed floating-point types. Most other operations promote them.
 _OF_ONE_DTYPE = re.compile(
     r"linear|MatMult|matmul|(add|ba?dd|b)?mm|einsum|conv\w*|(layer|group)_norm|scaled_dot_product_attention|lerp_?"
+    r"|_allgather_base"
 )
 _PRODUCTS = ("linear", "MatMult", "matmul", "mm", "addmm", "bmm")
 _CROSS_DEVICES = ("to", "copy_", "type_as", "Subscript")
@@ -101,7 +102,11 @@ def _at_the_operation(failure: Failure) -> Iterator[Breach]:
             if placement := find_placement(failure, _devices(operands)):
                 yield MixedDevices(*failure.place, name, placement)
         elif len(dtypes) > 1 and _OF_ONE_DTYPE.fullmatch(name) and not _has_other_excuse(name, floats, failure):
-            yield MixedDtypes(*failure.place, name, dtypes)
+            weights = floating_weights(failure)
+            if failure.is_in_zero and dtypes <= {weight.dtype for weight in weights}:
+                yield MixedWeights(*failure.place, "the model's weights", weights)
+            else:
+                yield MixedDtypes(*failure.place, name, dtypes)
         elif frame.package in _KERNELS and "float32" in dtypes:
             halves = {weight.dtype for weight in floating_weights(failure)} - {"float32"}
             if len(halves) == 1 and floats[0].dtype == "float32":

@@ -34,7 +34,7 @@ def as_method(wrapper: Callable[..., Any]) -> Any:
 
 def hide_own_frame(error: BaseException) -> None:
     """Leave the traceback as it would be without zerowatch. A bare `raise` does not add the frame again."""
-    if error.__traceback__ is not None and error.__traceback__.tb_next is not None:
+    if error.__traceback__ is not None:
         error.__traceback__ = error.__traceback__.tb_next
 
 

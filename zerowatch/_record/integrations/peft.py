@@ -1,4 +1,4 @@
-"""Adapters that are merged into weights that are not whole."""
+"""Where adapters are added, and those that are merged into weights that are not whole."""
 
 from __future__ import annotations
 
@@ -34,6 +34,11 @@ def _merge(context: Context, tuner: Any, /, *_: Any, merge: bool = True, **__: A
     return finish
 
 
+def _inject(context: Context, /, *_: Any, **__: Any) -> None:
+    note = notes.Adapter(site=context.sites.here())
+    context.recorder.note(note, pin=note.site)
+
+
 def _wrap_merges(owner: type) -> None:
     for method in ("merge_adapter", "_unload_and_optionally_merge"):
         if method in vars(owner):
@@ -42,6 +47,7 @@ def _wrap_merges(owner: type) -> None:
 
 @probe.on_import("peft.tuners.tuners_utils")
 def _attach(module: Any) -> None:
+    probe.wrap(module.BaseTuner, "inject_adapter", _inject)
     _wrap_merges(module.BaseTuner)
 
 

@@ -21,7 +21,7 @@ from zerowatch._read.process import Process
 
 _OF_OPERATIONS = ("RuntimeError", "IndexError", "ValueError", "AssertionError", "ZeroDivisionError")
 _COMMUNICATION = ("torch.distributed", "deepspeed.comm")
-_CALL_PLUMBING = ("torch.", "python", "deepspeed.utils.nvtx", "deepspeed.comm")
+_CALL_PLUMBING = ("torch.", "python", "typing_extensions", "deepspeed.utils.nvtx", "deepspeed.comm")
 
 
 def _is_about_a_peer(exception: ErrorSummary) -> bool:
