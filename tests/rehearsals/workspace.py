@@ -94,8 +94,8 @@ def environment(work, stack="current", **extra):
     return inherited | own | extra
 
 
-def rehearse(work, command, stack="current", options=("--json",), **extra):
-    words = ["zerowatch", "rehearse", *options, "--", *command.split()]
+def rehearse(work, command, stack="current", options=("--json",), verb="rehearse", **extra):
+    words = ["zerowatch", verb, *options, "--", *command.split()]
     done = subprocess.run(words, cwd=work, env=environment(work, stack, **extra), capture_output=True, text=True)
     logs = sorted(work.parent.glob("runs/.rehearsals/*/console.log"))
     done.log = logs[-1].read_text() if logs else ""

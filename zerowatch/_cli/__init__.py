@@ -29,6 +29,22 @@ def _add_keep_all(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_experiment(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ranks", type=int, metavar="N", help="of the real job (default: as the command asks)")
+    parser.add_argument("--minutes", type=float, default=10, metavar="N", help="the time limit (default: 10)")
+    parser.add_argument("--full-size", action="store_true", help="keep the real model, and shorten only the schedule")
+    parser.add_argument(
+        "--no-references", action="store_true", help="skip the reference runs, which find silent faults"
+    )
+    parser.add_argument(
+        "--unconfined",
+        action="store_true",
+        help="run without the sandbox: the job can then overwrite files and use the network",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, for programs")
+    parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="zerowatch", description="Record a DeepSpeed ZeRO-3 job, and explain why it failed."
@@ -50,19 +66,23 @@ def _parser() -> argparse.ArgumentParser:
         "Exits 0 if it found nothing, 1 with an error or a warning, and 2 if it could not rehearse the job. "
         "Example: zerowatch rehearse -- accelerate launch --config_file zero3.yaml train.py",
     )
-    rehearse.add_argument("--ranks", type=int, metavar="N", help="of the real job (default: as the command asks)")
-    rehearse.add_argument("--minutes", type=float, default=10, metavar="N", help="the time limit (default: 10)")
-    rehearse.add_argument("--full-size", action="store_true", help="keep the real model, and shorten only the schedule")
-    rehearse.add_argument(
-        "--no-references", action="store_true", help="skip the reference runs, which find silent faults"
+    _add_experiment(rehearse)
+
+    bisect = command(
+        "bisect",
+        "find a setting or a release that cures what a rehearsal finds, by trying them in miniature",
+        "Exit codes are those of rehearse. Example: zerowatch bisect -- accelerate launch --config_file zero3.yaml "
+        "train.py",
     )
-    rehearse.add_argument(
-        "--unconfined",
-        action="store_true",
-        help="run without the sandbox: the job can then overwrite files and use the network",
+    bisect.add_argument(
+        "--recording",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="of the real failure, to confirm that it is the same one",
     )
-    rehearse.add_argument("--json", action="store_true", help="print JSON, for programs")
-    rehearse.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    bisect.add_argument("--run", metavar="RUN", help="which of the recording's runs: its name, or its number from 1")
+    _add_experiment(bisect)
 
     explain = command(
         "explain",

@@ -7,6 +7,7 @@ from argparse import Namespace
 from zerowatch._cli.common import runs_in
 from zerowatch._compare.configuration import changes
 from zerowatch._compare.curves import CurveComparison, Parting, compare_curves
+from zerowatch._compare.faults import fates
 from zerowatch._compare.fingerprints import compare_fingerprints
 from zerowatch._console import printable
 from zerowatch._diagnose.findings.wording import counted
@@ -60,5 +61,6 @@ def main(arguments: Namespace) -> int:
         )
     elif run.fingerprints and other.fingerprints:
         lines.append("in float32, the weights and gradients that both have recorded agree")
+    lines += fates(run, other)
     print("\n".join(map(printable, lines)))
     return int(bool(found or curves.partings or difference))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shlex
-import shutil
 import signal
 import sys
 import time
@@ -17,14 +15,13 @@ from zerowatch._console import printable, say
 from zerowatch._diagnose.findings.finding import Finding, by_severity
 from zerowatch._diagnose.findings.wording import counted
 from zerowatch._errors import BadOption, UnreadableInput
+from zerowatch._experiment import next_step
+from zerowatch._experiment.history import keep, since_the_last
 from zerowatch._experiment.running import Options, Rehearsal, rehearsed
 from zerowatch._experiment.verdict import Verdict, judge, stage_name
 from zerowatch._format.rehearsal import Report
 from zerowatch._output.terminal import render_finding, wants_colour, wrap
-from zerowatch._settings import recordings_folder
 
-_KEPT = 5
-_FOLDER = ".rehearsals"  # hidden, so that `explain` and the pruning of real runs pass it by
 _REFERENCE_RUNS = {
     "base": "running it in float32, to compare",
     "unsharded": "running it without ZeRO-3",
@@ -35,7 +32,7 @@ _REFERENCE_RUNS = {
 }
 
 
-def _progress(report: Report) -> str | None:
+def progress(report: Report) -> str | None:
     facts = report.facts
     if report.kind == "launch":
         assumed = " (a guess, which --ranks corrects)" if facts["is_assumed"] else ""
@@ -51,9 +48,7 @@ def _progress(report: Report) -> str | None:
     return f"ran {stage_name(report.text)}" if report.kind == "stage" else None
 
 
-def _checked(command: list[str], rehearsal: Rehearsal) -> list[Finding]:
-    """What `check` finds in the command's files, for the real size."""
-    launches = rehearsal.of_kind("launch")
+def configuration_files(command: list[str], rehearsal: Rehearsal) -> list[str]:
     words = (word.rpartition("=")[2] for word in command)
     files = [word for word in words if word.endswith((".yaml", ".yml", ".json")) and os.path.isfile(word)]
     files += [
@@ -61,6 +56,13 @@ def _checked(command: list[str], rehearsal: Rehearsal) -> list[Finding]:
         for report in rehearsal.of_kind("config")
         if os.path.isfile(report.text) and report.text not in files
     ]
+    return files
+
+
+def _checked(command: list[str], rehearsal: Rehearsal) -> list[Finding]:
+    """What `check` finds in the command's files, for the real size."""
+    launches = rehearsal.of_kind("launch")
+    files = configuration_files(command, rehearsal)
     has_adapter = any(report.facts["has_adapter"] for report in rehearsal.of_kind("schedule"))
     model = None
     for report in rehearsal.of_kind("model")[:1]:
@@ -72,19 +74,6 @@ def _checked(command: list[str], rehearsal: Rehearsal) -> list[Finding]:
         except UnreadableInput:  # it may be the model that it cannot size, or a file that is no configuration
             continue
     return []
-
-
-def _keep(rehearsal: Rehearsal) -> Path | None:
-    folder = recordings_folder() / _FOLDER / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-    try:
-        shutil.copytree(rehearsal.plan.folder("recordings"), folder, symlinks=True, ignore=shutil.ignore_patterns(".*"))
-        shutil.copyfile(rehearsal.log, folder / rehearsal.log.name)
-    except OSError as error:
-        say(f"the rehearsal's recording could not be kept in {folder}: {error}")
-        return None
-    for older in sorted(folder.parent.glob("[0-9]*-*-[0-9]*"))[:-_KEPT]:
-        shutil.rmtree(older, ignore_errors=True)
-    return folder
 
 
 def _summary(verdict: Verdict, rehearsal: Rehearsal) -> list[str]:
@@ -112,7 +101,7 @@ def _summary(verdict: Verdict, rehearsal: Rehearsal) -> list[str]:
     return lines + [line for item in diagnosis.not_examined for line in wrap(item, "    - ", hang="      ")]
 
 
-def _show(verdict: Verdict, rehearsal: Rehearsal, as_json: bool) -> None:
+def show_verdict(verdict: Verdict, rehearsal: Rehearsal, as_json: bool) -> None:
     diagnosis = verdict.diagnosis
     if as_json:
         replaced = [report.text for report in rehearsal.of_kind("replaced")]
@@ -126,25 +115,35 @@ def _show(verdict: Verdict, rehearsal: Rehearsal, as_json: bool) -> None:
     print("\n" + "\n\n".join(blocks))
 
 
-def main(arguments: Namespace) -> int:
+def read_arguments(arguments: Namespace) -> tuple[list[str], Options]:
     command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not command:
-        raise BadOption("no command given. Example: zerowatch rehearse -- torchrun --nproc-per-node 8 train.py")
+        raise BadOption(
+            f"no command given. Example: zerowatch {arguments.command} -- torchrun --nproc-per-node 8 train.py"
+        )
     if arguments.ranks is not None and arguments.ranks < 1:
         raise BadOption("--ranks must be 1 or more")
     if not 0 < arguments.minutes < 1e6:
         raise BadOption("--minutes must be above 0")
+    return command, Options(
+        not arguments.no_references, arguments.full_size, not arguments.unconfined, arguments.ranks, arguments.minutes
+    )
+
+
+def clean_up_on_signals() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))  # so that it cleans up
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
+def main(arguments: Namespace) -> int:
+    command, options = read_arguments(arguments)
+    clean_up_on_signals()
     began = time.monotonic()
 
     def show(report: Report) -> None:
-        if text := _progress(report):
+        if text := progress(report):
             say(f"{time.monotonic() - began:3.0f} s  {printable(text)}")
 
-    options = Options(
-        not arguments.no_references, arguments.full_size, not arguments.unconfined, arguments.ranks, arguments.minutes
-    )
     with rehearsed(command, options, show) as rehearsal:
         verdict = judge(rehearsal, arguments.minutes)
         diagnosis = verdict.diagnosis
@@ -153,11 +152,10 @@ def main(arguments: Namespace) -> int:
         if stage_name("steps") in diagnosis.examined:  # it has outlived the crashes that the files only suggest
             foreseen = [each for each in foreseen if not (each.symptom and each.confidence == "possible")]
         diagnosis.findings = by_severity([*diagnosis.findings, *foreseen])
-        if folder := _keep(rehearsal):
-            diagnosis.notes.append(
-                f"the job's own output and its recording are in {shlex.quote(os.path.relpath(folder))}"
-            )
-        _show(verdict, rehearsal, arguments.json)
+        diagnosis.notes += since_the_last(command, verdict)
+        diagnosis.notes.append(keep(command, rehearsal, verdict))
+        diagnosis.notes += next_step.advice(list(verdict.faults.values()))
+        show_verdict(verdict, rehearsal, arguments.json)
     if any(finding.severity != "info" for finding in diagnosis.findings):
         return 1
     return 2 if verdict.limit else 0

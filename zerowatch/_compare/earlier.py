@@ -34,7 +34,7 @@ def _first_step(process: Process) -> int:
     return int(steps[0]) if len(steps) else 0
 
 
-def _got_further(process: Process, step: int) -> bool:
+def got_further(process: Process, step: int) -> bool:
     """One that resumed past that step never went through it."""
     has_finished = process.exit_code == 0 and not process.last(notes.Error) and process.stream.tail.step > 0
     reached = process.stream.tail.step
@@ -46,7 +46,7 @@ def note_changes(run: Run, diagnosis: Diagnosis) -> None:
         return
     with contextlib.suppress(OSError, ValueError, TypeError):  # another run's damage must not cost this one's verdict
         earlier = next(
-            (each for each in _earlier_first_ranks(run) if _got_further(each, diagnosis.run.steps or 0)), None
+            (each for each in _earlier_first_ranks(run) if got_further(each, diagnosis.run.steps or 0)), None
         )
         if earlier is None:
             return

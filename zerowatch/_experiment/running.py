@@ -66,10 +66,6 @@ class Rehearsal:
     reports: list[Report]
     code: int | None  # None if its time ran out
 
-    @property
-    def log(self) -> Path:
-        return Path(self.plan.scratch, "console.log")
-
     def of_kind(self, kind: Kind) -> list[Report]:
         """Without those that a second rank or trial has repeated."""
         distinct: dict[str, Report] = {}
@@ -79,7 +75,7 @@ class Rehearsal:
         return list(distinct.values())
 
 
-def _launchable(command: list[str]) -> list[str]:
+def launchable(command: list[str]) -> list[str]:
     program = os.path.basename(command[0])
     if program in _OF_CLUSTERS:
         raise BadOption(f"a rehearsal runs on this machine alone. Give it the command that {program} would start.")
@@ -111,7 +107,17 @@ def _confined(command: list[str], plan: Plan, layers: Path) -> list[str]:
     named = [word.rpartition("=")[2] for word in command if "/" in word]
     folders = [os.getcwd(), os.path.expanduser("~"), *(name for name in named if os.path.isabs(name))]
     layers.mkdir()
-    return [sys.executable, "-I", "-S", sandbox.__file__, str(layers), plan.scratch, *folders, "--", *command]
+    return [
+        sys.executable,
+        "-I",
+        "-S",
+        sandbox.__file__,
+        str(layers),
+        str(layers.with_name("scratch")),
+        *folders,
+        "--",
+        *command,
+    ]
 
 
 def _refuse_without_confinement(plan: Plan, layers: Path) -> None:
@@ -134,7 +140,7 @@ def _refuse_without_confinement(plan: Plan, layers: Path) -> None:
     )
 
 
-def _remove(folder: Path) -> None:
+def remove(folder: Path) -> None:
     """An overlay leaves folders that nobody may read, and so can the job."""
     for parent, children, _ in os.walk(folder):
         for child in children:
@@ -157,14 +163,15 @@ def _fetch(plan: Plan, report: Report, seconds: float) -> None:
     (plan.folder("fetched") / name).touch()
 
 
-def _follow(
-    process: subprocess.Popen[bytes], rehearsal: Rehearsal, minutes: float, show: Callable[[Report], None]
+def follow(
+    process: subprocess.Popen[bytes], rehearsal: Rehearsal, seconds: float, show: Callable[[Report], None]
 ) -> None:
+    """Until the process ends, or a parent that takes orders waits for the next."""
     plan = rehearsal.plan
-    deadline = time.monotonic() + 60 * minutes
+    deadline = time.monotonic() + seconds
     while rehearsal.code is None and time.monotonic() < deadline:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            rehearsal.code = process.wait(0.2)
+            rehearsal.code = process.wait(0.1)
         for report in plan.reports()[len(rehearsal.reports) :]:
             is_new = all(_subject(report) != _subject(seen) for seen in rehearsal.reports)
             rehearsal.reports.append(report)
@@ -172,9 +179,11 @@ def _follow(
                 show(report)
             if is_new and report.kind == "fetch":
                 _fetch(plan, report, max(1, deadline - time.monotonic()))
+            if report.kind in ("ready", "done"):
+                rehearsal.code = report.facts.get("code", 0)
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def end(process: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
@@ -186,10 +195,25 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         time.sleep(0.02)
 
 
+def start(command: list[str], plan: Plan, layers: Path, variables: dict[str, str]) -> subprocess.Popen[bytes]:
+    words = _confined(command, plan, layers) if plan.is_confined else command
+    with plan.log.open("wb") as log:
+        process = subprocess.Popen(
+            words,
+            env=_environment(plan) | variables,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    assert process.stdin is not None
+    process.stdin.close()
+    return process
+
+
 @contextlib.contextmanager
-def rehearsed(command: list[str], options: Options, show: Callable[[Report], None]) -> Iterator[Rehearsal]:
-    """The scratch folder, with the recordings, lasts as long as the block."""
-    command = _launchable(command)
+def prepared(options: Options) -> Iterator[Plan]:
+    """A plan whose scratch folder lasts as long as the block. The sandbox's layers go beside that."""
     home = Path(tempfile.mkdtemp(prefix="zerowatch-rehearsal-")).resolve()
     try:
         (home / "scratch").mkdir()
@@ -205,18 +229,20 @@ def rehearsed(command: list[str], options: Options, show: Callable[[Report], Non
         hub.link_cache(plan.folder("hub"))
         if options.is_confined:
             _refuse_without_confinement(plan, home / "test")
-            command = _confined(command, plan, home / "layers")
-        rehearsal = Rehearsal(plan, [], None)
-        with rehearsal.log.open("wb") as log:
-            process = subprocess.Popen(
-                command, env=_environment(plan), stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
-            )
-        assert process.stdin is not None
-        process.stdin.close()
-        try:
-            _follow(process, rehearsal, options.minutes, show)
-        finally:
-            _end(process)
-        yield rehearsal
+        yield plan
     finally:
-        _remove(home)
+        remove(home)
+
+
+@contextlib.contextmanager
+def rehearsed(command: list[str], options: Options, show: Callable[[Report], None]) -> Iterator[Rehearsal]:
+    """The recordings last as long as the block."""
+    command = launchable(command)
+    with prepared(options) as plan:
+        rehearsal = Rehearsal(plan, [], None)
+        process = start(command, plan, Path(plan.scratch).with_name("layers"), {})
+        try:
+            follow(process, rehearsal, 60 * options.minutes, show)
+        finally:
+            end(process)
+        yield rehearsal

@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 REFUSED = 88  # the exit code if the machine does not allow it
+COVERS = "-covers"  # beside each layer, a link with this ending points to its folder
 _NAMESPACES = 0x10000000 | 0x20000 | 0x40000000 | 0x20000000 | 0x8000000  # user, mount, net, pid, ipc
 _READ_ONLY = 1
 _BIND = 0x1000
@@ -123,6 +124,7 @@ def _cover(layers: Path, scratch: str, folders: list[str]) -> None:
             os.mkdir(f"{upper}/{number}", os.stat(handle).st_mode & 0o7777 | 0o700)
             os.mkdir(f"{upper}/{number}-work")
             options = f"lowerdir={handle},upperdir={upper}/{number},workdir={upper}/{number}-work,userxattr"
+            os.symlink(folder, f"{upper}/{number}{COVERS}")
             _mount("overlay", folder, "overlay", options=options)
     _replace_devices(devices, is_folder)
     if os.path.isdir("/run"):

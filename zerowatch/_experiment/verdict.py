@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from zerowatch._compare.faults import Fault, faults_of, of_failure
 from zerowatch._diagnose.causes import saved_partitioned, short_accumulation_window
 from zerowatch._diagnose.diagnose import diagnose_case
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding
@@ -17,7 +18,7 @@ from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._diagnose.model.resources.exhaustion import Exhaustion
 from zerowatch._errors import UnreadableInput
 from zerowatch._experiment.running import Rehearsal
-from zerowatch._format import layout
+from zerowatch._format import layout, notes
 from zerowatch._known.differences import REFERENCES, Comparison, comparisons
 from zerowatch._known.schedule import Schedule
 from zerowatch._known.warnings import short_accumulation_window as short_window
@@ -63,12 +64,19 @@ _STAGES: dict[str, str] = {
     "resume": "a resume",
 }
 
+_STAGES_OF_PHASES = {"evaluate": ["evaluation"], "generate": ["generation"], "save": ["checkpoint", "save"]}
+
 
 @dataclass
 class Verdict:
     diagnosis: Diagnosis
     limit: str | None  # why it could not rehearse all of the job
     comparisons: list[Comparison] = field(default_factory=list)
+    faults: dict[Fault, Finding] = field(default_factory=dict)  # errors first
+    has_zero3: bool = False
+    needs: list[list[str]] = field(
+        default_factory=list
+    )  # a later run meets those faults only if it examines one of each
 
 
 def stage_name(stage: str) -> str:
@@ -138,10 +146,14 @@ def _in_real_steps(finding: Finding, rehearsal: Rehearsal, diagnosis: Diagnosis)
         finding.step = step
 
 
-def _limit_of_trial(rehearsal: Rehearsal, case: Case, findings: list[Finding], is_resume: bool) -> str | None:
+def _limit_of_trial(
+    rehearsal: Rehearsal, case: Case, findings: list[Finding], is_resume: bool, real: Fault | None
+) -> str | None:
     for report in rehearsal.of_kind("limit"):
         return report.text
     for failure in case.own_failures:
+        if of_failure(failure) == real:
+            continue
         finding = next((each for each in findings if each.error == failure.headline), None)
         if limit := _limit_of(failure, rehearsal, finding):
             return limit
@@ -152,7 +164,7 @@ def _limit_of_trial(rehearsal: Rehearsal, case: Case, findings: list[Finding], i
     return None
 
 
-def _judge_trial(rehearsal: Rehearsal, folder: Path, is_resume: bool) -> Verdict:
+def _judge_trial(rehearsal: Rehearsal, folder: Path, is_resume: bool, real: Fault | None) -> Verdict:
     run = find_runs([folder])[-1]
     summed = Path(rehearsal.plan.scratch, "summed-fingerprints")
     if summed.exists() and not is_resume:
@@ -160,7 +172,7 @@ def _judge_trial(rehearsal: Rehearsal, folder: Path, is_resume: bool) -> Verdict
     case = Case(run)
     diagnosis = diagnose_case(case)
     findings = [each for each in diagnosis.findings if each.law != Law.STEADY.code and each.cause not in _SAYS_NOTHING]
-    limit = _limit_of_trial(rehearsal, case, findings, is_resume)
+    limit = _limit_of_trial(rehearsal, case, findings, is_resume, real)
     if limit or rehearsal.code is None:
         findings = [each for each in findings if each.severity != "error" and each.law and not each.provisional]
     for finding in findings:
@@ -172,7 +184,8 @@ def _judge_trial(rehearsal: Rehearsal, folder: Path, is_resume: bool) -> Verdict
             _in_real_steps(finding, rehearsal, diagnosis)
     diagnosis.findings = findings
     del diagnosis.notes[0]  # that it is a rehearsal's
-    return Verdict(diagnosis, limit, list(comparisons(run.fingerprints)))
+    has_zero3 = any(engine.stage == 3 for engine in run.first.pinned(notes.Engine))
+    return Verdict(diagnosis, limit, list(comparisons(run.fingerprints)), faults_of(case, findings), has_zero3)
 
 
 def _unloadable(rehearsal: Rehearsal) -> list[Finding]:
@@ -189,8 +202,8 @@ def _unloadable(rehearsal: Rehearsal) -> list[Finding]:
 
 
 def _never_began(rehearsal: Rehearsal) -> str:
-    with rehearsal.log.open("rb") as log:
-        log.seek(max(0, rehearsal.log.stat().st_size - 2000))
+    with rehearsal.plan.log.open("rb") as log:
+        log.seek(max(0, rehearsal.plan.log.stat().st_size - 2000))
         lines = log.read().decode(errors="replace").strip().splitlines()
     last = f" Its last line: {shorten(lines[-1])}" if lines else ""
     return (
@@ -231,12 +244,26 @@ def _scope_of_comparisons(rehearsal: Rehearsal, verdict: Verdict) -> None:
     diagnosis.not_examined.append("dropout and the job's own precision in the comparisons, which ran in float32")
 
 
-def _judge_trials(rehearsal: Rehearsal) -> Verdict | None:
+def _needs(rehearsal: Rehearsal, verdict: Verdict) -> list[list[str]]:
+    stages = [[report.text] for report in rehearsal.of_kind("stage")]
+    stages += [["resume"] for report in rehearsal.of_kind("trial") if report.text == "resume"]
+    stages += [
+        _STAGES_OF_PHASES[phase] for fault in verdict.faults for phase in fault.phases if phase in _STAGES_OF_PHASES
+    ]
+    differences = [[f"comparing {REFERENCES[each.reference]}"] for each in verdict.comparisons if each.moment]
+    return [[_STAGES[stage] for stage in either] for either in stages] + differences
+
+
+def left_out(needs: list[list[str]], verdict: Verdict) -> str | None:
+    return next((either[0] for either in needs if set(either).isdisjoint(verdict.diagnosis.examined)), None)
+
+
+def _judge_trials(rehearsal: Rehearsal, real: Fault | None) -> Verdict | None:
     verdict = None
     for trial in (report for report in rehearsal.reports if report.kind == "trial"):
         try:
             later = _judge_trial(
-                rehearsal, rehearsal.plan.folder("recordings") / trial.facts["name"], trial.text == "resume"
+                rehearsal, rehearsal.plan.folder("recordings") / trial.facts["name"], trial.text == "resume", real
             )
         except UnreadableInput:  # it was stopped before a rank began
             continue
@@ -247,13 +274,15 @@ def _judge_trials(rehearsal: Rehearsal) -> Verdict | None:
         verdict.diagnosis.findings += [
             each for each in later.diagnosis.findings if each.cause not in known or not each.cause
         ]
+        verdict.faults = later.faults | verdict.faults
         verdict.diagnosis.outcome = later.diagnosis.outcome
         verdict.limit = verdict.limit or later.limit
     return verdict
 
 
-def judge(rehearsal: Rehearsal, minutes: float) -> Verdict:
-    verdict = _judge_trials(rehearsal)
+def judge(rehearsal: Rehearsal, minutes: float, real: Fault | None = None) -> Verdict:
+    """`real` is known to happen at full size too, so it is no limit of the rehearsal."""
+    verdict = _judge_trials(rehearsal, real)
     if verdict is None:
         limit = next((report.text for report in rehearsal.of_kind("limit")), None)
         verdict = Verdict(Diagnosis("unknown", []), limit or _never_began(rehearsal))
@@ -262,7 +291,11 @@ def judge(rehearsal: Rehearsal, minutes: float) -> Verdict:
     if rehearsal.code is None:
         verdict.limit = f"it did not end within {minutes:g} minutes, which --minutes raises"
     if not any(finding.cause == saved_partitioned.CAUSE.code for finding in verdict.diagnosis.findings):
-        verdict.diagnosis.findings += _unloadable(rehearsal)
+        for finding in _unloadable(rehearsal):
+            verdict.diagnosis.findings.append(finding)
+            verdict.faults[Fault("a saved model that cannot be loaded", phases=("save",))] = finding
+    verdict.faults = dict(sorted(verdict.faults.items(), key=lambda pair: pair[1].severity != "error"))
     _scope(rehearsal, verdict.diagnosis)
     _scope_of_comparisons(rehearsal, verdict)
+    verdict.needs = _needs(rehearsal, verdict)
     return verdict

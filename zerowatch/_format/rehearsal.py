@@ -15,9 +15,10 @@ Stage = Literal["steps", "epoch", "evaluation", "generation", "checkpoint", "sav
 # replaced, skipped: a sentence. limit: the rehearsal cannot go on, by no fault of the job's. fetch: a Hub repository.
 # config: a DeepSpeed file that the script names. unloadable: what is wrong with the saved model.
 # reference: a reference run begins. base-stage: the first of them has reached a stage. not-compared: one has no result.
+# In a search: ready: the parent waits for an order. done: it has carried one out. choices: what the job has set.
 Kind = Literal[
     "launch", "trial", "trial-end", "stage", "model", "schedule", "batch", "replaced", "skipped", "limit", "fetch",
-    "unloadable", "config", "reference", "base-stage", "not-compared",
+    "unloadable", "config", "reference", "base-stage", "not-compared", "ready", "done", "choices",
 ]  # fmt: skip
 
 
@@ -37,6 +38,10 @@ class Plan:
     is_full_size: bool
     is_confined: bool
     real_ranks: int | None  # None: as many as the command asks for
+    is_search: bool = False
+    takes_orders: bool = False  # the parent stays, and forks a rehearsal for each plan in the folder "orders"
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    least_batches: int = 0  # so that a change of the accumulation leaves no row out
 
     @classmethod
     def from_environment(cls) -> Plan:
@@ -44,6 +49,10 @@ class Plan:
 
     def as_text(self) -> str:
         return json.dumps(asdict(self))
+
+    @property
+    def log(self) -> Path:
+        return Path(self.scratch, "console.log")
 
     def folder(self, name: str) -> Path:
         folder = Path(self.scratch, name)

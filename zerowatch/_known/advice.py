@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-ChangeKind = Literal["deepspeed", "trainer", "variable", "release", "code"]
+# leaf: a class of modules that ZeRO-3 gathers whole. call: an argument of a call in the job's own code.
+ChangeKind = Literal[
+    "deepspeed", "accelerate", "trainer", "peft", "model", "leaf", "call", "variable", "release", "code"
+]
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,11 @@ class Change:
     name: str  # a setting's path, an argument, a variable or a package. For code, a line; empty until that is known
     value: str | int | float | bool | None  # for a release, a version specifier. For code, what to do
     verified: bool | None = None  # None until the job has been run with it
+
+
+WITHOUT_INIT_FLAG = Change("accelerate", "zero3_init_flag", False)
+WITHOUT_INIT = Change("call", "zero.Init.enabled", False)
+REENTRANT = "checkpoint.use_reentrant"
 
 
 class Advice(str):

@@ -37,6 +37,12 @@ class Schedule:
         steps = per_epoch + (self.steps > self.steps_per_epoch)
         return Schedule(windows * accumulation + self.has_short_window, accumulation, steps)
 
+    def stretched(self, batches: int) -> Schedule:
+        """With whole windows added to the epoch, until it has that many batches."""
+        assert self.batches is not None
+        windows = math.ceil((batches - self.batches) / self.accumulation)
+        return Schedule(self.batches + windows * self.accumulation, self.accumulation, self.steps + windows)
+
     def real_step(self, step: int, small: Schedule) -> tuple[int, str] | None:
         """The step of this schedule for which one of `small` stands, and what is special about it."""
         if step >= small.steps:

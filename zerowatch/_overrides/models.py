@@ -26,6 +26,7 @@ _FOR_GPUS_OR_FILES = (
     "use_safetensors",
     "gguf_file",
 )
+SET_HERE = {*_HUB_OPTIONS, *_FOR_GPUS_OR_FILES}
 widths: list[tuple[int, int]] = []  # of each miniature that was loaded, and of its model
 vocabularies: list[int] = []
 _is_reading_full_size = False

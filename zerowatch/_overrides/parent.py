@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib
+import itertools
 import json
 import math
 import os
 import runpy
+import shutil
 import signal
 import socket
 import sys
@@ -18,7 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from zerowatch._format.rehearsal import RANKS, Report
+from zerowatch._format.rehearsal import PLAN_VARIABLE, RANKS, Plan, Report
 from zerowatch._overrides import loading, references
 from zerowatch._overrides.trial import LIMIT_EXIT_CODE, current
 from zerowatch._record.session import lifecycle
@@ -43,6 +45,8 @@ def _preload(words: list[str]) -> None:
     for name in _OVERRIDES:
         if not (current().plan.is_full_size and name in _GPU_ONLY and _has_gpus()):
             importlib.import_module(f"zerowatch._overrides.{name}")
+    if current().plan.is_search:
+        importlib.import_module("zerowatch._overrides.changes")
     lifecycle.arm()
     source = Path(words[0]).read_text(errors="replace") if os.path.isfile(words[0]) else "transformers"
     for name in (*_PRELOADED, *(module for word, module in _PRELOADED_IF_NAMED.items() if word in source)):
@@ -161,6 +165,31 @@ def _trials() -> int:
     return _leave(0)
 
 
+def _take_orders() -> None:
+    """Returns only in a fork, which then has the plan of one order."""
+    trial = current()
+    own = trial.plan
+    own.send(Report("ready"))
+    for number in itertools.count():
+        file = own.folder("orders") / str(number)
+        while not file.exists():
+            if time.time() > own.deadline:
+                _leave(0)
+            time.sleep(0.02)
+        order = json.loads(file.read_text())
+        for path in order["litter"]:
+            shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
+        plan = Plan(**order["plan"])
+        if (pid := os.fork()) == 0:
+            trial.plan = plan
+            os.environ.update({PLAN_VARIABLE: plan.as_text(), "ZEROWATCH_DIR": str(plan.folder("recordings"))})
+            with plan.log.open("ab") as log:
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+            return
+        plan.send(Report("done", "", {"code": _exit_code(pid)}))
+
+
 def _leave(code: int) -> NoReturn:
     sys.stdout.flush()
     os._exit(code)
@@ -185,7 +214,8 @@ def main() -> None:
     trial.real_ranks = trial.plan.real_ranks or job["real_ranks"] or ASSUMED_RANKS
     is_assumed = not (trial.plan.real_ranks or job["real_ranks"])
     words: list[str] = job["words"]
-    trial.plan.send(Report("launch", "", {"ranks": trial.real_ranks, "is_assumed": is_assumed}))
+    launch = Report("launch", "", {"ranks": trial.real_ranks, "is_assumed": is_assumed})
+    trial.plan.send(launch)
     if words[0] != "-m" and not os.path.isfile(words[0]):
         trial.plan.send(Report("limit", f"there is no script {words[0]}"))
         _leave(LIMIT_EXIT_CODE)
@@ -194,6 +224,9 @@ def main() -> None:
     if words[0] != "-m":
         sys.path[0] = os.path.dirname(os.path.abspath(words[0]))
     _preload(words)
+    if trial.plan.takes_orders:
+        _take_orders()
+        trial.plan.send(launch)
     rank = str(_trials())
     os.environ.update(RANK=rank, LOCAL_RANK=rank)
     if trial.condition:

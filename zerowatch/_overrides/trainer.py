@@ -47,6 +47,7 @@ _REPLACED = {
     "use_liger_kernel": "Liger's kernels by the model's own code",
     "use_liger_loss": "Liger's kernels by the model's own code",
 }
+SET_HERE = {*_AT_MOST, *_OFF, *_OFF_WITHOUT_GPUS, *_REPLACED} - {"gradient_accumulation_steps"}
 _OFF_IN_REFERENCES = ("bf16", "fp16", "bf16_full_eval", "fp16_full_eval", "mask_truncated_completions")
 _LEAST_RATE = 1e-3  # or four steps would move the weights by less than the comparisons allow
 _MOST_SHOWN_TOKENS = 400
@@ -161,6 +162,8 @@ def _compress(trainer: Any) -> None:
     args = trainer.args
     real = _real_schedule(trainer)
     small = real.compressed()
+    if small.batches and real.batches and small.batches < (least := min(current().plan.least_batches, real.batches)):
+        small = small.stretched(least)
     per_batch = args.per_device_train_batch_size * RANKS / (vars(args).get("num_generations") or 1)
     if small.batches:
         trainer.train_dataset = rows.cut(trainer.train_dataset, math.ceil(small.batches * per_batch))

@@ -124,6 +124,10 @@ class Names:
     def site(self, number: int | None) -> CallSite:
         return self._records.table(tables.Site).get(number or 0) or NO_SITE
 
+    def phase_names(self) -> set[str]:
+        """Of all that the rank ever entered."""
+        return {phase.name for phase in self._records.rows(tables.Phase)}
+
     def phase(self, number: int) -> tables.Phase:
         known = self._records.table(tables.Phase).get(number)
         return known or tables.Phase(id=number, name="unrecorded", site=0, grad=None, engine=None)

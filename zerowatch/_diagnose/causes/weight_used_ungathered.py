@@ -31,7 +31,7 @@ from zerowatch._diagnose.model.endings.failure import Failure, headline
 from zerowatch._diagnose.model.replay.moment import moment_at
 from zerowatch._format import notes
 from zerowatch._format.parts import FrameTensor
-from zerowatch._known.advice import Advice, Change, either
+from zerowatch._known.advice import WITHOUT_INIT, WITHOUT_INIT_FLAG, Advice, either
 from zerowatch._known.symptoms.partitioned_weight import ABOUT_EMPTINESS
 from zerowatch._known.warnings import weight_used_ungathered as known
 from zerowatch._read.process import Process
@@ -41,7 +41,8 @@ _GATHER_AROUND = "make your call inside deepspeed.zero.GatheredParameters(list(m
 _WITHOUT_INIT = Advice(
     "load the model without zero.Init: before the training arguments are built, or with zero3_init_flag: false. Each "
     "rank then holds all of it for a while",
-    Change("variable", "ACCELERATE_DEEPSPEED_ZERO3_INIT", "false"),
+    WITHOUT_INIT_FLAG,
+    WITHOUT_INIT,
 )
 
 

@@ -1,0 +1,164 @@
+"""The changes that a search can try on a job, from what that reported of itself, and what each would cost."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from zerowatch._check.model_sizes import read_model_sizes
+from zerowatch._diagnose.findings.wording import amount
+from zerowatch._errors import UnreadableInput
+from zerowatch._experiment.running import Rehearsal
+from zerowatch._known.advice import REENTRANT, WITHOUT_INIT, WITHOUT_INIT_FLAG, Change, ChangeKind
+
+THRESHOLD = "zero_optimization.stage3_param_persistence_threshold"
+WITHOUT_ZERO3 = (Change("deepspeed", "zero_optimization.stage", 2), WITHOUT_INIT_FLAG, WITHOUT_INIT)
+# These only hide a fault: fewer steps, other rows, a stage left out, no ZeRO-3. Or the job cannot do without them.
+_NO_CURE = re.compile(
+    r"^(max_steps|num_train_epochs|do_\w+|deepspeed|optimizer|config|task_type|zero_allow_untested_optimizer)$|\.stage$"
+    r"|^(eval|evaluation|save)_(strategy|steps|delay|on_start|only_model)|on_model_save|resume_from|data_skip|_dir$"
+    r"|batch_size|seed|shuffle|sampling_strategy|drop_last|_length$|truncat|^dataset_|name_or_path|^accelerator_config"
+)
+_ONLY_SHOWN = re.compile(r"(^|[._])(log|logging|tqdm|print|run_name|wall_clock|dump|tensorboard|wandb|profiler)")
+_MEMORY_OR_SPEED = re.compile(
+    r"^zero_optimization\.(?!zero_quantized)|checkpoint|^ds3_|^dataloader_|offload|use_cache|attn_impl|vllm|zero.*[Ii]nit"
+)
+_ADAM_BYTES = 12
+
+
+class Cost(NamedTuple):
+    rank: Literal[0, 1, 2]  # nothing; memory or speed; what is learnt
+    text: str
+
+
+def can_cure(change: Change) -> bool:
+    return change.kind != "code" and (change.kind in ("release", "leaf") or not _NO_CURE.search(change.name))
+
+
+def describe(change: Change) -> str:
+    if change.kind == "release":
+        return f"{change.name}{change.value}"
+    if change.kind == "leaf":
+        return f"{change.name} as {'a' if change.value else 'no'} leaf module"
+    if change == WITHOUT_INIT:
+        return "no zero.Init"
+    name = change.name.removeprefix("zero_optimization.")
+    if change.value is None:
+        return f"no {name}"
+    return f"{name}={json.dumps(change.value) if change.kind in ('deepspeed', 'accelerate') else repr(change.value)}"
+
+
+@dataclass
+class Choices:
+    rehearsal: Rehearsal
+
+    def of(self, topic: str) -> dict[str, Any]:
+        """Empty if the job never came to it."""
+        found = (report for report in self.rehearsal.of_kind("choices") if report.text == topic)
+        return next(({"topic": topic, **report.facts} for report in found), {})
+
+    def _views(self) -> list[dict[str, Any]]:
+        return [each.facts for each in self.rehearsal.of_kind("choices") if each.text.startswith("deepspeed")]
+
+    def _deepspeed(self) -> dict[str, Any]:
+        views = self._views()
+        if written := next((view["others"] for view in views if view["is_as_written"]), None):
+            of_the_trainer = ("gradient_accumulation_steps", "gradient_clipping") if self.of("trainer") else ()
+            return {name: other for name, other in written.items() if name not in of_the_trainer}
+        return {name: other for view in views if not view["is_as_written"] for name, other in view["others"].items()}
+
+    def own(self) -> list[Change]:
+        """Each setting that is not at its default, put back."""
+        kinds: tuple[ChangeKind, ...] = ("trainer", "model", "peft")
+        changes = [Change("deepspeed", name, other) for name, other in self._deepspeed().items()]
+        changes += [Change(kind, *pair) for kind in kinds for pair in self.of(kind).get("others", {}).items()]
+        changes += [Change("leaf", name, False) for name in self.of("modules").get("leaves", ())]
+        return [change for change in changes if can_cure(change)]
+
+    def applies(self, change: Change) -> bool:
+        """Whether the job has the place at which that change is made."""
+        if change in (WITHOUT_INIT, WITHOUT_INIT_FLAG):
+            return bool(self.of("init")) and bool(self.of("plugin")) == (change == WITHOUT_INIT_FLAG)
+        if change.kind == "trainer" and change.value is False:
+            return change.name in self.of("trainer").get("switches", ())
+        return change.kind not in ("trainer", "peft", "model") or bool(self.of(change.kind))
+
+    def switches(self) -> Iterator[Change]:
+        """ZeRO-3's own, whether or not the job has set them."""
+        trainer = [Change("trainer", name, False) for name in ("ds3_gather_for_generation", "gradient_checkpointing")]
+        yield from filter(self.applies, (WITHOUT_INIT_FLAG, WITHOUT_INIT, *trainer))
+        if checkpoint := self.of("checkpoint"):
+            other = not checkpoint["is_reentrant"]
+            is_the_trainers = self.applies(trainer[1])
+            yield (
+                Change("trainer", "gradient_checkpointing_kwargs.use_reentrant", other)
+                if is_the_trainers
+                else Change("call", REENTRANT, other)
+            )
+        if self.of("modules"):
+            for name in ("prefetch_bucket_size", "max_reuse_distance", "param_persistence_threshold"):
+                if not any(f"stage3_{name}" in view["zeros"] for view in self._views()):
+                    yield Change("deepspeed", f"zero_optimization.stage3_{name}", 0)
+
+    def leaves(self) -> list[Change]:
+        """The smallest first."""
+        modules = self.of("modules")
+        classes = modules.get("classes", {})
+        return [
+            Change("leaf", name, True) for name in sorted(classes, key=classes.get) if name not in modules["leaves"]
+        ]
+
+    def _weights(self) -> list[int]:
+        """The elements of each weight of the real model. Empty if they are not known."""
+        for report in self.rehearsal.of_kind("model")[:1]:
+            file = os.path.join(self.rehearsal.plan.scratch, "config.json")
+            Path(file).write_text(json.dumps(report.facts["config"]))
+            try:
+                return read_model_sizes(file).weights
+            except UnreadableInput:
+                return []
+        return [size for size, count in self.of("modules").get("sizes", ()) for _ in range(count)]
+
+    def thresholds(self) -> list[Change]:
+        """The lowest first. To keep most of the model whole would be to leave ZeRO-3."""
+        sizes = sorted(self.of("modules").get("sizes", ()))
+        weights = self._weights() or [size for size, count in sizes for _ in range(count)]
+        fitting = [size for size, _ in sizes if 2 * sum(each for each in weights if each <= size) <= sum(weights)]
+        return [Change("deepspeed", THRESHOLD, size) for size in fitting]
+
+    def _memory(self, change: Change) -> tuple[str, float] | None:
+        weights = self._weights()
+        width = self.of("modules").get("width", 2)
+        share = sum(weights) / self.rehearsal.of_kind("launch")[0].facts["ranks"]
+        if change in (WITHOUT_INIT, WITHOUT_INIT_FLAG):
+            return "Each rank then loads the whole model first", sum(weights) * width
+        if change.kind == "leaf" and change.value:
+            return "All weights of such a module are then gathered at once", self.of("modules")["classes"].get(
+                change.name, 0
+            ) * width
+        if change.name == THRESHOLD and isinstance(change.value, int) and change.value:
+            return "Each rank then keeps all weights up to that size whole", sum(
+                size for size in weights if size <= change.value
+            ) * width
+        if change.name.endswith("offload_param.device"):
+            return "Each GPU then holds its share of the weights", share * width
+        if change.name.endswith("offload_optimizer.device"):
+            return "Each GPU then holds its share of the optimizer's state", 0 if self.of(
+                "peft"
+            ) else share * _ADAM_BYTES
+        return None
+
+    def cost(self, change: Change) -> Cost:
+        if change.kind == "release" or _ONLY_SHOWN.search(change.name):
+            return Cost(0, "")
+        if memory := self._memory(change):
+            text, size = memory
+            return Cost(1, f"{text}: {amount(size)}." if size else f"{text}.")
+        if change.kind in ("leaf", "variable") or _MEMORY_OR_SPEED.search(change.name):
+            return Cost(1, "It may cost memory or speed.")
+        return Cost(2, "It may change what the model learns.")
