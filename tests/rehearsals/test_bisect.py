@@ -1,6 +1,7 @@
 """Searches on real ranks. No test here reaches an index: releases come from a folder."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -56,7 +57,7 @@ def test_the_first_good_release_and_a_setting_are_found(work, tmp_path):
     subprocess.run(["patch", "loop.json"], input=f"{cure['diff']}\n", text=True, cwd=work, check=True)
     again = rehearse(work, f"{LAUNCH} library", **releases.environment(tmp_path))
     assert again.returncode == 0, again.story
-    assert "(IndexError in meter width, from search.py:31) is gone" in again.stdout
+    assert re.search(r"\(IndexError in meter width, from search.py:\d+\) is gone", again.stdout)
 
 
 @pytest.mark.slow
@@ -95,7 +96,26 @@ def test_a_shell_script_is_searched_too(work, tmp_path):
 def test_a_difference_from_a_reference_run_is_cured(work):
     done = bisect(work, "torchrun --nproc-per-node 8 silent.py offload sgd", _ZEROWATCH_NO_ADVICE="1")
     assert ("zero_optimization.offload_optimizer.device", "none") in done.verified, done.story
-    assert "Each GPU then holds its share of the optimizer's state: 9.6 GiB" in str(done.report["search"]["cures"])
+    assert "Each GPU then holds its share of the optimizer's state: 9.4 GiB" in str(done.report["search"]["cures"])
+
+
+@pytest.mark.slow
+def test_an_argument_that_skips_the_failing_work_is_no_cure(work):
+    (work / "train.py").write_text(
+        "import shutil, transformers\n"
+        "class Tidy(transformers.TrainerCallback):\n"
+        "    def on_save(self, args, state, control, **_):\n"
+        "        if state.is_world_process_zero:\n"
+        "            shutil.rmtree(f'out/checkpoint-{state.global_step}/global_step{state.global_step}')\n"
+        "args = transformers.TrainingArguments('out', deepspeed='zero3.json', max_steps=2, eval_strategy='epoch',\n"
+        "    save_strategy='epoch', load_best_model_at_end=True)\n"
+        "model = transformers.AutoModelForCausalLM.from_pretrained('model')\n"
+        "rows = [{'input_ids': [5, 6, 7], 'labels': [5, 6, 7]}] * 128\n"
+        "transformers.Trainer(model, args, train_dataset=rows, eval_dataset=rows, callbacks=[Tidy()]).train()\n"
+    )
+    done = bisect(work, "torchrun --nproc-per-node 8 train.py")
+    assert (done.returncode, done.verified) == (1, []), done.story
+    assert "it skipped this: Trainer._load_best_model" in done.stderr
 
 
 @pytest.mark.slow
@@ -119,6 +139,7 @@ def test_an_interrupted_search_gives_its_answer_so_far(work, tmp_path):
     (tmp_path / "tmp").mkdir()
     env = environment(work, TMPDIR=str(tmp_path / "tmp"), **releases.environment(tmp_path))
     words = ["zerowatch", "bisect", "--", *LAUNCH.split(), "library"]
+    words = ["env", "--default-signal=INT", *words]  # a shell ignores it in a background job
     with subprocess.Popen(
         words, cwd=work, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as search:
@@ -143,6 +164,8 @@ CURED_BY_A_SETTING = {
     "merge_lora": "zero.Init",
     "leaf_takes_keywords": "Block",
     "float_input_bf16": "bf16",
+    "frozen_recompute": "reentrant",
+    "frozen_recompute_inside": "reentrant",
 }
 
 

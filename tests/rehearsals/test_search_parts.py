@@ -20,7 +20,7 @@ from zerowatch._experiment.edits import Editor
 from zerowatch._experiment.running import Rehearsal
 from zerowatch._experiment.trials import Odds
 from zerowatch._format.rehearsal import Plan, Report
-from zerowatch._known.advice import WITHOUT_INIT_FLAG, Change
+from zerowatch._known.advice import Change
 from zerowatch._known.schedule import Schedule
 
 
@@ -60,6 +60,9 @@ def test_a_change_of_the_accumulation_keeps_the_rows():
 def edit(change, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reports = [Report("choices", "trainer", {"owner": "SFTConfig", "line": f"{tmp_path}/train.py:7"})]
+    reports.append(
+        Report("choices", "deepspeed", {"is_as_written": True, "config": {"zero_optimization": {"stage": 3}}})
+    )
     choices = Choices(Rehearsal(Plan(str(tmp_path), 0, 0, False, False, True, None), reports, 0))
     return Editor(command.split(), [word for word in command.split() if os.path.isfile(word)], choices).edit(change)
 
@@ -80,13 +83,18 @@ def test_a_diff_changes_that_setting_alone(name, value, encoding, newline, tmp_p
     assert patched(tmp_path / "ds.json", diff) == expected
 
 
-def test_accelerate_s_file_gets_its_own_keys(tmp_path, monkeypatch):
+def test_accelerate_s_file_gets_its_own_keys_or_a_deepspeed_file(tmp_path, monkeypatch):
     file = tmp_path / "zero3.yaml"
-    file.write_text(ACCELERATE)
+    file.write_text(ACCELERATE.replace("zero3_init_flag: true", "offload_param_device: cpu"))
     command = "accelerate launch --config_file zero3.yaml train.py"
-    settings = patched(file, edit(WITHOUT_INIT_FLAG, command, tmp_path, monkeypatch).diff)["deepspeed_config"]
-    assert settings == {"zero_stage": 3, "zero3_init_flag": False, "zero3_save_16bit_model": True}
-    assert "deepspeed_config_file" in edit(Change("deepspeed", THRESHOLD, 0), command, tmp_path, monkeypatch).text
+    change = Change("deepspeed", "zero_optimization.offload_param.device", "none")
+    settings = patched(file, edit(change, command, tmp_path, monkeypatch).diff)["deepspeed_config"]
+    assert settings == {"zero_stage": 3, "offload_param_device": "none", "zero3_save_16bit_model": True}
+    new = patched(tmp_path / "new.json", edit(Change("deepspeed", THRESHOLD, 0), command, tmp_path, monkeypatch).diff)
+    assert new == {
+        "zero_optimization": {"stage": 3, "stage3_param_persistence_threshold": 0},
+        "bf16": {"enabled": True},
+    }
 
 
 @pytest.mark.parametrize(

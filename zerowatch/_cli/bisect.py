@@ -18,7 +18,7 @@ from zerowatch._console import printable, say
 from zerowatch._diagnose.diagnose import diagnose_case
 from zerowatch._diagnose.findings.wording import counted, some
 from zerowatch._diagnose.model.case import Case
-from zerowatch._errors import UnreadableInput
+from zerowatch._errors import CannotRehearse, UnreadableInput
 from zerowatch._experiment.answer import Answer, answer_of, outcome
 from zerowatch._experiment.candidates import WITHOUT_ZERO3, Choices, describe
 from zerowatch._experiment.edits import Editor
@@ -48,7 +48,7 @@ def _real_fault(arguments: Namespace) -> Fault | None:
 
 def _has_it(verdict: Verdict, real: Fault | None) -> bool:
     if real is None:
-        return bool(verdict.faults) and not verdict.limit
+        return bool(verdict.faults) and not verdict.limit  # or no trial could run to its end
     return any(fault == real and fault.is_at(real) for fault in verdict.faults)
 
 
@@ -141,9 +141,11 @@ def _search(search: Search, minutes: float) -> str | None:
         search.trials.repeat_unchanged()
         search.run()
     except OutOfTime:
-        return f"its {minutes:g} minutes were up, which --minutes raises"
+        return f"it reached --minutes {minutes:g}"
     except KeyboardInterrupt:
         return "it was interrupted"
+    except OSError as error:
+        return f"of an error on this machine: {error}"
     return None
 
 
@@ -167,12 +169,17 @@ def main(arguments: Namespace) -> int:
         what = "ZeRO stage 2" if attempt.changes == WITHOUT_ZERO3 else some([*map(describe, attempt.changes)])
         tell(f"{', '.join(filter(None, [what or 'unchanged', detail]))}: {outcome(attempt)}")
 
+    if not options.is_confined:
+        say("without the sandbox, whatever the script writes or sends is real, and is repeated in every trial")
     with prepared(options) as plan, contextlib.closing(Trials(words, plan, show_report, show_trial, real)) as trials:
-        rehearsal, verdict = _reproduce(trials)
+        try:
+            rehearsal, verdict = _reproduce(trials)
+        except OutOfTime:
+            raise CannotRehearse(f"it reached --minutes {arguments.minutes:g} before the job had failed") from None
         verdict.diagnosis.notes.append(keep(command, rehearsal, verdict))
         if trials.first is None:
             rehearse.show_verdict(verdict, rehearsal, arguments.json)
-            return 2 if verdict.limit else 0
+            return 1 if verdict.faults and real is None else 2 * bool(verdict.limit)
         tell(f"reproduced: {trials.fault.name}")
         choices = Choices(rehearsal)
         advised = [] if os.environ.get("_ZEROWATCH_NO_ADVICE") else verdict.faults[trials.fault].advised_changes()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field
 
 from zerowatch._compare.earlier import got_further
@@ -10,9 +11,10 @@ from zerowatch._diagnose.diagnose import diagnose_case
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.failure import Failure
-from zerowatch._known.differences import difference_in
+from zerowatch._known.differences import REFERENCES, difference_in
 from zerowatch._read.run import Run
 
+_OF_A_TRAINER = re.compile(r"\w*(Trainer|Callback)\.[a-z_]\w*(?<!__)")
 _OCCASIONAL = ("evaluate", "generate", "save", "load")
 
 
@@ -25,6 +27,7 @@ class Fault:
     line: int = field(default=0, compare=False)  # an edit moves it
     packages: tuple[str, ...] = field(default=(), compare=False)  # of its traceback, innermost first
     phases: tuple[str, ...] = field(default=(), compare=False)
+    methods: tuple[str, ...] = field(default=(), compare=False)  # of trainers and callbacks, as "module:Class.method"
 
     def is_at(self, other: Fault) -> bool:
         return (self.kind, self.file, self.line) == (other.kind, other.file, other.line)
@@ -41,7 +44,8 @@ def of_failure(failure: Failure) -> Fault:
     packages = tuple(dict.fromkeys(frame.package for frame in reversed(failure.frames) if frame.package))
     own = next((frame for frame in reversed(failure.frames) if not frame.library), None)
     file, function, line = (os.path.basename(own.file), own.function, own.line) if own else ("", "", 0)
-    return Fault(failure.note.type, file, function, origin, line, packages, tuple(failure.moment.phase_names))
+    methods = tuple(f"{frame.library}:{frame.name}" for frame in failure.frames if _OF_A_TRAINER.fullmatch(frame.name))
+    return Fault(failure.note.type, file, function, origin, line, packages, tuple(failure.moment.phase_names), methods)
 
 
 def _of_finding(case: Case, finding: Finding) -> Fault:
@@ -50,7 +54,7 @@ def _of_finding(case: Case, finding: Finding) -> Fault:
             return of_failure(failure)
     kind = finding.code or finding.law or "a fault"
     if kind == "differs-from-reference" and (found := difference_in(case.run.fingerprints)) and found.moment:
-        return Fault(kind, origin=f"{found.moment.quantity} ({found.reference})")
+        return Fault(kind, origin=f"the {found.moment.quantity}, comparing {REFERENCES[found.reference]}")
     phases = tuple((finding.phase or "").split(" > "))
     own = next((site.frames[0] for site in finding.sites if site.frames and not site.framework), None)
     if own is None:

@@ -36,18 +36,20 @@ class Answer:
     not_tried: list[str] = field(default_factory=list)
 
     def changes(self, advised: list[Change]) -> list[Change]:
-        """Those that were run come first. Advice that an experiment has settled is left out."""
+        """Those that were run come first. Advice that was not run stays, unless a cure has made it exact."""
         failed = [replace(change, verified=False) for change in (*self.no_help, *self.inconclusive)]
         tried = [*(cure.change for cure in self.cures), *failed]
-        settled = {(change.kind, change.name) for change in tried}
-        return tried + [change for change in advised if (change.kind, change.name) not in settled]
+        cured = {cure.change.name for cure in self.cures}
+        return tried + [
+            each for each in advised if each.name not in cured and replace(each, verified=False) not in failed
+        ]
 
 
 def outcome(attempt: Attempt) -> str:
     if attempt.result == "other":
         return f"another problem: {textwrap.shorten(attempt.why, 140, placeholder=' ...')}"
     if attempt.result == "hidden":
-        return f"no failure, but only by leaving out {attempt.why}"
+        return f"no failure, but it skipped this: {attempt.why}"
     return "no failure" if attempt.result == "gone" else "the same failure"
 
 
@@ -59,7 +61,7 @@ def _cure(search: Search, attempt: Attempt, editor: Editor) -> Cure:
         tried = sum(changes[0].name == change.name for changes in search.trials.attempts)
         remarks.append(f"{counted(tried, 'release')} tried")
     cost = (attempt.choices or search.choices).cost(change).text
-    verified = search.trials.is_verified(attempt) or None
+    verified = search.trials.is_verified(attempt)
     return Cure(replace(change, verified=verified), edit.text, edit.diff, "; ".join(filter(None, remarks)), cost)
 
 

@@ -14,21 +14,24 @@ from zerowatch._check.model_sizes import read_model_sizes
 from zerowatch._diagnose.findings.wording import amount
 from zerowatch._errors import UnreadableInput
 from zerowatch._experiment.running import Rehearsal
-from zerowatch._known.advice import REENTRANT, WITHOUT_INIT, WITHOUT_INIT_FLAG, Change, ChangeKind
+from zerowatch._known.advice import REENTRANT, WITHOUT_INIT, Change, ChangeKind
 
 THRESHOLD = "zero_optimization.stage3_param_persistence_threshold"
-WITHOUT_ZERO3 = (Change("deepspeed", "zero_optimization.stage", 2), WITHOUT_INIT_FLAG, WITHOUT_INIT)
+WITHOUT_ZERO3 = (Change("deepspeed", "zero_optimization.stage", 2), WITHOUT_INIT)
 # These only hide a fault: fewer steps, other rows, a stage left out, no ZeRO-3. Or the job cannot do without them.
 _NO_CURE = re.compile(
     r"^(max_steps|num_train_epochs|do_\w+|deepspeed|optimizer|config|task_type|zero_allow_untested_optimizer)$|\.stage$"
-    r"|^(eval|evaluation|save)_(strategy|steps|delay|on_start|only_model)|on_model_save|resume_from|data_skip|_dir$"
+    r"|^(eval|evaluation|save)_(strategy|steps|delay|only_model)|on_model_save|resume_from|data_skip|_dir$"
     r"|batch_size|seed|shuffle|sampling_strategy|drop_last|_length$|truncat|^dataset_|name_or_path|^accelerator_config"
 )
-_ONLY_SHOWN = re.compile(r"(^|[._])(log|logging|tqdm|print|run_name|wall_clock|dump|tensorboard|wandb|profiler)")
+_ONLY_SHOWN = re.compile(
+    r"(^|[._])(log|logging|tqdm|print|run_name|wall_clock|dump|tensorboard|wandb|profiler)([._]|$)"
+)
 _MEMORY_OR_SPEED = re.compile(
     r"^zero_optimization\.(?!zero_quantized)|checkpoint|^ds3_|^dataloader_|offload|use_cache|attn_impl|vllm|zero.*[Ii]nit"
 )
 _ADAM_BYTES = 12
+_MARGIN = 4  # an adapter's real size is a guess, which takes an MLP to be twice as wide as the model
 
 
 class Cost(NamedTuple):
@@ -37,6 +40,8 @@ class Cost(NamedTuple):
 
 
 def can_cure(change: Change) -> bool:
+    if change.name == "eval_on_start":
+        return change.value is True
     return change.kind != "code" and (change.kind in ("release", "leaf") or not _NO_CURE.search(change.name))
 
 
@@ -44,29 +49,28 @@ def describe(change: Change) -> str:
     if change.kind == "release":
         return f"{change.name}{change.value}"
     if change.kind == "leaf":
-        return f"{change.name} as {'a' if change.value else 'no'} leaf module"
+        return f"{change.name} {'as' if change.value else 'no longer'} a leaf module"
     if change == WITHOUT_INIT:
-        return "no zero.Init"
+        return "without zero.Init"
     name = change.name.removeprefix("zero_optimization.")
     if change.value is None:
-        return f"no {name}"
-    return f"{name}={json.dumps(change.value) if change.kind in ('deepspeed', 'accelerate') else repr(change.value)}"
+        return f"without {name}"
+    return f"{name}={json.dumps(change.value) if change.kind == 'deepspeed' else repr(change.value)}"
 
 
 @dataclass
 class Choices:
     rehearsal: Rehearsal
 
-    def of(self, topic: str) -> dict[str, Any]:
-        """Empty if the job never came to it."""
-        found = (report for report in self.rehearsal.of_kind("choices") if report.text == topic)
-        return next(({"topic": topic, **report.facts} for report in found), {})
+    def all_of(self, topic: str) -> list[dict[str, Any]]:
+        return [report.facts for report in self.rehearsal.of_kind("choices") if report.text.split()[0] == topic]
 
-    def _views(self) -> list[dict[str, Any]]:
-        return [each.facts for each in self.rehearsal.of_kind("choices") if each.text.startswith("deepspeed")]
+    def of(self, topic: str) -> dict[str, Any]:
+        """The first. Empty if the job never came to it."""
+        return next(iter(self.all_of(topic)), {})
 
     def _deepspeed(self) -> dict[str, Any]:
-        views = self._views()
+        views = self.all_of("deepspeed")
         if written := next((view["others"] for view in views if view["is_as_written"]), None):
             of_the_trainer = ("gradient_accumulation_steps", "gradient_clipping") if self.of("trainer") else ()
             return {name: other for name, other in written.items() if name not in of_the_trainer}
@@ -78,12 +82,16 @@ class Choices:
         changes = [Change("deepspeed", name, other) for name, other in self._deepspeed().items()]
         changes += [Change(kind, *pair) for kind in kinds for pair in self.of(kind).get("others", {}).items()]
         changes += [Change("leaf", name, False) for name in self.of("modules").get("leaves", ())]
-        return [change for change in changes if can_cure(change)]
+        # Only a Trainer's epoch can be made to keep its rows, when the accumulation changes.
+        has_epoch = any(report.facts["small"]["batches"] for report in self.rehearsal.of_kind("schedule"))
+        return [
+            each for each in changes if can_cure(each) and (has_epoch or each.name != "gradient_accumulation_steps")
+        ]
 
     def applies(self, change: Change) -> bool:
         """Whether the job has the place at which that change is made."""
-        if change in (WITHOUT_INIT, WITHOUT_INIT_FLAG):
-            return bool(self.of("init")) and bool(self.of("plugin")) == (change == WITHOUT_INIT_FLAG)
+        if change == WITHOUT_INIT:
+            return bool(self.of("init"))
         if change.kind == "trainer" and change.value is False:
             return change.name in self.of("trainer").get("switches", ())
         return change.kind not in ("trainer", "peft", "model") or bool(self.of(change.kind))
@@ -91,10 +99,10 @@ class Choices:
     def switches(self) -> Iterator[Change]:
         """ZeRO-3's own, whether or not the job has set them."""
         trainer = [Change("trainer", name, False) for name in ("ds3_gather_for_generation", "gradient_checkpointing")]
-        yield from filter(self.applies, (WITHOUT_INIT_FLAG, WITHOUT_INIT, *trainer))
+        yield from filter(self.applies, (WITHOUT_INIT, *trainer))
         if checkpoint := self.of("checkpoint"):
             other = not checkpoint["is_reentrant"]
-            is_the_trainers = self.applies(trainer[1])
+            is_the_trainers = self.applies(trainer[1]) and not checkpoint["line"]
             yield (
                 Change("trainer", "gradient_checkpointing_kwargs.use_reentrant", other)
                 if is_the_trainers
@@ -102,7 +110,7 @@ class Choices:
             )
         if self.of("modules"):
             for name in ("prefetch_bucket_size", "max_reuse_distance", "param_persistence_threshold"):
-                if not any(f"stage3_{name}" in view["zeros"] for view in self._views()):
+                if not any(f"stage3_{name}" in view["zeros"] for view in self.all_of("deepspeed")):
                     yield Change("deepspeed", f"zero_optimization.stage3_{name}", 0)
 
     def leaves(self) -> list[Change]:
@@ -128,14 +136,17 @@ class Choices:
         """The lowest first. To keep most of the model whole would be to leave ZeRO-3."""
         sizes = sorted(self.of("modules").get("sizes", ()))
         weights = self._weights() or [size for size, count in sizes for _ in range(count)]
-        fitting = [size for size, _ in sizes if 2 * sum(each for each in weights if each <= size) <= sum(weights)]
+        guessed = self.of("modules").get("guessed", ())
+        safe = {size for size, _ in sizes if not any(guess <= size < _MARGIN * guess for guess in guessed)}
+        steps = sorted(safe | {_MARGIN * guess for guess in guessed})
+        fitting = [size for size in steps if 2 * sum(each for each in weights if each <= size) <= sum(weights)]
         return [Change("deepspeed", THRESHOLD, size) for size in fitting]
 
     def _memory(self, change: Change) -> tuple[str, float] | None:
         weights = self._weights()
         width = self.of("modules").get("width", 2)
         share = sum(weights) / self.rehearsal.of_kind("launch")[0].facts["ranks"]
-        if change in (WITHOUT_INIT, WITHOUT_INIT_FLAG):
+        if change == WITHOUT_INIT:
             return "Each rank then loads the whole model first", sum(weights) * width
         if change.kind == "leaf" and change.value:
             return "All weights of such a module are then gathered at once", self.of("modules")["classes"].get(

@@ -18,18 +18,19 @@ import yaml
 
 from zerowatch._check.config import Config, Kind
 from zerowatch._check.configs import read_configs
+from zerowatch._diagnose.findings.wording import some
 from zerowatch._errors import UnreadableInput
 from zerowatch._experiment.candidates import Choices
-from zerowatch._known.advice import REENTRANT, WITHOUT_INIT, Change
+from zerowatch._known.advice import REENTRANT, Change
 
 _IN_ACCELERATES_FILE = {
     "zero_optimization.offload_optimizer.device": "offload_optimizer_device",
     "zero_optimization.offload_param.device": "offload_param_device",
     "gradient_clipping": "gradient_clipping",
-    "gradient_accumulation_steps": "gradient_accumulation_steps",
 }
 _SCALAR = r"""("[^"]*"|'[^']*'|[^\s,#}{\[\]]+)"""
 _LONGEST_LINE = 200
+_NEW_FILE = "deepspeed_zero3.json"
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,8 @@ class Editor:
         return None
 
     def _at(self, topic: str) -> str:
-        line = self.choices.of(topic).get("line")
-        return f" ({os.path.relpath(line)})" if line else ""
+        lines = [os.path.relpath(facts["line"]) for facts in self.choices.all_of(topic) if facts["line"]]
+        return f" ({some(lines, 6)})" if lines else ""
 
     def _flag(self, name: str) -> str | None:
         flags = (word.partition("=")[0] for word in self.command)
@@ -127,23 +128,62 @@ class Editor:
             if change.value is None
             else f"set {change.name} to {json.dumps(change.value)} in"
         )
-        if not self._config("accelerate"):
+        accelerate = self._config("accelerate")
+        if accelerate is None or not self.choices.of("deepspeed").get("is_as_written") or change.value is None:
             return Edit(f"{what} the DeepSpeed configuration")
         if change.name in _IN_ACCELERATES_FILE:
             return self._of_accelerate(_IN_ACCELERATES_FILE[change.name], change.value)
-        return Edit(f"{what} a DeepSpeed JSON file, and name that as deepspeed_config_file in accelerate's file")
+        return self._as_a_new_file(change, accelerate)
+
+    def _as_a_new_file(self, change: Change, accelerate: Config) -> Edit:
+        """accelerate's file has no key for it, and refuses most of its own keys beside a DeepSpeed file."""
+        settings = _with_value(self.choices.of("deepspeed")["config"], change.name.split("."), change.value)
+        settings.pop("steps_per_print", None)  # accelerate sets it to infinity, which JSON lacks
+        if (precision := accelerate.get("mixed_precision")) in ("bf16", "fp16"):
+            settings[precision] = {"enabled": True}
+        lines = json.dumps(settings, indent=2).splitlines()
+        return Edit(
+            f"set {change.name} to {json.dumps(change.value)}. That takes a DeepSpeed file, such as the one below. In "
+            f"{accelerate.path}, put deepspeed_config_file: {_NEW_FILE} in the place of zero_stage, "
+            "zero3_save_16bit_model and the offload and gradient keys, and remove mixed_precision",
+            "\n".join(difflib.unified_diff([], lines, os.devnull, _NEW_FILE, lineterm="")),
+        )
 
     def _of_a_call(self, change: Change) -> Edit:
         name, _, key = change.name.partition(".")
         value = {key: change.value} if key else change.value
+        owner = f"{self.choices.of(change.kind).get('owner')}{self._at(change.kind)}"
+        if value is None and change.kind != "trainer":  # the script may have a default of its own for the flag
+            return Edit(f"leave {name} out of {owner}")
         if flag := self._flag(name):
             shown = shlex.quote(json.dumps(value) if key else str(value))
             return Edit(f"leave {flag} out of the command" if value is None else f"pass {flag} {shown}")
         config = self._config("trainer")
         if config and (change.kind == "trainer" or config.get(name) is not None):
             return _in_file(config, change.name, change.value)
-        owner = f"{self.choices.of(change.kind).get('owner')}{self._at(change.kind)}"
         return Edit(f"leave {name} out of {owner}" if value is None else f"give {name}={value!r} to {owner}")
+
+    def _without_init(self) -> Edit:
+        builders = {facts["builder"] for facts in self.choices.all_of("init")}
+        before = (
+            "the training arguments" if self.choices.of("trainer") else "the DeepSpeed configuration or Accelerator"
+        )
+        if "trainer" in builders:
+            return Edit(
+                f"load the model yourself, before you create {before}, and give it to the trainer{self._at('init')}"
+            )
+        return Edit(
+            f"build the model{self._at('init')} "
+            + (f"before you create {before}" if "job" in builders else "outside zero.Init")
+        )
+
+    def _reentrant(self, value: object) -> Edit:
+        if self.choices.of("checkpoint").get("line"):
+            return Edit(f"give use_reentrant={value} to torch's checkpoint{self._at('checkpoint')}")
+        return Edit(
+            f"call gradient_checkpointing_enable(gradient_checkpointing_kwargs={{'use_reentrant': {value}}}) on the "
+            f"model"
+        )
 
     def edit(self, change: Change) -> Edit:
         if change.kind == "release":
@@ -151,14 +191,14 @@ class Editor:
         if change.kind == "variable":
             return Edit(f"export {change.name}={shlex.quote(str(change.value))}")
         if change.kind == "leaf" and change.value:
-            return Edit(f"call deepspeed.utils.set_z3_leaf_modules(model, [{change.name}]) before the engine is built")
+            call = f"deepspeed.utils.set_z3_leaf_modules(model, [{change.name}])"
+            return Edit(f"import {change.name}, and call {call} before the engine is built")
         if change.kind == "leaf":
             return Edit(f"do not make {change.name} a leaf module")
-        if change == WITHOUT_INIT:
-            how = "before the training arguments" if self.choices.of("trainer") else "outside zero.Init"
-            return Edit(f"build the model{self._at('init')} {how}")
-        if change.name == REENTRANT:
-            return Edit(f"give use_reentrant={change.value} to torch's checkpoint{self._at('checkpoint')}")
-        if change.kind == "accelerate":
-            return self._of_accelerate(change.name, change.value)
-        return self._of_deepspeed(change) if change.kind == "deepspeed" else self._of_a_call(change)
+        if change.kind == "call":
+            return self._reentrant(change.value) if change.name == REENTRANT else self._without_init()
+        edit = self._of_deepspeed(change) if change.kind == "deepspeed" else self._of_a_call(change)
+        if change.name == "gradient_accumulation_steps":
+            also = "Where DeepSpeed's or accelerate's file has that number or a train_batch_size, change those to match"
+            return Edit(f"{edit.text}. {also}", edit.diff)
+        return edit

@@ -103,7 +103,7 @@ def releases(name: str, deadline: float) -> list[Version]:
         for requirement in _requirements(distribution)
         if canonicalize_name(requirement.name) == canonicalize_name(name) and own in requirement.specifier
     ]
-    versions = (Version(text) for text in found[1].split(", "))
+    versions = (Version(text) for text in found[1].split(", ") if re.fullmatch(r"\d+(\.\d+)*(\.post\d+)?", text))
     return sorted(version for version in versions if all(version in limit for limit in limits))
 
 
@@ -126,7 +126,10 @@ def _install(requirement: str, deadline: float) -> Path:
 
 def fetch(requirement: str, deadline: float, seen: frozenset[str] = frozenset()) -> list[Path]:
     """Folders for PYTHONPATH: that release, and what pip would add for it. It must need no other change."""
-    folders = [_install(requirement, deadline)]
+    try:
+        folders = [_install(requirement, deadline)]
+    except OSError as error:
+        raise Unavailable(f"could not be put into zerowatch's cache ({error})") from error
     needs = [need for found in metadata.distributions(path=[str(folders[0])]) for need in _requirements(found)]
     for need in needs:
         version = installed(need.name)

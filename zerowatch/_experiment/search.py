@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +9,7 @@ from packaging.version import Version
 
 from zerowatch._diagnose.findings.wording import some
 from zerowatch._experiment import index
-from zerowatch._experiment.candidates import WITHOUT_ZERO3, Choices, can_cure
+from zerowatch._experiment.candidates import WITHOUT_ZERO3, Choices, can_cure, describe
 from zerowatch._experiment.trials import Attempt, Changes, Trials
 from zerowatch._known.advice import Change
 
@@ -32,11 +31,12 @@ class Search:
     remarks: dict[Change, str] = field(default_factory=dict)
     together: list[Changes] = field(default_factory=list)  # which end the failure, while neither half of them does
     not_tried: list[str] = field(default_factory=list)
+    _unfit: dict[Change, str] = field(default_factory=dict)
 
     def cures(self) -> list[Attempt]:
         """Single changes with which the failure was gone, verified or not yet. The cheapest first."""
         attempts = (each for each in self.trials.attempts.values() if len(each.changes) == 1 and each.result == "gone")
-        offered = [each for each in attempts if self._is_offered(each.changes[0])]
+        offered = [each for each in attempts if self._is_offered(each.changes[0]) or self.trials.is_verified(each)]
         return sorted(
             offered, key=lambda each: (self.choices.cost(each.changes[0]).rank, each.changes[0].kind != "release")
         )
@@ -88,7 +88,7 @@ class Search:
             any(map(self._try, leaves))
         thresholds = self.choices.thresholds()
         if thresholds and self.trials.test(thresholds[-1]).result == "gone":
-            self.remarks[self._nearest(thresholds[:-1], thresholds[-1])] = "the lowest that works"
+            self._offer(self._nearest(thresholds[:-1], thresholds[-1]), thresholds[-1], "")
 
     def _libraries(self) -> list[str]:
         """Distributions: those that the finding names, those of the traceback, and the rest of the training stack."""
@@ -104,10 +104,13 @@ class Search:
         ]
 
     def _fits(self, change: Change) -> bool:
-        with contextlib.suppress(index.Unavailable):
-            return bool(index.fetch(f"{change.name}{change.value}", self.trials.plan.deadline))
-        self.trials.check_time()
-        return False
+        try:
+            index.fetch(f"{change.name}{change.value}", self.trials.plan.deadline)
+        except index.Unavailable as error:
+            self.trials.check_time()
+            self._unfit[change] = str(error)
+            return False
+        return True
 
     def _fitting(self, newer: list[Change]) -> list[Change]:
         """Up to the newest that fits the rest of the stack. Requirements only rise, so halving finds it."""
@@ -119,6 +122,8 @@ class Search:
             else:
                 high = count - 1
             count = (low + high + 1) // 2
+        if newer[low:]:
+            self.not_tried.append(f"{describe(newer[low])} and later, because it {self._unfit[newer[low]]}")
         return newer[:low]
 
     def _offer(self, nearest: Change, farthest: Change, remark: str) -> bool:
@@ -184,6 +189,8 @@ class Search:
                     self.not_tried.append(f"other releases of {some(rest, 8)}, because one of {name} works")
                 return
         if not any(self._older(name, older[name]) for name in list(older)[:_LIBRARIES_TO_GO_BACK]):
+            if rest := list(older)[_LIBRARIES_TO_GO_BACK:]:
+                self.not_tried.append(f"older releases of {some(rest, 8)}")
             self.not_tried.append("other releases of torch, and of several libraries at once")
 
     def run(self) -> None:

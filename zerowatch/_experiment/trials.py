@@ -7,13 +7,14 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from zerowatch._compare.faults import Fault
 from zerowatch._experiment import index
 from zerowatch._experiment.candidates import WITHOUT_ZERO3, Choices
 from zerowatch._experiment.runner import Runner
-from zerowatch._experiment.running import Rehearsal
+from zerowatch._experiment.running import Rehearsal, remove
 from zerowatch._experiment.verdict import Verdict, judge, left_out
 from zerowatch._format.rehearsal import Plan, Report
 from zerowatch._known.advice import Change
@@ -115,6 +116,10 @@ class Trials:
             older.close()
         return self._runners[at_start]
 
+    def _methods(self, changes: Changes) -> list[str]:
+        """An argument can switch off the very work that fails. Another release may have renamed it."""
+        return list(self.fault.methods) if any(change.kind == "trainer" for change in changes) else []
+
     def check_time(self) -> float:
         left = self.plan.deadline - time.time()
         if left <= 0:
@@ -135,6 +140,7 @@ class Trials:
             changes=[asdict(change) for change in changes],
             has_references=has_references and self.plan.has_references,
             least_batches=least,
+            methods=self._methods(changes),
             deadline=time.time() + 10 * seconds,  # so that it leaves no reference run out to be in time
         )
         if rehearsal.code is None and self.first:
@@ -142,7 +148,11 @@ class Trials:
         else:
             self._longest = max(self._longest, time.monotonic() - began)
         self.count += 1
-        return rehearsal, judge(rehearsal, round(seconds / 60, 1), self.fault if self.first else self.real)
+        verdict = judge(rehearsal, round(seconds / 60, 1), self.fault if self.first else self.real)
+        if self.first:  # dozens of recordings and checkpoints would fill the disk
+            for folder in (*Path(rehearsal.plan.scratch).glob("output*"), rehearsal.plan.folder("recordings")):
+                remove(folder)
+        return rehearsal, verdict
 
     def _result(self, rehearsal: Rehearsal, verdict: Verdict, changes: Changes) -> tuple[Result, str]:
         versions = verdict.diagnosis.run.versions if verdict.diagnosis.run else {}
@@ -153,6 +163,8 @@ class Trials:
         is_other_code = any(change.kind == "release" for change in changes)  # so the function that raises may differ
         if any(fault == self.fault or (is_other_code and fault.is_at(self.fault)) for fault in verdict.faults):
             return "same", ""
+        if rehearsal.code is None:
+            return "other", "it took far longer than any other trial, and was stopped"
         if verdict.limit:
             return "other", verdict.limit
         for fault, finding in verdict.faults.items():
@@ -160,17 +172,21 @@ class Trials:
                 return "other", finding.error or finding.summary
         if rehearsal.code or verdict.diagnosis.outcome != "completed":
             return "other", "the job did not end well"
-        missing = left_out(self.baseline.needs, verdict)
+        missing = left_out(self.baseline.needs, verdict) or self._skipped(rehearsal)
         if self.baseline.has_zero3 and not verdict.has_zero3 and changes != WITHOUT_ZERO3:
             missing = "ZeRO-3"
         return ("hidden", missing) if missing else ("gone", "")
 
+    def _skipped(self, rehearsal: Rehearsal) -> str | None:
+        entered = {report.text for report in rehearsal.of_kind("entered")}
+        return next((name.partition(":")[2] for name in rehearsal.plan.methods if name not in entered), None)
+
     def repeat_unchanged(self) -> None:
-        _, verdict = self.rehearse((), self.needs_references)
-        has_failed = self.fault in verdict.faults
+        attempt = Attempt(())
+        attempt.result, attempt.why = self._result(*self.rehearse((), self.needs_references), ())
         self.odds.runs += 1
-        self.odds.failures += has_failed
-        self.show(Attempt((), "same" if has_failed else "gone"), "")
+        self.odds.failures += attempt.result == "same"
+        self.show(attempt, "")
 
     def settle_odds(self) -> None:
         while self.odds.needs_more:

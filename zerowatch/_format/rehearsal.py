@@ -16,9 +16,10 @@ Stage = Literal["steps", "epoch", "evaluation", "generation", "checkpoint", "sav
 # config: a DeepSpeed file that the script names. unloadable: what is wrong with the saved model.
 # reference: a reference run begins. base-stage: the first of them has reached a stage. not-compared: one has no result.
 # In a search: ready: the parent waits for an order. done: it has carried one out. choices: what the job has set.
+# entered: one of the plan's methods was called.
 Kind = Literal[
     "launch", "trial", "trial-end", "stage", "model", "schedule", "batch", "replaced", "skipped", "limit", "fetch",
-    "unloadable", "config", "reference", "base-stage", "not-compared", "ready", "done", "choices",
+    "unloadable", "config", "reference", "base-stage", "not-compared", "ready", "done", "choices", "entered",
 ]  # fmt: skip
 
 
@@ -41,6 +42,7 @@ class Plan:
     is_search: bool = False
     takes_orders: bool = False  # the parent stays, and forks a rehearsal for each plan in the folder "orders"
     changes: list[dict[str, Any]] = field(default_factory=list)
+    methods: list[str] = field(default_factory=list)  # "module:Class.method", through which the job failed
     least_batches: int = 0  # so that a change of the accumulation leaves no row out
 
     @classmethod

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 # leaf: a class of modules that ZeRO-3 gathers whole. call: an argument of a call in the job's own code.
-ChangeKind = Literal[
-    "deepspeed", "accelerate", "trainer", "peft", "model", "leaf", "call", "variable", "release", "code"
-]
+ChangeKind = Literal["deepspeed", "trainer", "peft", "model", "leaf", "call", "variable", "release", "code"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,6 @@ class Change:
     verified: bool | None = None  # None until the job has been run with it
 
 
-WITHOUT_INIT_FLAG = Change("accelerate", "zero3_init_flag", False)
 WITHOUT_INIT = Change("call", "zero.Init.enabled", False)
 REENTRANT = "checkpoint.use_reentrant"
 

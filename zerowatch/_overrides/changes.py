@@ -5,24 +5,29 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import functools
 import os
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any
 
-from zerowatch._known.advice import REENTRANT, WITHOUT_INIT, WITHOUT_INIT_FLAG, Change, ChangeKind
+from zerowatch._known.advice import REENTRANT, WITHOUT_INIT, ChangeKind
 from zerowatch._overrides import choices
 from zerowatch._overrides.trial import current, on_import, override, own_work, report
 
 _being_built: set[int] = set()
+_loads = types.SimpleNamespace(count=0, depth=0)  # of models, by transformers
 
 
 def _changes(kind: ChangeKind) -> dict[str, Any]:
     return {change["name"]: change["value"] for change in current().plan.changes if change["kind"] == kind}
 
 
-def _has(change: Change) -> bool:
-    return change.name in _changes(change.kind)
+def _leaves_init(builder: str) -> bool:
+    line = choices.own_line()
+    report("choices", f"init {line}", line=line, builder=builder)
+    return WITHOUT_INIT.name in _changes("call")
 
 
 def _set(values: dict[str, Any], path: str, value: Any) -> None:
@@ -77,6 +82,11 @@ def _edit_deepspeed(config: dict[str, Any], is_as_written: bool) -> None:
     choices.report_deepspeed(config, is_as_written)
     for path, value in _changes("deepspeed").items():
         _set(config, path, value)
+    accumulation = _changes("trainer").get("gradient_accumulation_steps")
+    if is_as_written and accumulation and type(written := config.get("gradient_accumulation_steps")) is int:
+        config["gradient_accumulation_steps"] = accumulation
+        if type(config.get("train_batch_size")) is int:
+            config["train_batch_size"] = config["train_batch_size"] * accumulation // written
 
 
 @on_import("accelerate.utils.deepspeed")
@@ -91,12 +101,8 @@ def _written_configuration(module: Any) -> None:
 def _plugin(module: Any) -> None:
     @override(module.DeepSpeedPlugin, "__post_init__")
     def _(original: Any, plugin: Any) -> None:
-        if not hasattr(plugin.hf_ds_config, "trainer_config_process"):  # Trainer's own `deepspeed` has no such flag
-            report("choices", "plugin")
-        if _has(WITHOUT_INIT_FLAG):
-            plugin.zero3_init_flag = False
         if stage := _changes("deepspeed").get("zero_optimization.stage"):
-            os.environ["ACCELERATE_DEEPSPEED_ZERO_STAGE"] = str(stage)
+            os.environ["ACCELERATE_DEEPSPEED_ZERO_STAGE"] = str(stage)  # TRL reads it
         original(plugin)
 
 
@@ -108,18 +114,17 @@ def _deepspeed(deepspeed: Any) -> None:
         _edit_deepspeed(edited, is_as_written=False)
         original(reader, edited)
 
-    @override(deepspeed.DeepSpeedConfig, "__init__")
-    def _(original: Any, reader: Any, config: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(config, str) and os.path.isfile(config):
+    @override(deepspeed, "initialize")
+    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(config := kwargs.get("config"), str) and os.path.isfile(config):
             report("config", os.path.relpath(config))
-        original(reader, config, *args, **kwargs)
+        return original(*args, **kwargs)
 
     @override(deepspeed.zero.Init, "__init__")
     def _(original: Any, context: Any, *args: Any, **kwargs: Any) -> None:
         converts_a_model = bool(args) or kwargs.get("module") is not None  # as the engine itself does
-        if not converts_a_model:
-            report("choices", "init", line=choices.own_line())
-            kwargs |= {"enabled": False} if _has(WITHOUT_INIT) else {}
+        if not converts_a_model and choices.is_own_call() and not _loads.depth and _leaves_init("zero.Init"):
+            kwargs["enabled"] = False
         original(context, *args, **kwargs)
 
     @override(deepspeed.DeepSpeedEngine, "__init__")
@@ -135,34 +140,44 @@ def _deepspeed(deepspeed: Any) -> None:
 
 
 @contextlib.contextmanager
-def _as_if_before_the_arguments() -> Iterator[None]:
-    """transformers builds a model under zero.Init once it has seen a ZeRO-3 configuration."""
+def _loading() -> Iterator[None]:
+    """transformers builds a model under zero.Init once it has seen a ZeRO-3 configuration.
+
+    The user can build their own models before that, and hand a trainer its first. Any other stays as it is.
+    """
     integration: Any = sys.modules["transformers.integrations.deepspeed"]
     seen = integration._hf_deepspeed_config_weak_ref
-    if not _has(WITHOUT_INIT):
-        yield
-        return
-    integration._hf_deepspeed_config_weak_ref = None
+    is_own = choices.is_own_call()
+    is_movable = not _loads.depth and (is_own or not _loads.count) and integration.is_deepspeed_zero3_enabled()
+    is_moved = is_movable and _leaves_init("job" if is_own else "trainer")
+    if is_moved:
+        integration._hf_deepspeed_config_weak_ref = None
+    _loads.count += 1
+    _loads.depth += 1
     try:
         yield
     finally:
-        integration._hf_deepspeed_config_weak_ref = seen
+        _loads.depth -= 1
+        if is_moved:
+            integration._hf_deepspeed_config_weak_ref = seen
 
 
 @on_import("transformers.modeling_utils")
 def _models(module: Any) -> None:
     @override(module.PreTrainedModel, "from_pretrained")
     def _(original: Any, *args: Any, **kwargs: Any) -> Any:
-        with _as_if_before_the_arguments():
+        with _loading():
             return original(*args, **_edited_keywords(kwargs))
 
     @override(module.PreTrainedModel, "_from_config")
     def _(original: Any, *args: Any, **kwargs: Any) -> Any:
-        with _as_if_before_the_arguments():
+        with _loading():
             return original(*args, **kwargs)
 
 
 def _edited_keywords(keywords: dict[str, Any]) -> dict[str, Any]:
+    if not choices.is_own_call():
+        return keywords
     choices.report_keywords(keywords)
     for name, value in _changes("model").items():
         if name in keywords:
@@ -183,7 +198,22 @@ def _checkpointing(module: Any) -> None:
     @override(module, "checkpoint")
     def _(original: Any, *args: Any, **kwargs: Any) -> Any:
         is_reentrant = kwargs.get("use_reentrant") is not False
-        report("choices", "checkpoint", is_reentrant=is_reentrant, line=choices.own_line())
+        line = choices.own_line() if choices.is_own_call() else None
+        report("choices", f"checkpoint {line}", is_reentrant=is_reentrant, line=line)
         if REENTRANT in (calls := _changes("call")):
             kwargs["use_reentrant"] = calls[REENTRANT]
         return original(*args, **kwargs)
+
+
+def _watch_method(name: str, module: Any) -> None:
+    owner, method = name.partition(":")[2].split(".")
+
+    @override(getattr(module, owner, None), method)
+    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
+        report("entered", name)
+        return original(*args, **kwargs)
+
+
+def watch_methods() -> None:
+    for name in current().plan.methods:
+        on_import(name.partition(":")[0])(functools.partial(_watch_method, name))

@@ -4,29 +4,42 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import itertools
 import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from zerowatch._overrides import models, trainer
+from zerowatch._overrides import engine, models, trainer
 from zerowatch._overrides.trial import report
 
 _SCALARS = (bool, int, float, str)
+_PLUMBING = ("contextlib", "torch.", "deepspeed.", "transformers.modeling_utils", "transformers.models.auto.")
+
+
+def _outer_frames() -> Iterator[Any]:
+    frame: Any = sys._getframe()
+    while frame:
+        if not str(frame.f_globals.get("__package__")).startswith("zerowatch"):
+            yield frame
+        frame = frame.f_back
+
+
+def _is_own(frame: Any) -> bool:
+    file = frame.f_code.co_filename
+    return not (file.startswith((sys.base_prefix, "<")) or "-packages/" in file)
 
 
 def own_line() -> str | None:
     """The innermost line of the job's own code."""
-    frame: Any = sys._getframe()
-    libraries = (sys.base_prefix, "<")
-    while frame:
-        file = frame.f_code.co_filename
-        is_ours = frame.f_globals.get("__package__") and frame.f_globals["__package__"].startswith("zerowatch")
-        if not (is_ours or file.startswith(libraries) or "-packages/" in file):
-            return f"{file}:{frame.f_lineno}"
-        frame = frame.f_back
-    return None
+    return next((f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in _outer_frames() if _is_own(frame)), None)
+
+
+def is_own_call() -> bool:
+    """Whether the job's code makes the call at hand itself, so that the user can edit it."""
+    callers = (frame for frame in _outer_frames() if not str(frame.f_globals.get("__name__")).startswith(_PLUMBING))
+    return any(map(_is_own, itertools.islice(callers, 1)))
 
 
 def _plain(value: Any) -> Any:
@@ -60,7 +73,11 @@ def report_fields(kind: str, config: Any) -> None:
 
 def report_keywords(keywords: dict[str, Any]) -> None:
     others = {name: _instead_of(value, None) for name, value in keywords.items() if value is not None}
-    own = {name: other for name, other in others.items() if name not in models.SET_HERE and not name.startswith("_")}
+    own = {
+        name: other
+        for name, other in others.items()
+        if name not in models.SET_HERE and "flash" not in str(keywords[name]) and not name.startswith("_")
+    }
     report("choices", "model", others=own, owner="from_pretrained", line=own_line())
 
 
@@ -77,7 +94,7 @@ def _deepspeed_settings(section: dict[str, Any], defaults: dict[str, Any]) -> It
         elif isinstance(value, dict) and key.startswith("offload_"):
             if value.get("device", "none") != "none":
                 yield f"{key}.device", "none"
-        elif value != "auto" and value != defaults.get(key):
+        elif value != "auto" and value != defaults.get(key) and not engine.is_replaced(key, value):
             yield key, _instead_of(value, defaults.get(key))
 
 
@@ -93,6 +110,7 @@ def report_deepspeed(config: dict[str, Any], is_as_written: bool) -> None:
         "choices",
         f"deepspeed {is_as_written} {json.dumps(others)}",
         others=others,
+        config=json.loads(json.dumps(config, default=str)),
         is_as_written=is_as_written,
         zeros=[key for key, value in zero.items() if value == 0],
     )
@@ -122,6 +140,7 @@ def report_modules(model: Any) -> None:
         "modules",
         classes={name: size for name, size in classes.items() if name not in too_large},
         leaves=sorted({type(module).__name__ for module in model.modules() if getattr(module, "_z3_leaf", False)}),
+        guessed=sorted({sizes[id(weight)] for weight in model.parameters() if models.is_size_guessed(weight)}),
         sizes=list(Counter(sizes.values()).items()),
         width=min((weight.element_size() for weight in model.parameters()), default=2),
     )

@@ -12,6 +12,11 @@ from zerowatch._overrides.trial import current, on_import, override, own_work, r
 _LARGEST_BUCKET = 5_000_000
 
 
+def is_replaced(key: str, value: Any) -> bool:
+    is_large = key == "reduce_bucket_size" and isinstance(value, int | float) and value >= _LARGEST_BUCKET
+    return not current().plan.is_full_size and (is_large or key.startswith("zero_quantized"))
+
+
 def _fit_batch(config: dict[str, Any]) -> None:
     """A total that does not fit the real ranks is left as it is, so that DeepSpeed refuses it here too."""
     total = config.get("train_batch_size")

@@ -38,6 +38,10 @@ def full_elements(weight: Any, elements: int) -> int:
     return int(vars(weight).get(_FULL_ELEMENTS) or elements * full // small)
 
 
+def is_size_guessed(weight: Any) -> bool:
+    return bool(widths) and _FULL_ELEMENTS not in vars(weight)
+
+
 def from_the_miniature(model: Any) -> set[str]:
     return {name for name, weight in model.named_parameters() if _FULL_ELEMENTS in vars(weight)}
 

@@ -229,6 +229,8 @@ def main() -> None:
         trial.plan.send(launch)
     rank = str(_trials())
     os.environ.update(RANK=rank, LOCAL_RANK=rank)
+    if trial.plan.is_search:
+        sys.modules["zerowatch._overrides.changes"].watch_methods()
     if trial.condition:
         importlib.import_module("zerowatch._overrides.conditions")
     else:

@@ -4,7 +4,7 @@ Outside `zero.Init`, each rank builds or loads all the weights, and the engine p
 ranks on a host then need eight copies. `from_pretrained` uses `zero.Init` only if the ZeRO-3 configuration exists by
 then. It is `info` from 100 MiB on, and an error if memory runs out there.
 
-**Fix.** Create `TrainingArguments` or `HfDeepSpeedConfig` before the model, or set accelerate's `zero3_init_flag`.
+**Fix.** Create `TrainingArguments` or `HfDeepSpeedConfig` before the model.
 Build a model of your own under `deepspeed.zero.Init()`.
 """
 
@@ -23,8 +23,7 @@ from zerowatch._read.process import Process
 
 _LEAST_BYTES = 100 << 20
 FROM_PRETRAINED = (
-    "create TrainingArguments (or HfDeepSpeedConfig) before from_pretrained, or set accelerate's zero3_init_flag, so "
-    "that it loads under zero.Init"
+    "create TrainingArguments (or HfDeepSpeedConfig) before from_pretrained, so that it loads under zero.Init"
 )
 _OWN_MODEL = "build the model under deepspeed.zero.Init(config_dict_or_path=config)"
 

@@ -1,6 +1,6 @@
 """A model was built under `zero.Init` and never given an engine.
 
-Once a ZeRO-3 configuration exists (`TrainingArguments(deepspeed=...)` or `zero3_init_flag: true` is enough),
+Once a ZeRO-3 configuration exists (`TrainingArguments(deepspeed=...)` or accelerate's DeepSpeed plugin is enough),
 transformers partitions *every* model that it loads. Only an engine's hooks gather the weights again. A reward model,
 judge, teacher or text encoder that is called directly therefore runs on empty weights. Lightning does the same to
 whatever `configure_model` builds, and makes the engine only afterwards.

@@ -31,17 +31,17 @@ from zerowatch._diagnose.model.endings.failure import Failure, headline
 from zerowatch._diagnose.model.replay.moment import moment_at
 from zerowatch._format import notes
 from zerowatch._format.parts import FrameTensor
-from zerowatch._known.advice import WITHOUT_INIT, WITHOUT_INIT_FLAG, Advice, either
+from zerowatch._known.advice import WITHOUT_INIT, Advice, either
 from zerowatch._known.symptoms.partitioned_weight import ABOUT_EMPTINESS
 from zerowatch._known.warnings import weight_used_ungathered as known
 from zerowatch._read.process import Process
 
 _WRITES = re.compile(r"InPlace\w+|\w*[a-z]_")
 _GATHER_AROUND = "make your call inside deepspeed.zero.GatheredParameters(list(model.parameters()), modifier_rank=0)"
+# Not zero3_init_flag: accelerate hands transformers its ZeRO-3 configuration whatever that says.
 _WITHOUT_INIT = Advice(
-    "load the model without zero.Init: before the training arguments are built, or with zero3_init_flag: false. Each "
+    "load the model without zero.Init: build it before the training arguments. Each "
     "rank then holds all of it for a while",
-    WITHOUT_INIT_FLAG,
     WITHOUT_INIT,
 )
 
