@@ -23,7 +23,7 @@ OWN_FAULTS = {
     "offload sgd": ("unsharded", "update"),
     "offload sgd keep-optimizer": None,
 }
-FOR_TRANSFORMERS = "tokenizers==0.22.1 huggingface_hub==1.33.0"
+FOR_TRANSFORMERS = "tokenizers==0.22.1 huggingface_hub==1.33.0 kernels==0.12.0"
 # The words, a stack that has the bug, and what differs there. On the current stack the same job is sound.
 UPSTREAM = {
     "divided-twice-by-trainer": ("", "2025-02 transformers==4.48.3", ("split", "gradient")),

@@ -50,7 +50,7 @@ def _preload(words: list[str]) -> None:
     lifecycle.arm()
     source = Path(words[0]).read_text(errors="replace") if os.path.isfile(words[0]) else "transformers"
     for name in (*_PRELOADED, *(module for word, module in _PRELOADED_IF_NAMED.items() if word in source)):
-        with contextlib.suppress(ImportError):  # the job will meet it too, if it needs that
+        with contextlib.suppress(Exception):  # the job will meet it too, if it needs that
             importlib.import_module(name)
     gc.freeze()  # DeepSpeed runs a dozen full collections while it starts
 
