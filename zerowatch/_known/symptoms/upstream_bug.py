@@ -69,9 +69,9 @@ BUGS = (
             "IndexError: (tuple index|Dimension) out of range",
             near=r"lora/layer\.py.{0,40}_get_in_out_features|ParamWrapper",
         ),
-        "LoRA's target_parameters read the shape of a partitioned weight, in peft up to 0.20.0",
+        "LoRA's target_parameters read the shape of a partitioned weight",
         "add the adapter inside deepspeed.zero.GatheredParameters",
-        _releases("peft", "0.20.1"),
+        _releases("peft", "0.21.0"),
         "lora_target_parameters",
     ),
 )
@@ -80,7 +80,7 @@ SYMPTOM = Symptom(
     code="upstream-bug",
     headline="TypeError: unsupported operand type(s) for /, in _backward_prologue_per_tensor",
     summary="a library raised an error that some of its releases are known for",
-    meaning="These are known from upstream's history and source. None was reproduced.",
+    meaning="These are known from upstream's history and source. Only peft's was reproduced.",
     signatures=tuple(bug.signature for bug in BUGS),
     known_causes=tuple(
         KnownCause(bug.condition, bug.fix, hint=bug.signature.text, only_if=bug.signature.text, releases=bug.releases)
