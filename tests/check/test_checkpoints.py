@@ -47,6 +47,29 @@ def test_a_sound_one_at_each_level(place, out, check):
     assert "global_step6 (step 6, ZeRO stage 3 and DeepSpeed 0.20.3) can be resumed on exactly 2 ranks" in text
 
 
+@pytest.mark.parametrize(
+    ("settings", "saved_rank", "text"),
+    [
+        ("use_peft: false", None, None),
+        ("use_peft: true\nlora_r: 8", 8, None),
+        ("use_peft: true\nlora_r: 16", 8, "rank 8, and this job's lora_r is 16"),
+        ("use_peft: true", 8, "is 16 by default"),
+        ("finetuning_type: lora", 8, None),
+        ("finetuning_type: full", 8, "holds an adapter"),
+        ("use_peft: true", None, "holds a whole model"),
+        ("num_processes: 4", None, "cannot be resumed on 4"),
+        ("deepspeed: {zero_optimization: {stage: 2}}", None, "saved at ZeRO stage 3"),
+    ],
+)
+def test_a_job_against_its_checkpoint(settings, saved_rank, text, out, check, tmp_path):
+    (tmp_path / "sft.yaml").write_text(f"model_name_or_path: m\n{settings}\n")
+    if saved_rank:
+        (out / "checkpoint-6/adapter_config.json").write_text(json.dumps({"r": saved_rank}))
+    causes, report = check(out, tmp_path / "sft.yaml")
+    assert causes.count("checkpoint-mismatch") == bool(text), report
+    assert text is None or text in report
+
+
 def test_another_number_of_ranks(out, check):
     assert check(out, "--ranks", 2)[0] == []
     assert check(out, "--ranks", 4)[0] == ["checkpoint-mismatch"]

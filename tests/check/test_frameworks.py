@@ -27,6 +27,8 @@ def serious(folder, text, deepspeed=ZERO3, stack="2025-11", **more):
         (LLAMA_FACTORY, "pure_bf16: true", "LLaMA-Factory refuses pure_bf16"),
         (LLAMA_FACTORY, "quantization_bit: 8", "refuses this quantization"),
         (LLAMA_FACTORY + "load_best_model_at_end: true\n", "save_only_model: true", "Trainer refuses save_only_model"),
+        (LLAMA_FACTORY, "use_muon: true", "every weight with AdamW"),
+        (LLAMA_FACTORY + "lora_weight_decay: 0\nvit_learning_rate: 1\n", "learnig_rate: 0.1", "learning_rate is"),
         (SWIFT, "device_map: auto", "refuses a device_map"),
         (SWIFT, "optim: adafactor", "replaced by CPU Adam"),
         (SWIFT, "gradient_checkpointing_kwargs: {use_reentrant: false}", "frozen weights"),
@@ -39,6 +41,21 @@ def test_one_line_breaks_a_sound_file(sound, added, text, tmp_path):
     assert serious(tmp_path, sound) == []
     (finding,) = serious(tmp_path, sound + added)
     assert text in str(finding)
+
+
+def test_deepcompile_with_an_adapter(tmp_path):
+    compiled = ZERO3 | {"compile": {"deepcompile": True}}
+    (finding,) = serious(tmp_path, LLAMA_FACTORY, compiled)
+    assert "0.19.6" in finding.fix
+    assert serious(tmp_path, LLAMA_FACTORY + "finetuning_type: full", compiled) == []
+    assert serious(tmp_path, LLAMA_FACTORY, compiled, stack="current") == []
+
+
+def test_a_trainer_needs_the_zero_section_and_deepspeed_alone_does_not(tmp_path):
+    plain = {"train_micro_batch_size_per_gpu": 8}
+    (finding,) = serious(tmp_path, LLAMA_FACTORY + "deepspeed: ds.json", plain)
+    assert "without zero_optimization" in finding.summary
+    assert [each for each in findings(tmp_path, {"ds.json": plain}, "2025-11") if each.severity == "error"] == []
 
 
 def test_a_batch_size_is_compared_under_its_own_name_and_at_its_line(tmp_path):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from zerowatch._check import arithmetic, environment, files, keys, memory_floor, options, refusals, versions
+from zerowatch._check.checkpoints import resuming
+from zerowatch._check.checkpoints.folder import check_checkpoint
 from zerowatch._check.configs import read_configs
 from zerowatch._check.job import Job
 from zerowatch._check.model_sizes import is_model_config, read_model_sizes
@@ -28,6 +31,7 @@ def check(
     model: str | None = None,
     device_memory: float | None = None,
     has_adapter: bool = False,
+    checkpoint: Path | None = None,
 ) -> Diagnosis:
     """`assumed` are versions to use instead of the installed ones. `device_memory` is in GiB."""
     model = model or next(filter(is_model_config, paths), None)
@@ -46,4 +50,11 @@ def check(
     if problem := environment.auto_enable_problem():
         findings.append(problem)
     notes = [*job.notes, *environment.describe(job.versions, works=problem is None)]
-    return job.scope.diagnosis(findings, notes)
+    if checkpoint is None:
+        return job.scope.diagnosis(findings, notes)
+    saved = check_checkpoint(checkpoint, job.ranks)
+    findings += [*saved.findings, *resuming.findings(job, checkpoint)]
+    diagnosis = job.scope.diagnosis(findings, [*(f"taken by itself, {note}" for note in saved.notes), *notes])
+    diagnosis.examined += saved.examined
+    diagnosis.not_examined += saved.not_examined
+    return diagnosis

@@ -17,12 +17,13 @@ from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._known.releases import Release
 from zerowatch._known.warnings import zero3_not_active
 
-# Only those that bear on ZeRO: a script can add any arguments of its own.
+# Those that bear on ZeRO, and the commonest. A script can add any arguments of its own.
 _TRAINER = """
     per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps gradient_checkpointing
     gradient_checkpointing_kwargs activation_checkpointing activation_checkpointing_kwargs deepspeed num_generations
     num_generations_eval ds3_gather_for_generation dataloader_drop_last eval_accumulation_steps
-    vit_gradient_checkpointing disable_gradient_checkpointing
+    vit_gradient_checkpointing disable_gradient_checkpointing learning_rate lr_scheduler_type weight_decay
+    max_grad_norm warmup_ratio num_train_epochs resume_from_checkpoint model_name_or_path
 """
 _WORDS_FOR_SWITCHES = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "0", "1", "0.0", "1.0")
 _CHECKS_FRACTIONS = Release("deepspeed", "0.15.0")  # with pydantic 2
@@ -187,7 +188,7 @@ def findings(job: Job) -> Iterator[Finding]:
     _note_scope(job, job.deepspeed, "DeepSpeed")
     _note_scope(job, job.accelerate, "accelerate")
     if job.trainer.values:
-        job.scope.skip("the trainer's keys that do not bear on ZeRO", "a script can add its own")
+        job.scope.skip("the trainer's less common keys", "a script can add its own")
     yield from _deepspeed_top(job)
     yield from _deepspeed_sections(job)
     if parameters := schema.SCHEDULERS.get(str(job.deepspeed.get("scheduler.type"))):
@@ -195,4 +196,6 @@ def findings(job: Job) -> Iterator[Finding]:
     yield from _accelerate(job)
     for key in _section(job.trainer, ""):
         if key not in _TRAINER.split() and (meant := _closest(key, _TRAINER.split(), 0.9)):
+            if key.endswith(f"_{meant}") or key.startswith(f"{meant}_"):  # such as lora_weight_decay
+                continue
             yield _ignored(job.trainer, key, meant, "The trainer refuses it, or uses its default.")

@@ -1,4 +1,4 @@
-"""Settings that a trainer or its framework refuses beside DeepSpeed, as its source has them."""
+"""Settings that a trainer or its framework refuses, or cannot honour, beside DeepSpeed, as its source has them."""
 
 from __future__ import annotations
 
@@ -42,6 +42,17 @@ def _of_llama_factory(job: Job) -> Iterator[Finding]:
         yield _refusal(job, "LLaMA-Factory", "streaming", "streaming without max_steps", "set max_steps")
     if trainer.get("use_badam") is True and job.stage != 3:
         yield _refusal(job, "LLaMA-Factory", "use_badam", "BAdam below stage 3", "use stage 3")
+    if job.stage == 3 and trainer.get("use_muon") is True:
+        yield Finding(
+            "under ZeRO-3, use_muon trains every weight with AdamW",
+            severity="warning",
+            confidence="likely",
+            sites=[trainer.site("use_muon")],
+            evidence=[
+                "LLaMA-Factory gives Muon the weights that have two dimensions, and a partitioned weight has one."
+            ],
+            fix="turn use_muon off, or train without DeepSpeed",
+        )
     if job.stage == 3 and trainer.get("quantizes"):
         method = trainer.get("quantization_method", "bnb")
         if method in ("hqq", "eetq") or (method in ("bnb", "bitsandbytes") and trainer.get("quantization_bit") != 4):
@@ -61,6 +72,14 @@ def findings(job: Job) -> Iterator[Finding]:
     if trainer.get("save_only_model") is True and trainer.get("load_best_model_at_end") is True:
         what = "save_only_model with load_best_model_at_end under DeepSpeed"
         yield _refusal(job, "Trainer", "save_only_model", what, "turn one of them off")
+    is_for_accelerate = trainer.get("deepspeed") or job.accelerate.get("deepspeed_config.deepspeed_config_file")
+    if is_for_accelerate and job.deepspeed.values and "zero_optimization" not in job.deepspeed.values:
+        yield Finding(
+            "accelerate refuses a DeepSpeed configuration without zero_optimization",
+            sites=[job.deepspeed.at(1, "the configuration")],
+            evidence=["Trainer builds its engine through accelerate too."],
+            fix='add "zero_optimization": {"stage": 3}, or the stage that you want',
+        )
     if job.framework == "axolotl":
         yield from _of_axolotl(job)
     if job.framework == "LLaMA-Factory":

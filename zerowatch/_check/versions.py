@@ -34,6 +34,7 @@ from zerowatch._known.symptoms import (
 
 _OF_PREFERENCES = {"beta", "max_prompt_length", "desirable_weight", "center_rewards_coefficient", "ld_alpha"}
 _OF_SFT = {"packing", "dataset_text_field", "assistant_only_loss", "completion_only_loss", "max_seq_length"}
+_COMPILES_NO_FROZEN = Releases(fixed_in=(Release("deepspeed", "0.19.6"),))
 _OFFLOAD_OF_ACCELERATE = "deepspeed_config.offload_optimizer_device"
 
 
@@ -184,6 +185,18 @@ def _regressions(job: Job) -> Iterator[Finding]:
             yield replace(finding, confidence="possible")
 
 
+def _frozen_deepcompile(job: Job) -> Iterator[Finding]:
+    if job.deepspeed.get("compile.deepcompile") is True and job.uses_peft and job.has(_COMPILES_NO_FROZEN):
+        yield Finding(
+            "this release's DeepCompile raises KeyError on a frozen weight",
+            symptom=upstream_bug.SYMPTOM.code,
+            confidence="likely",
+            sites=[job.deepspeed.site("compile.deepcompile"), job.trainer.site("use_peft")],
+            evidence=["It looks for a gradient of every weight, and an adapter leaves the model's own frozen."],
+            fix=either(_COMPILES_NO_FROZEN.upgrades(job.versions), "turn deepcompile off"),
+        )
+
+
 def _silent_bugs(job: Job) -> Iterator[Finding]:
     setup = silent_bugs.Setup(job.deepspeed.values, job.accumulation, has_trainer=bool(job.trainer.values))
     setup.has_loaded = bool(job.trainer.get("resume_from_checkpoint"))
@@ -206,7 +219,7 @@ def _silent_bugs(job: Job) -> Iterator[Finding]:
 
 
 def _stage_3(job: Job) -> Iterator[Finding]:
-    for part in (_frozen_recompute, _regressions, _silent_bugs):
+    for part in (_frozen_recompute, _regressions, _frozen_deepcompile, _silent_bugs):
         yield from part(job)
     if job.offloads and job.has(cross_device.OFFLOAD_REGRESSION):
         yield Finding(

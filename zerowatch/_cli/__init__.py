@@ -166,7 +166,7 @@ def _parser() -> argparse.ArgumentParser:
         "configs",
         nargs="*",
         metavar="CONFIG",
-        help="DeepSpeed JSON, accelerate YAML or TRL YAML, of one job; or a checkpoint's folder",
+        help="DeepSpeed JSON, accelerate YAML or TRL YAML, of one job; a checkpoint's folder; or both",
     )
     check.add_argument(
         "--ranks", type=int, metavar="N", help="the number of ranks (default: accelerate's num_processes)"

@@ -39,8 +39,6 @@ def _show(diagnosis: Diagnosis, arguments: Namespace) -> int:
 
 def _check_checkpoint(arguments: Namespace) -> int:
     path = Path(arguments.configs[0])
-    if len(arguments.configs) > 1:
-        raise BadOption("check takes one checkpoint, or a job's configuration files, and not both at once")
     if not path.exists():
         raise UnreadableInput(f"{path} does not exist")
     if not (path.is_dir() or path.is_file()):
@@ -52,16 +50,20 @@ def main(arguments: Namespace) -> int:
     for flag, value in (("--ranks", arguments.ranks), ("--dataset-size", arguments.dataset_size)):
         if value is not None and value < 1:
             raise BadOption(f"{flag} must be 1 or more")
-    if any(Path(path).is_dir() or path.endswith((".safetensors", ".bin")) for path in arguments.configs):
+    saved = [path for path in arguments.configs if Path(path).is_dir() or path.endswith((".safetensors", ".bin"))]
+    if saved and len(arguments.configs) == 1:
         return _check_checkpoint(arguments)
+    if saved and (saved[1:] or not Path(saved[0]).is_dir()):
+        raise BadOption("beside a job's configuration files, check takes one checkpoint's folder")
     if arguments.device_memory is not None and not 0 < arguments.device_memory < 1e6:
         raise BadOption("--device-memory is in GiB, such as 80")
     diagnosis = check(
-        arguments.configs,
+        [path for path in arguments.configs if path not in saved],
         arguments.ranks,
         arguments.dataset_size,
         _assumed(arguments.assume),
         arguments.model,
         arguments.device_memory,
+        checkpoint=Path(saved[0]) if saved else None,
     )
     return _show(diagnosis, arguments)

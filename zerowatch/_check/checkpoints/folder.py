@@ -56,7 +56,7 @@ def _subfolders(folder: Path) -> list[Path]:
     return _newest_first(sorted(path for path in folder.iterdir() if path.is_dir()))
 
 
-def _trainer_saves(folder: Path) -> list[Path]:
+def trainer_saves(folder: Path) -> list[Path]:
     return [path for path in _subfolders(folder) if re.fullmatch(r"checkpoint-\d+", path.name)]
 
 
@@ -206,7 +206,7 @@ def _check_folder(folder: Path, ranks: int | None) -> _Report:
     indexes = index_files(folder)
     if files or indexes:
         _check_weights(report, files, indexes)
-        if not has_state and not _trainer_saves(folder):
+        if not has_state and not trainer_saves(folder):
             report.notes.append("there is no DeepSpeed state here, so a ZeRO job cannot be resumed from it")
     elif has_state:
         report.notes.append("there are no whole weights here for from_pretrained; zero_to_fp32.py makes them")
@@ -216,7 +216,7 @@ def _check_folder(folder: Path, ranks: int | None) -> _Report:
 def _check_output(folder: Path, ranks: int | None) -> _Report:
     """Trainer resumes from the highest number."""
     report = _check_folder(folder, ranks)
-    saves = _trainer_saves(folder)
+    saves = trainer_saves(folder)
     if not saves:
         return report
     newest = _check_folder(saves[0], ranks)
