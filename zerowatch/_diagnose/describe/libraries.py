@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 
 from zerowatch._diagnose.cause import Cause
@@ -38,7 +39,8 @@ def try_another_release(package: str, versions: Versions) -> Advice:
 
 def settings_behind(failure: Failure, package: str) -> list[str]:
     """Those that the library tested, or read, on its way to the error."""
-    frames = (frame for frame in reversed(failure.frames) if frame.package == package and frame.settings)
+    below_the_user = itertools.takewhile(lambda frame: frame.package, reversed(failure.frames))
+    frames = (frame for frame in below_the_user if frame.package == package and frame.settings)
     return next((frame.settings[:2] for frame in frames), [])
 
 
