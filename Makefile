@@ -15,15 +15,16 @@ test: $(READY)
 
 # Launchers, installing, deadlocks, W&B, notebooks, compiled graphs and AddressSanitizer.
 test-long: $(READY)
-	$(BIN)/pytest -m "long and not slow"
+	$(BIN)/pytest -m "long and not live and not slow" -n 2 --dist loadfile
+	$(BIN)/pytest -m "long and live and not slow"
 
 # The founding scenarios, live, each on its own stack.
 test-founding: $(READY)
 	$(BIN)/pytest -m founding
 
-# The quick tests of all that runs inside a job, on the Python twin of the compiled path.
+# The quick tests of the recorder, on the Python twin of the compiled path.
 test-twin: $(READY)
-	ZEROWATCH_COMPILED=0 $(BIN)/pytest tests/record
+	ZEROWATCH_COMPILED=0 $(BIN)/pytest tests/record --ignore tests/record/integrations
 
 # Everything, with every scenario live on every stack where it applies.
 test-all: $(READY)

@@ -61,7 +61,8 @@ def test_auto_enable_works_and_uninstalling_leaves_nothing(version, tool, source
 
 @pytest.mark.live
 @pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
-@pytest.mark.parametrize("source", [pytest.param("wheel", marks=pytest.mark.slow), "git"])
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_a_job_is_recorded_with_and_without_a_compiler(source, compiler, tmp_path):
     """The new environment has only zerowatch, and borrows the training stack."""
     home, options = tmp_path / "env", {"env": {**os.environ, "CC": compiler}, "cwd": tmp_path}

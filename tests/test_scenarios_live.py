@@ -24,7 +24,7 @@ def _forms():
         for stack in scenario.stacks:
             is_own = stack == scenario.stacks[0]
             for fixed in scenario.forms:
-                is_in_ci = scenario.founding or (scenario.name in ONE_FOR_EACH_PROBE and not fixed)
+                is_in_ci = (scenario.founding or scenario.name in ONE_FOR_EACH_PROBE) and not fixed
                 marks = [pytest.mark.founding] * (is_in_ci and is_own) + [pytest.mark.own_stack] * is_own
                 yield pytest.param(scenario, stack, fixed, marks=marks, id=f"{scenario.name}{'-fixed' * fixed}-{stack}")
 

@@ -101,10 +101,11 @@ def until_it_stands(job):
     ("kind", "cause", "ranks", "summary"),
     [
         ("saves", "subset-of-ranks", [0], "rank 0 is saving"),
-        pytest.param("spins", None, [1], "still running", marks=pytest.mark.slow),
-        pytest.param("one-more-batch", None, [1], "in a pass that the others do not run", marks=pytest.mark.slow),
+        ("spins", None, [1], "still running"),
+        ("one-more-batch", None, [1], "in a pass that the others do not run"),
     ],
 )
+@pytest.mark.slow
 def test_other_hangs(kind, cause, ranks, summary, tmp_path):
     with hung(tmp_path, "hangs.py", kind) as job:
         (finding,) = until_it_stands(job)["findings"]
@@ -113,6 +114,7 @@ def test_other_hangs(kind, cause, ranks, summary, tmp_path):
     assert kind in (tmp_path / "train.py").read_text().splitlines()[line - 1]
 
 
+@pytest.mark.slow
 def test_a_job_that_trains_does_not_hang(tmp_path):
     with hung(tmp_path, "hangs.py", "never") as job:
         report = until_it_stands(job)

@@ -44,6 +44,7 @@ def test_a_familys_count_is_that_of_transformers(family, tmp_path):
 @pytest.mark.live
 @pytest.mark.long
 @pytest.mark.parametrize(("zero", "bf16", "world"), [({}, True, 2), ({}, False, 3), (OFFLOAD, True, 2)])
+@pytest.mark.slow
 def test_it_is_within_5_percent_of_a_real_jobs_states(zero, bf16, world, warm, tmp_path):
     settings, model = write(tmp_path, SMALL, zero, bf16)
     warm.start(jobs.TESTS / "scenarios/holds_states.py", tmp_path, [], jobs.rank_envs(world))

@@ -14,7 +14,7 @@ SLEEPS |= {"saving": 0.6, "other": 0.3, "weights": 0.6, "reducing": 0.4}
 
 
 @pytest.mark.live
-@pytest.mark.long
+@pytest.mark.slow
 def test_sleeps_are_attributed_to_within_two_points(warm, tmp_path):
     warm.start(jobs.TESTS / "scenarios/sleeps_in_each_part.py", tmp_path, [json.dumps(SLEEPS)], jobs.rank_envs())
     assert warm.wait() == [0, 0], (tmp_path / "console.log").read_text()[-3000:]

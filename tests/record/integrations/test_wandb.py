@@ -73,6 +73,7 @@ def test_another_ranks_failure_is_reported_before_the_launcher_stops_the_runs_ow
 
 
 @pytest.mark.live
+@pytest.mark.slow
 def test_a_stall_is_sent_while_the_job_hangs(tmp_path):
     env = {**offline(tmp_path), "PG_TIMEOUT": 14, "ZEROWATCH_STALL": 2}
     (tmp_path / "job.py").write_text(

@@ -47,12 +47,14 @@ def test_the_guard_ends_a_deadlock(kind, hosts, codes, warm, tmp_path):
     assert top["cause"] == cause and "ZEROWATCH_GUARD ended the job" in top["evidence"][-1]
 
 
+@pytest.mark.slow
 def test_torchrun_exits_with_the_guards_code(tmp_path):
     command = [*jobs.torchrun(), "train.py", "other-groups", "0"]
     job = jobs.run(tmp_path, "pauses.py", command, {"PG_TIMEOUT": 600, "ZEROWATCH_GUARD": 1})
     assert job.process.returncode == GUARD_EXIT_CODE, job.console[-3000:]
 
 
+@pytest.mark.slow
 def test_a_slow_job_outlives_the_deadlock_of_another_with_its_name(warm, tmp_path):
     shared = {"ZEROWATCH_GUARD": 1, "ZEROWATCH_RUN_ID": "sweep", "ZEROWATCH_DIR": tmp_path / "runs"}
     command = [*jobs.torchrun(), "train.py", "other-groups", "0"]
@@ -108,7 +110,7 @@ def test_by_default_it_is_explained_within_15_s_and_hangs_until_it_is_stopped(tm
 
 def _slow_runs():
     for number in range(50):
-        yield pytest.param(HEALTHY[number % len(HEALTHY)], number, marks=[pytest.mark.slow] * (number not in (0, 3)))
+        yield pytest.param(HEALTHY[number % len(HEALTHY)], number, marks=[pytest.mark.slow] * (number > 0))
 
 
 @pytest.mark.parametrize(("kind", "seed"), list(_slow_runs()))

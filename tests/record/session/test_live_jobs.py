@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.live, pytest.mark.long]
 QUICK_STALL = {"PG_TIMEOUT": "600", "ZEROWATCH_STALL": "3"}
 
 
+@pytest.mark.slow
 def test_a_hanging_job_speaks_and_can_be_questioned(tmp_path):
     env = {**QUICK_STALL, "TORCH_FR_BUFFER_SIZE": "200"}
     with jobs.start(tmp_path, "stuck_loader.py", [*jobs.torchrun(), "train.py"], env) as job:

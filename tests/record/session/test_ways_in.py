@@ -117,6 +117,7 @@ def test_run_ends_as_its_command_does(script, code, tmp_path):
     assert "nothing was recorded" in done.stderr
 
 
+@pytest.mark.slow
 def test_demo(tmp_path):
     job = jobs.run(tmp_path, None, ["zerowatch", "demo"], OFF)
     assert job.process.returncode == 0, job.console
