@@ -49,7 +49,7 @@ def _real_fault(arguments: Namespace) -> Fault | None:
 def _has_it(verdict: Verdict, real: Fault | None) -> bool:
     if real is None:
         return bool(verdict.faults) and not verdict.limit  # or no trial could run to its end
-    return any(fault == real and fault.is_at(real) for fault in verdict.faults)
+    return any(fault == real and fault.line == real.line for fault in verdict.faults)
 
 
 def _reproduce(trials: Trials) -> tuple[Rehearsal, Verdict]:

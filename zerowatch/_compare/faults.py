@@ -29,8 +29,10 @@ class Fault:
     phases: tuple[str, ...] = field(default=(), compare=False)
     methods: tuple[str, ...] = field(default=(), compare=False)  # of trainers and callbacks, as "module:Class.method"
 
-    def is_at(self, other: Fault) -> bool:
-        return (self.kind, self.file, self.line) == (other.kind, other.file, other.line)
+    def resembles(self, other: Fault) -> bool:
+        """Another release may raise it in another function, or as another type."""
+        is_alike = self.kind == other.kind or bool(self.origin and self.origin == other.origin)
+        return is_alike and (self.file, self.line) == (other.file, other.line)
 
     @property
     def name(self) -> str:

@@ -160,8 +160,8 @@ class Trials:
             used = versions.get(change.name) if change.kind == "release" else None
             if used and f"=={used.partition('+')[0]}" != change.value:
                 return "other", f"the command still used {change.name} {used}"
-        is_other_code = any(change.kind == "release" for change in changes)  # so the function that raises may differ
-        if any(fault == self.fault or (is_other_code and fault.is_at(self.fault)) for fault in verdict.faults):
+        is_other_code = any(change.kind == "release" for change in changes)
+        if any(fault == self.fault or (is_other_code and fault.resembles(self.fault)) for fault in verdict.faults):
             return "same", ""
         if rehearsal.code is None:
             return "other", "it took far longer than any other trial, and was stopped"
