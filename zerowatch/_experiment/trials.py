@@ -70,6 +70,16 @@ class Attempt:
     choices: Choices | None = None
 
 
+def _unused_release(verdict: Verdict, changes: Changes) -> str | None:
+    """A shell script may set its own PYTHONPATH."""
+    versions = verdict.diagnosis.run.versions if verdict.diagnosis.run else {}
+    for change in changes:
+        used = versions.get(change.name) if change.kind == "release" else None
+        if used and f"=={used.partition('+')[0]}" != change.value:
+            return f"the command still used {change.name} {used}"
+    return None
+
+
 @dataclass
 class Trials:
     command: list[str]
@@ -155,11 +165,8 @@ class Trials:
         return rehearsal, verdict
 
     def _result(self, rehearsal: Rehearsal, verdict: Verdict, changes: Changes) -> tuple[Result, str]:
-        versions = verdict.diagnosis.run.versions if verdict.diagnosis.run else {}
-        for change in changes:
-            used = versions.get(change.name) if change.kind == "release" else None
-            if used and f"=={used.partition('+')[0]}" != change.value:
-                return "other", f"the command still used {change.name} {used}"
+        if unused := _unused_release(verdict, changes):
+            return "other", unused
         is_other_code = any(change.kind == "release" for change in changes)
         if any(fault == self.fault or (is_other_code and fault.resembles(self.fault)) for fault in verdict.faults):
             return "same", ""
