@@ -69,5 +69,5 @@ def test_a_mistake_on_either_side_fails_mypy(tmp_path):
         path.write_text(path.read_text().replace(right, wrong))
     report = subprocess.run([sys.executable, "-m", "mypy"], cwd=tmp_path, capture_output=True, text=True).stdout
     blamed = {line.partition(":")[0].removeprefix("zerowatch/") for line in report.splitlines() if ": error:" in line}
-    writer_and_reader = {"_record/session/launcher.py", "_diagnose/endings/ending.py"}
+    writer_and_reader = {"_record/session/launcher.py", "_diagnose/model/endings/ending.py"}
     assert blamed >= {file for file, *_ in MISTAKES} | writer_and_reader

@@ -92,7 +92,7 @@ UPSTREAM = [  # the error, its frame, and the release that ends it
     ("FileNotFoundError: [Errno 2] No such file or directory: 'out/step9_universal/"
      "zero_pp_rank_2_mp_rank_00_model_states.pt'", USER, "deepspeed 0.18.0"),
     ("IndexError: start out of range", f"{ZERO}/x.py _partition_param_sec", "deepspeed 0.19.5"),
-    ("IndexError: tuple index out of range", "peft/tuners/lora/layer.py _get_in_out_features", "peft 0.20.1"),
+    ("IndexError: tuple index out of range", "peft/tuners/lora/layer.py _get_in_out_features", "peft 0.21.0"),
 ]
 # fmt: on
 
