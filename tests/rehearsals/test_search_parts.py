@@ -51,6 +51,14 @@ def test_what_only_hides_a_fault_is_no_cure(name):
     assert can_cure(Change("trainer", "packing", False))
 
 
+def test_a_bucket_size_does_not_carry_over_from_a_miniature():
+    whole, shrunk = (Choices(Rehearsal(None, reports, 0)) for reports in ([], [Report("model", "m")]))
+    prefetch = "zero_optimization.stage3_prefetch_bucket_size"
+    assert whole.carries_over(Change("deepspeed", prefetch, 50_000_000))
+    assert not shrunk.carries_over(Change("deepspeed", prefetch, 50_000_000))
+    assert shrunk.carries_over(Change("deepspeed", prefetch, 0))
+
+
 def test_a_change_of_the_accumulation_keeps_the_rows():
     before = Schedule.of(375, 4, 1, 0).compressed()
     after = Schedule.of(375, 1, 1, 0).compressed()

@@ -30,6 +30,7 @@ _ONLY_SHOWN = re.compile(
 _MEMORY_OR_SPEED = re.compile(
     r"^zero_optimization\.(?!zero_quantized)|checkpoint|^ds3_|^dataloader_|offload|use_cache|attn_impl|vllm|zero.*[Ii]nit"
 )
+_IN_ELEMENTS = re.compile(r"bucket_size|reuse_distance|live_parameters|sub_group_size|model_persistence")
 _ADAM_BYTES = 12
 _MARGIN = 4  # an adapter's real size is a guess, which takes an MLP to be twice as wide as the model
 
@@ -87,6 +88,10 @@ class Choices:
         return [
             each for each in changes if can_cure(each) and (has_epoch or each.name != "gradient_accumulation_steps")
         ]
+
+    def carries_over(self, change: Change) -> bool:
+        """Any bucket but an empty one holds all of a miniature, and only a part of the real model."""
+        return not (self.rehearsal.of_kind("model") and change.value != 0 and _IN_ELEMENTS.search(change.name))
 
     def applies(self, change: Change) -> bool:
         """Whether the job has the place at which that change is made."""

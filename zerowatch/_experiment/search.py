@@ -77,6 +77,9 @@ class Search:
 
     def _settings(self) -> None:
         own = self.choices.own()
+        if sizes := [describe(change) for change in own if not self.choices.carries_over(change)]:
+            self.not_tried.append(f"{some(sizes, 8)}, because such sizes mean something else in a miniature")
+        own = list(filter(self.choices.carries_over, own))
         advised = [each for each in self.advised if each.kind != "release" and can_cure(each)]
         for change in filter(self.choices.applies, advised):
             self._try(change)
