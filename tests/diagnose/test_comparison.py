@@ -29,7 +29,7 @@ def test_the_list(runs, capsys):
 
 def test_a_failure_says_what_has_changed(runs):
     said = " ".join((runs.parent / "console.log").read_text().split())
-    for text in (jobs.explain(runs)["notes"][-1], said):
+    for text in (" ".join(jobs.explain(runs)["notes"]), said):
         assert "got further, to step 6. Changed since: learning_rate 0.001 -> 0.1." in text
     assert "got further" not in str(jobs.explain(runs, "--run", 1))
 

@@ -170,10 +170,9 @@ def records(process):
     "script",
     [
         "frozen_recompute.py",
-        pytest.param("healthy_grpo.py", marks=pytest.mark.long),
         *(
             pytest.param(script, marks=pytest.mark.slow)
-            for script in ("two_engines_deque.py", "trace_thrash.py", "gather_in_forward.py")
+            for script in ("healthy_grpo.py", "two_engines_deque.py", "trace_thrash.py", "gather_in_forward.py")
         ),
     ],
 )

@@ -75,7 +75,7 @@ def test_grpo_with_vllm(stack, mode, work):
     assert "vLLM" in str(report["rehearsal"]["replaced"])
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_short_window_of_grpo_with_vllm_is_found_at_its_real_step(work):
     """3,000 prompts with 8 answers each are 375 batches on each of 8 ranks."""
     command = f"{ACCELERATE} grpo.py use_vllm=True gradient_accumulation_steps=4 num_train_epochs=2"

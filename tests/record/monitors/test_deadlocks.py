@@ -82,6 +82,7 @@ def test_a_thread_at_work_is_no_deadlock(kind, warm, tmp_path):
     assert "withdrawn" in console.partition("Another thread of rank 0 was at work")[2].partition("resumed")[2]
 
 
+@pytest.mark.slow
 def test_the_guard_lets_a_thread_finish_its_work(warm, tmp_path):
     warm.start(SCRIPT, tmp_path, ["beside-threads", "14"], ranks(tmp_path))
     codes, console = warm.wait(), (tmp_path / "console.log").read_text()

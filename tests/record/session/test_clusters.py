@@ -26,7 +26,7 @@ dist.destroy_process_group()
 
 @pytest.mark.live
 @pytest.mark.long
-@pytest.mark.parametrize("when", ["later", "at-once"])
+@pytest.mark.parametrize("when", ["later", pytest.param("at-once", marks=pytest.mark.slow)])
 def test_a_job_that_a_rank_submits_is_a_job_of_its_own(when, tmp_path):
     (tmp_path / "first.py").write_text(SUBMITS)
     (tmp_path / "second.py").write_text(FAILS)

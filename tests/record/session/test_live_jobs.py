@@ -72,7 +72,8 @@ def _agent(node, port):
     return ["torchrun", *place, "train.py"]
 
 
-@pytest.mark.parametrize("folders", [("a", "b"), pytest.param(("a", "a"), marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("folders", [("a", "b"), ("a", "a")])
 def test_two_agents(folders, tmp_path):
     port, homes = jobs.free_port(), [tmp_path / folder for folder in folders]
     with (
