@@ -67,7 +67,8 @@ DEVICE = {"prints": ("same device", "expected device", "Device Propagation"), "s
 FOUNDING = [
     Scenario("grpo_lora_deque", **DEQUE, stacks=("2025-11",), step=1, founding=True,
              says=("deepspeed 0.18.2 to 0.19.2", "trl 0.25.1 to 1.5.0", "ds3_gather_for_generation=False")),
-    Scenario("unwrap_twice_deque", **DEQUE, stacks=("2024-10",), founding=True, says=("inside the unwrap",)),
+    Scenario("unwrap_twice_deque", **DEQUE, stacks=("2024-10",), founding=True,
+             says=("inside the unwrap", "and also upgrade trl 0.14.0 to 0.16.0")),
     Scenario("two_engines_deque", **DEQUE, stacks=("current", "2025-11"), founding=True, warns=True,
              says=("destroy()",)),
     Scenario("short_window", "short-accumulation-window", **ACTIVE, stacks=("2025-02",), step=3, founding=True,

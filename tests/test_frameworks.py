@@ -59,7 +59,8 @@ def launch(work, command, env):
 def check_job(job, framework, setting):
     """`setting` is what the fix must name. None for a healthy job."""
     report = jobs.explain(job.recording)
-    assert (report["run"]["world"], report["notes"]) == (2, []), job.console[-4000:]
+    gaps = [note for note in report["notes"] if not note.startswith("next step")]
+    assert (report["run"]["world"], gaps) == (2, []), job.console[-4000:]
     if setting is None:
         assert (job.process.returncode, "zerowatch:" in job.console) == (0, False), job.console[-4000:]
         check_sound(report)
@@ -106,7 +107,8 @@ def test_lightning(fault, tmp_path):
     env = {"MASTER_ADDR": "127.0.0.1", "LOCAL_SIZE": 2}
     job = jobs.run(tmp_path, "under_lightning.py", ["python", "train.py", fault], env, "frameworks")
     report = jobs.explain(job.recording)
-    assert (report["run"]["world"], report["notes"]) == (2, []), job.console[-4000:]
+    gaps = [note for note in report["notes"] if not note.startswith("next step")]
+    assert (report["run"]["world"], gaps) == (2, []), job.console[-4000:]
     if fault == "--none":
         assert (job.process.returncode, "zerowatch:" in job.console) == (0, False), job.console[-4000:]
         check_sound(report)

@@ -105,7 +105,8 @@ def _summary(answer: Answer, trials: Trials, stop: str | None) -> list[str]:
         closing = "no change is verified yet."
     else:
         closing = (
-            "no setting or release that was tried cures this. Look at the code and the data, from the finding above."
+            "no single change that was tried cures this. It may take several releases at once, or a change of "
+            "code or data."
         )
     if stop:
         closing += f" The search was cut short, because {stop}."

@@ -82,7 +82,7 @@ def report_keywords(keywords: dict[str, Any]) -> None:
 
 
 def _zero_defaults() -> dict[str, Any]:
-    fields = sys.modules["deepspeed.runtime.zero.config"].DeepSpeedZeroConfig.model_fields
+    fields = getattr(sys.modules["deepspeed.runtime.zero.config"].DeepSpeedZeroConfig, "model_fields", {})  # from 0.15
     return {key: _plain(field.default) for name, field in fields.items() for key in (name, field.alias)}
 
 
