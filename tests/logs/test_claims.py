@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests import jobs
 from tests.logs.reading import root, traceback
 
 START = 'Traceback (most recent call last):\n  File "{}", line 7, in build\n    model = make()\n'
@@ -57,3 +58,14 @@ def test_a_difference_that_deepspeed_accepted_is_not_blamed_for_a_failed_build()
     notice = "Installed CUDA version 12.9 has a minor version mismatch with the version torch was compiled with 12.4."
     finding = root(traceback("RuntimeError: Error building extension 'cpu_adam'", "train.py main") + notice)
     assert finding.confidence == "possible" and "DS_SKIP_CUDA_CHECK" not in str(finding)
+
+
+def test_a_wrapper_of_ours_is_not_taken_for_the_users_line(tmp_path):
+    (tmp_path / "job.log").write_text(
+        "Traceback (most recent call last):\n"
+        '  File "/home/me/train.py", line 7, in <module>\n'
+        '  File "/env/zerowatch/_record/hooks.py (skipped like importlib._bootstrap)", line 197, in allreduce\n'
+        "RuntimeError: refused\n"
+    )
+    (finding,) = jobs.explain(tmp_path / "job.log")["findings"]
+    assert finding["sites"][0]["frames"][0]["file"] == "/home/me/train.py"
