@@ -8,7 +8,6 @@ import signal
 import sys
 import time
 from argparse import Namespace
-from pathlib import Path
 
 from zerowatch._check import check
 from zerowatch._console import printable, say
@@ -64,11 +63,7 @@ def _checked(command: list[str], rehearsal: Rehearsal) -> list[Finding]:
     launches = rehearsal.of_kind("launch")
     files = configuration_files(command, rehearsal)
     has_adapter = any(report.facts["has_adapter"] for report in rehearsal.of_kind("schedule"))
-    model = None
-    for report in rehearsal.of_kind("model")[:1]:
-        model = os.path.join(rehearsal.plan.scratch, "config.json")
-        Path(model).write_text(json.dumps(report.facts["config"]))
-    for given in (model, None) if launches and files else ():
+    for given in (rehearsal.model_config(), None) if launches and files else ():
         try:
             return check(files, launches[0].facts["ranks"], None, {}, given, has_adapter=has_adapter).findings
         except UnreadableInput:  # it may be the model that it cannot size, or a file that is no configuration
@@ -142,7 +137,7 @@ def main(arguments: Namespace) -> int:
 
     def show(report: Report) -> None:
         if text := progress(report):
-            say(f"{time.monotonic() - began:3.0f} s  {printable(text)}")
+            say(f"{time.monotonic() - began:3.0f} s  {text}")
 
     with rehearsed(command, options, show) as rehearsal:
         verdict = judge(rehearsal, arguments.minutes)

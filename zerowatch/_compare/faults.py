@@ -84,7 +84,8 @@ def _is_past(later: Case, earlier: Case, fault: Fault, finding: Finding) -> bool
 def fates(later: Run, earlier: Run) -> list[str]:
     """What has become of each fault of the earlier run."""
     cases = Case(later), Case(earlier)
-    now, before = (faults_of(case, diagnose_case(case).findings) for case in cases)
+    before = faults_of(cases[1], diagnose_case(cases[1]).findings)
+    now = faults_of(cases[0], diagnose_case(cases[0]).findings) if before else {}
     lines = []
     for fault, finding in before.items():
         fate = "is gone" if _is_past(*cases, fault, finding) else "was not met, but this run may not have come to it"

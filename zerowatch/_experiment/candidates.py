@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from zerowatch._check.model_sizes import read_model_sizes
@@ -126,21 +125,22 @@ class Choices:
             Change("leaf", name, True) for name in sorted(classes, key=classes.get) if name not in modules["leaves"]
         ]
 
+    def _seen_weights(self) -> list[int]:
+        return [size for size, count in self.of("modules").get("sizes", ()) for _ in range(count)]
+
+    @functools.cached_property
     def _weights(self) -> list[int]:
         """The elements of each weight of the real model. Empty if they are not known."""
-        for report in self.rehearsal.of_kind("model")[:1]:
-            file = os.path.join(self.rehearsal.plan.scratch, "config.json")
-            Path(file).write_text(json.dumps(report.facts["config"]))
-            try:
-                return read_model_sizes(file).weights
-            except UnreadableInput:
-                return []
-        return [size for size, count in self.of("modules").get("sizes", ()) for _ in range(count)]
+        file = self.rehearsal.model_config()
+        try:
+            return read_model_sizes(file).weights if file else self._seen_weights()
+        except UnreadableInput:
+            return []
 
     def thresholds(self) -> list[Change]:
         """The lowest first. To keep most of the model whole would be to leave ZeRO-3."""
         sizes = sorted(self.of("modules").get("sizes", ()))
-        weights = self._weights() or [size for size, count in sizes for _ in range(count)]
+        weights = self._weights or self._seen_weights()
         guessed = self.of("modules").get("guessed", ())
         safe = {size for size, _ in sizes if not any(guess <= size < _MARGIN * guess for guess in guessed)}
         steps = sorted(safe | {_MARGIN * guess for guess in guessed})
@@ -148,25 +148,22 @@ class Choices:
         return [Change("deepspeed", THRESHOLD, size) for size in fitting]
 
     def _memory(self, change: Change) -> tuple[str, float] | None:
-        weights = self._weights()
+        weights = self._weights
         width = self.of("modules").get("width", 2)
         share = sum(weights) / self.rehearsal.of_kind("launch")[0].facts["ranks"]
         if change == WITHOUT_INIT:
             return "Each rank then loads the whole model first", sum(weights) * width
         if change.kind == "leaf" and change.value:
-            return "All weights of such a module are then gathered at once", self.of("modules")["classes"].get(
-                change.name, 0
-            ) * width
+            elements = self.of("modules")["classes"].get(change.name, 0)
+            return "All weights of such a module are then gathered at once", elements * width
         if change.name == THRESHOLD and isinstance(change.value, int) and change.value:
-            return "Each rank then keeps all weights up to that size whole", sum(
-                size for size in weights if size <= change.value
-            ) * width
+            elements = sum(size for size in weights if size <= change.value)
+            return "Each rank then keeps all weights up to that size whole", elements * width
         if change.name.endswith("offload_param.device"):
             return "Each GPU then holds its share of the weights", share * width
         if change.name.endswith("offload_optimizer.device"):
-            return "Each GPU then holds its share of the optimizer's state", 0 if self.of(
-                "peft"
-            ) else share * _ADAM_BYTES
+            state = 0 if self.of("peft") else share * _ADAM_BYTES
+            return "Each GPU then holds its share of the optimizer's state", state
         return None
 
     def cost(self, change: Change) -> Cost:

@@ -113,12 +113,10 @@ class Editor:
         flags = (word.partition("=")[0] for word in self.command)
         return next((flag for flag in flags if flag.replace("-", "_") == f"__{name}"), None)
 
-    def _of_accelerate(self, name: str, value: object) -> Edit:
+    def _of_accelerate(self, accelerate: Config, name: str, value: object) -> Edit:
         if flag := self._flag(name):
             return Edit(f"give accelerate {flag} {str(value).lower()}")
-        if config := self._config("accelerate"):
-            return _in_file(config, f"deepspeed_config.{name}", value)
-        return Edit(f"set {name} to {json.dumps(value)} in accelerate's DeepSpeed settings")
+        return _in_file(accelerate, f"deepspeed_config.{name}", value)
 
     def _of_deepspeed(self, change: Change) -> Edit:
         if config := self._config("deepspeed"):
@@ -132,7 +130,7 @@ class Editor:
         if accelerate is None or not self.choices.of("deepspeed").get("is_as_written") or change.value is None:
             return Edit(f"{what} the DeepSpeed configuration")
         if change.name in _IN_ACCELERATES_FILE:
-            return self._of_accelerate(_IN_ACCELERATES_FILE[change.name], change.value)
+            return self._of_accelerate(accelerate, _IN_ACCELERATES_FILE[change.name], change.value)
         return self._as_a_new_file(change, accelerate)
 
     def _as_a_new_file(self, change: Change, accelerate: Config) -> Edit:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -65,6 +66,14 @@ class Rehearsal:
     plan: Plan
     reports: list[Report]
     code: int | None  # None if its time ran out
+
+    def model_config(self) -> str | None:
+        """Writes the first model's full-size config.json, and returns its path. None if no model was shrunk."""
+        for report in self.of_kind("model"):
+            file = Path(self.plan.scratch, "config.json")
+            file.write_text(json.dumps(report.facts["config"]))
+            return str(file)
+        return None
 
     def of_kind(self, kind: Kind) -> list[Report]:
         """Without those that a second rank or trial has repeated."""

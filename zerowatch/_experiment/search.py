@@ -12,8 +12,8 @@ from zerowatch._experiment import index
 from zerowatch._experiment.candidates import WITHOUT_ZERO3, Choices, can_cure, describe
 from zerowatch._experiment.trials import Attempt, Changes, Trials
 from zerowatch._known.advice import Change
+from zerowatch._known.releases import TRAINING_STACK
 
-_TRAINING_STACK = ("deepspeed", "accelerate", "transformers", "trl", "peft")
 _NEVER_CHANGED = ("torch", "zerowatch", "python")
 _OLDER_SERIES = 3
 _LIBRARIES_TO_GO_BACK = 2
@@ -88,7 +88,9 @@ class Search:
             self._try(change)
         leaves = self.choices.leaves()
         if leaves and self.trials.test(*leaves).result != "same":
-            any(map(self._try, leaves))
+            for leaf in leaves:
+                if self._try(leaf):
+                    break
         thresholds = self.choices.thresholds()
         if thresholds and self.trials.test(thresholds[-1]).result == "gone":
             self._offer(self._nearest(thresholds[:-1], thresholds[-1]), thresholds[-1], "")
@@ -96,10 +98,10 @@ class Search:
     def _libraries(self) -> list[str]:
         """Distributions: those that the finding names, those of the traceback, and the rest of the training stack."""
         run = self.trials.baseline.diagnosis.run
-        used = [name for name in _TRAINING_STACK if run and run.versions.get(name)]
+        used = [name for name in TRAINING_STACK if run and run.versions.get(name)]
         names = [change.name for change in self.advised if change.kind == "release"]
         for package in self.trials.fault.packages:
-            names.append(package if package in _TRAINING_STACK else index.distribution_of(package) or "")
+            names.append(package if package in TRAINING_STACK else index.distribution_of(package) or "")
         return [
             name
             for name in dict.fromkeys([*names, *used])

@@ -10,6 +10,8 @@ from zerowatch._known.advice import Advice, Change
 
 Versions = Mapping[str, str]  # library -> its installed version, as far as that is known
 
+TRAINING_STACK = ("deepspeed", "accelerate", "transformers", "trl", "peft")
+
 
 def _numbers(version: str) -> list[int] | None:
     """Without trailing zeros, so that 1.8 and 1.8.0 are one version. A suffix such as `rc1` or `+cpu` is ignored."""

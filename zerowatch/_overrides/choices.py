@@ -4,42 +4,41 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import itertools
 import json
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from zerowatch._overrides import engine, models, trainer
 from zerowatch._overrides.trial import report
+from zerowatch._record.tracking.sites import library_of
 
 _SCALARS = (bool, int, float, str)
 _PLUMBING = ("contextlib", "torch.", "deepspeed.", "transformers.modeling_utils", "transformers.models.auto.")
 
 
-def _outer_frames() -> Iterator[Any]:
-    frame: Any = sys._getframe()
-    while frame:
-        if not str(frame.f_globals.get("__package__")).startswith("zerowatch"):
-            yield frame
-        frame = frame.f_back
-
-
-def _is_own(frame: Any) -> bool:
-    file = frame.f_code.co_filename
-    return not (file.startswith((sys.base_prefix, "<")) or "-packages/" in file)
+def _outer_frames() -> Iterator[tuple[Any, str | None]]:
+    """Each with its library, or None if it is the job's own. zerowatch's are left out."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        library = library_of(frame)
+        if not (library or "").startswith("zerowatch"):
+            yield frame, library
 
 
 def own_line() -> str | None:
     """The innermost line of the job's own code."""
-    return next((f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in _outer_frames() if _is_own(frame)), None)
+    own = (frame for frame, library in _outer_frames() if library is None)
+    return next((f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in own), None)
 
 
 def is_own_call() -> bool:
     """Whether the job's code makes the call at hand itself, so that the user can edit it."""
-    callers = (frame for frame in _outer_frames() if not str(frame.f_globals.get("__name__")).startswith(_PLUMBING))
-    return any(map(_is_own, itertools.islice(callers, 1)))
+    for frame, library in _outer_frames():
+        if not str(frame.f_globals.get("__name__")).startswith(_PLUMBING):
+            return library is None
+    return False
 
 
 def _plain(value: Any) -> Any:

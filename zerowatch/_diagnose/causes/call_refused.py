@@ -15,8 +15,8 @@ from zerowatch._diagnose.describe.unexplained import describe_failure
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.failure import Failure
+from zerowatch._known.releases import TRAINING_STACK
 
-_LIBRARIES = ("deepspeed", "accelerate", "transformers", "trl", "peft")
 _LONGEST_MESSAGE = 800
 # Assertions here are about ZeRO's own state, which an earlier fault may have spoilt.
 _INTERNALS = ("deepspeed.runtime.zero.", "deepspeed.comm", "deepspeed.runtime.utils")
@@ -24,7 +24,7 @@ _INTERNALS = ("deepspeed.runtime.zero.", "deepspeed.comm", "deepspeed.runtime.ut
 
 def describe(case: Case, failure: Failure) -> Finding | None:
     frame = failure.frames[-1] if failure.frames else None
-    if frame is None or not frame.raises or frame.package not in _LIBRARIES or failure.symptom is not None:
+    if frame is None or not frame.raises or frame.package not in TRAINING_STACK or failure.symptom is not None:
         return None
     if failure.note.type in ("AttributeError", "KeyError", "IndexError") or not failure.message.strip():
         return None

@@ -14,8 +14,7 @@ from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._known.advice import either
-
-_LIBRARIES = ("deepspeed", "accelerate", "transformers", "trl", "peft")
+from zerowatch._known.releases import TRAINING_STACK
 
 
 def describe(case: Case, failure: Failure) -> Finding | None:
@@ -25,7 +24,7 @@ def describe(case: Case, failure: Failure) -> Finding | None:
         return None
     asker = frame.package or ""
     # A model lacks a private name for another reason: it is not the wrapper that was expected. torch raises that.
-    if asker == missing.package or asker not in _LIBRARIES or missing.package not in _LIBRARIES:
+    if asker == missing.package or asker not in TRAINING_STACK or missing.package not in TRAINING_STACK:
         return None
     versions = failure.process.versions
     finding = failure.finding(

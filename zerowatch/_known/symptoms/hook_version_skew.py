@@ -2,9 +2,9 @@
 
 from zerowatch._known.releases import Release, Releases, VersionedFix
 from zerowatch._known.symptom import KnownCause, Signature, Symptom
+from zerowatch._known.warnings.renumbered_while_recording import TRL_KNOWS_THE_NEW_NAME
 
-_TRL_FIX = Release("trl", "0.16.0")
-RENAMED_METHOD = Releases(since=(Release("deepspeed", "0.16.4"),), fixed_in=(_TRL_FIX,))
+RENAMED_METHOD = Releases(since=(Release("deepspeed", "0.16.4"),), fixed_in=(TRL_KNOWS_THE_NEW_NAME,))
 LAST_WITH_THE_OLD_NAME = "use deepspeed 0.16.3"
 _COUNTS_GRADIENTS = Release("deepspeed", "0.18.3")
 NEEDS_NEWER_TORCH = Releases(since=(_COUNTS_GRADIENTS,), fixed_in=(Release("torch", "2.3"),))
@@ -33,7 +33,11 @@ SYMPTOM = Symptom(
     known_causes=(
         KnownCause(
             "DeepSpeed 0.16.4 renamed a method that TRL calls",
-            VersionedFix(f"upgrade TRL to {_TRL_FIX.version} or later, or {_OLDER}", _TRL_FIX, once_reached=_OLDER),
+            VersionedFix(
+                f"upgrade TRL to {TRL_KNOWS_THE_NEW_NAME.version} or later, or {_OLDER}",
+                TRL_KNOWS_THE_NEW_NAME,
+                once_reached=_OLDER,
+            ),
             hint="_register_hooks_recursively",
             only_if="_register_",
         ),

@@ -11,7 +11,7 @@ from zerowatch._known.warning import EarlyWarning, LiveJob
 
 _DEEPSPEED_FIX = Release("deepspeed", "0.19.2")
 _TRL_FIX = Release("trl", "1.5.0")
-_TRL_FOR_THAT_DEEPSPEED = Release("trl", "0.16.0")  # an older one calls a method that DeepSpeed has renamed
+TRL_KNOWS_THE_NEW_NAME = Release("trl", "0.16.0")  # an older one calls a method that DeepSpeed has renamed
 UNDER_TRL = Releases(fixed_in=(_DEEPSPEED_FIX, _TRL_FIX))
 _DESTROY_UNHOOKS = Release("deepspeed", "0.18.2")  # older ones leave a hook behind
 NO_GATHER_FOR_GENERATION = "set ds3_gather_for_generation=False"
@@ -31,8 +31,8 @@ def fix(settings: JobSettings, site: CallSite, is_other_engine: bool) -> str:
         by_hand = "call the coordinator's _invalidate_trace() before you register the hooks again"
         return either(_DEEPSPEED_FIX.upgrade(versions), by_hand)
     options = UNDER_TRL.upgrades(versions)
-    if _TRL_FOR_THAT_DEEPSPEED.is_newer_than(versions) and _DEEPSPEED_FIX.is_newer_than(versions):
-        options[0] = joined(", and also ", [options[0], _TRL_FOR_THAT_DEEPSPEED.upgrade(versions) or ""])
+    if TRL_KNOWS_THE_NEW_NAME.is_newer_than(versions) and _DEEPSPEED_FIX.is_newer_than(versions):
+        options[0] = joined(", and also ", [options[0], TRL_KNOWS_THE_NEW_NAME.upgrade(versions) or ""])
     is_in_trainer = site.passes_through("transformers") or any("Trainer." in call for call in site.through)
     if not is_in_trainer:
         options.append("move the earlier forward pass inside the unwrap_model_for_generation block")
