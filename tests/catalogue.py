@@ -394,7 +394,6 @@ HEALTH = [
       for kind in ("fp16", "experts", "lora")),
     *(Scenario(f"healthy_{kind}", script="unusual_loops", args=(kind,))
       for kind in ("policy_gradient", "curriculum", "failed_save", "ulysses")),
-    Scenario("healthy_equal_rewards", script="healthy_grpo", args=("--equal-rewards",)),
 ]
 FULL = {"prints": "can't allocate memory", "simulated": "an address-space limit for a full GPU"}
 SLOW = {"prints": "trained", "outcome": "completed"}
@@ -490,7 +489,60 @@ FROM_STATE = [
     reported("float_pixels", "operand-dtypes", "RuntimeError", says=("`pixel_values`",)),
     reported("embedding_size", "weight-used-ungathered", "ZeroDivisionError", confidence="likely"),
 ]
+
+
+def asked(fault, cause, prints, **expected):
+    expected = {**SILENT, "script": "asked_and_done", "args": (fault,), **expected}
+    return Scenario(f"asked_{fault.replace('-', '_')}", cause, prints, **expected)
+
+
+def post_training(fault, trainer, cause, prints, **expected):
+    expected = {**SILENT, "script": "post_training", "args": (fault, f"--trainer={trainer}"), **expected}
+    return Scenario(f"{trainer}_{fault.replace('-', '_')}", cause, prints, **expected)
+
+
+AT_THE_END = {"warns": False}
+AS_ASKED = [
+    asked("steps-rarely", "accumulated-twice", "too few updates", says=("covers 4 batches, not 2",)),
+    asked("divides", "accumulated-twice", "small gradients", confidence="likely", fixable=False),
+    asked("adafactor", "optimizer-on-shards", "a flat state", says=("Adafactor",)),
+    asked("own-schedule", "schedule-restarts", "the schedule is off", step=6),
+    asked("steps-schedule", "schedule-stepped-twice", "the schedule is off"),
+    asked("random-buffer", "replicas-differ", "ranks disagree", **AT_THE_END, ranks=(1,), parameter="mixing",
+          confidence="likely"),
+    asked("rate-by-rank", "replicas-differ", "ranks disagree", **AT_THE_END, ranks=(1,), fixable=False,
+          says=("learning rate",)),
+    Scenario("clipping_ignored", "setting-ignored", "its own way", **SILENT, script="trainer_settings", stacks=ANY,
+             says=("max_grad_norm=0.01", "gradient_clipping")),
+    Scenario("decay_ignored", "setting-ignored", "its own way", **SILENT, script="trainer_settings", fixable=False,
+             args=("optimizer",), says=("weight_decay=0.1", "optimizer.params.weight_decay")),
+]
+POST_TRAINING = [
+    post_training("bad-row", "grpo", "rank-raised", "invalid literal", outcome="crashed", severity="error",
+                  **AT_THE_END, ranks=ANY_RANKS, fixable=False, says=("had got to row 5", "trainer.train_dataset")),
+    post_training("equal-rewards", "grpo", "reward-never-varies", "no gradient", **AT_THE_END,
+                  says=("has_answer_tag",)),
+    post_training("cut-off", "grpo", "completions-cut-off", "no gradient", **AT_THE_END),
+    post_training("kl", "grpo", "kl-runaway", "a wild KL"),
+    post_training("same-answers", "dpo", "margin-never-moves", "no margin", **AT_THE_END),
+    post_training("rate", "sft", "loss-diverges", "a higher loss", step=1, says=("2e-5",)),
+    post_training("masked", "sft", "labels-masked", "no gradient", fixable=False, says=("of trainer.train_dataset",)),
+    post_training("evaluation", "sft", "evaluation-not-finite", "no evaluation loss", step=3),
+]
 # fmt: on
 
-_GROUPS = (FOUNDING, RANKS, CAUSES, CLUSTERS, LAWS, REPORTED, HEALTH, RESOURCES, GPU, FROM_STATE)
+_GROUPS = (
+    FOUNDING,
+    RANKS,
+    CAUSES,
+    CLUSTERS,
+    LAWS,
+    REPORTED,
+    HEALTH,
+    RESOURCES,
+    GPU,
+    FROM_STATE,
+    AS_ASKED,
+    POST_TRAINING,
+)
 SCENARIOS = {scenario.name: scenario for group in _GROUPS for scenario in group}

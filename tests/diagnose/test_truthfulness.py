@@ -9,10 +9,13 @@ import zerowatch
 from tests import jobs
 from tests.editing import diagnose, rewrite, unpack
 from tests.expectations import stored
+from zerowatch._diagnose.describe.examined import describe_examined
+from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.resources.ledger import PoolLedger
 from zerowatch._format import layout
 from zerowatch._format.parts import Ledger
 from zerowatch._output.terminal import render
+from zerowatch._read.run import find_runs
 
 GIB = 1 << 30
 WITHOUT_DEEPSPEED = """\
@@ -29,10 +32,11 @@ torch.distributed.destroy_process_group()
 
 
 def test_a_check_that_could_not_have_fired_is_not_examined():
-    short, longer = diagnose(stored("healthy_equal_rewards")), diagnose(stored("healthy_curriculum"))
-    assert "NaN in the gradients" in short.examined and "a gradient that stays zero" not in short.examined
-    assert "a gradient that stays zero (it is zero so far, and in RL that needs 100 steps)" in short.not_examined
-    assert "spikes" not in short.examined
+    examined, not_examined = describe_examined(Case(find_runs([stored("grpo_equal_rewards")])[-1]))
+    assert {"NaN in the gradients", "the rewards"} <= set(examined)
+    assert not {"a gradient that stays zero", "spikes", "the preference margin"} & set(examined)
+    assert "a gradient that stays zero (it is zero so far, and in RL that needs 100 steps)" in not_examined
+    longer = diagnose(stored("healthy_curriculum"))
     assert {"a gradient that stays zero", "spikes", "growth of memory"} <= set(longer.examined)
     assert "weights that never run (needs 64 steps)" in longer.not_examined
 

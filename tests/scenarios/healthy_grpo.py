@@ -1,21 +1,18 @@
 """Healthy: GRPO with beta > 0, so TRL loads a reference model from the same folder."""
 
-import sys
-
 from accelerate import PartialState
 from datasets import Dataset
 from toy import OUT, accelerate_setup, done, hf_model, log, texts, tokenizer, trainer_args
 from trl import GRPOConfig, GRPOTrainer
 
-FLAT = "--equal-rewards" in sys.argv  # then the loss and the gradient are zero
 accelerate_setup()
 state_dir = OUT / "base"
 hf_model().save_pretrained(state_dir)
 PartialState().wait_for_everyone()
 args = GRPOConfig(
     **trainer_args(
-        max_steps=12 if FLAT else 6,
-        beta=0 if FLAT else 0.04,
+        max_steps=6,
+        beta=0.04,
         num_generations=2,
         max_completion_length=6,
         logging_steps=1,
@@ -24,7 +21,7 @@ args = GRPOConfig(
 
 
 def length_reward(completions, **_):
-    return [0.0 if FLAT else float(len(c)) for c in completions]
+    return [float(len(c)) for c in completions]
 
 
 trainer = GRPOTrainer(

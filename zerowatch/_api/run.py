@@ -126,7 +126,7 @@ class Run:
 
     @property
     def config(self) -> dict[str, dict[str, Any]]:
-        """How the job was set up: job, versions, deepspeed, trainer, environment and model."""
+        """How the job was set up: model, peft, data, source, job, versions, deepspeed, trainer and environment."""
         return configuration(self._recording.first)
 
     @functools.cached_property
@@ -134,6 +134,18 @@ class Run:
         """Loss, gradient norm, learning rate and more, for each rank and step. A long run's early steps are thinned."""
         frames = [_series_frame(process.rank, process.curves()) for process in self._recording.processes]
         return pd.concat(frames, ignore_index=True).astype({"engine": int, "skipped": bool})
+
+    @functools.cached_property
+    def rows(self) -> pd.DataFrame:
+        """The dataset's row numbers in each rank's latest batches, and in those of a finding."""
+        return self._per_rank(tables.rows, tables.ROWS)
+
+    @functools.cached_property
+    def logged(self) -> pd.DataFrame:
+        """The latest numbers that the trainer logged, with `logged_step` as it counts."""
+        records = [{**note.values, "logged_step": note.step} for note in self._recording.first.logged()]
+        frame = pd.DataFrame(records, columns=None if records else ["logged_step"])
+        return frame[["logged_step", *frame.columns.drop("logged_step")]]
 
     @functools.cached_property
     def usage(self) -> pd.DataFrame:

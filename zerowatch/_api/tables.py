@@ -11,7 +11,7 @@ from zerowatch._diagnose.findings.wording import line_of
 from zerowatch._diagnose.model.replay.memory import MemoryPoint, memory_points
 from zerowatch._diagnose.model.resources import ledger as ledgers
 from zerowatch._format import layout, notes, tables
-from zerowatch._format.parts import Pool, StepSummary
+from zerowatch._format.parts import Batch, Pool, StepSummary
 from zerowatch._known.differences import REFERENCES, all_gaps
 from zerowatch._read.names import expand, tensors_of
 from zerowatch._read.process import Process
@@ -241,6 +241,20 @@ def coverage(process: Process) -> Rows:
         lost,
         "; ".join(process.damage),
     )
+
+
+ROWS = ("rank", "step", "micro_batch", "data", "position", "rows", "exact")
+
+
+def rows(process: Process) -> Rows:
+    kinds: tuple[type[notes.StepNote], ...] = (notes.NotFinite, notes.Spike, notes.Streak)
+    taken: list[tuple[int, Batch | None]] = [(note.step, note.batch) for note in process.pinned(notes.Error)]
+    taken += [(note.batch_step, note.batch) for kind in kinds for note in process.pinned(kind)]
+    recent = process.batches()
+    oldest = recent[0].step if recent else math.inf
+    earlier = {(step, batch.micro_batch): batch for step, batch in taken if batch and step < oldest}
+    for step, batch in [*((step, earlier[step, n]) for step, n in sorted(earlier)), *((b.step, b) for b in recent)]:
+        yield process.rank, step, batch.micro_batch, batch.data, batch.position, batch.rows, batch.is_exact
 
 
 FINGERPRINTS = ("reference", "step", "quantity", "model", "name", "size", "reference_size", "distance", "differs")

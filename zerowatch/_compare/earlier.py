@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from zerowatch._compare.configuration import changes
+from zerowatch._compare.configuration import changes, telling
 from zerowatch._diagnose.findings.finding import Diagnosis
 from zerowatch._diagnose.findings.wording import some
 from zerowatch._format import notes
@@ -50,7 +50,7 @@ def note_changes(run: Run, diagnosis: Diagnosis) -> None:
         )
         if earlier is None:
             return
-        found = changes(run.first, earlier)
+        found = telling(changes(run.first, earlier))
         what = f"Changed since: {some(found, 6)}" if found else "No recorded version or setting has changed since"
         diagnosis.notes.append(
             f"the earlier run {earlier.header.launch} got further, to step {earlier.stream.tail.step}. {what}. "

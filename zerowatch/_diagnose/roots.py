@@ -9,6 +9,7 @@ from typing import get_args
 
 from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.causes import all_causes
+from zerowatch._diagnose.describe.failing_batch import blame_the_data
 from zerowatch._diagnose.describe.libraries import add_known_bug
 from zerowatch._diagnose.describe.unexplained import describe_failure
 from zerowatch._diagnose.findings.finding import Confidence, Finding
@@ -131,6 +132,7 @@ class Roots:
             add_known_bug(failure, finding)
         else:
             finding = self._description(failure, verdicts)
+            blame_the_data(finding, failure, bool(self._case.spared))
         finding.laws = {law.code: _state(verdict) for law, verdict in verdicts.items()}
         if finding.law in finding.laws:
             finding.laws[finding.law] = "broken"

@@ -33,6 +33,11 @@ _SAYS_NOTHING = (
     "trace-thrash",
     "loaded-whole",
     "zero-learning-rate",
+    "loss-diverges",
+    "reward-never-varies",
+    "completions-cut-off",
+    "kl-runaway",
+    "margin-never-moves",
 )
 _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "PackageNotFoundError")
 _NEEDS_A_GPU = re.compile(

@@ -16,6 +16,8 @@ HEADER_FILE = "process.json"
 JOURNAL_FILE = "journal"
 NOTES_FILE = "notes.ring"
 EVENTS_FILE = "events.ring"
+ROWS_FILE = "rows.ring"
+LOGGED_FILE = "logged.ring"
 STATUS_FILE = "status"
 SIGTERM_FILE = "sigterm.txt"
 FATAL_FILE = "fatal.txt"
@@ -25,10 +27,11 @@ EXIT_CODE_FILE = "exit-code"  # one byte
 DELEGATED_FILE = "delegated"  # the process only started the job
 FINGERPRINTS_FILE = "fingerprints"  # only in the folder of a rehearsal's first rank
 COPY_FILE = "copy"  # only in a folder that is a copy of one on local storage
+SIDE_RINGS = {ROWS_FILE: 1 << 19, LOGGED_FILE: 1 << 20}  # with their bytes. These lines would crowd out the notes
 SERIES_FILES = tuple(series.file for series in ALL_SERIES)
 # In the order in which a copy must take them: the journal names things that the rings refer to, so it comes later.
 FILES = (
-    *(HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, *SERIES_FILES, JOURNAL_FILE),
+    *(HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, *SERIES_FILES, *SIDE_RINGS, JOURNAL_FILE),
     *(SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE, PAUSE_FILE, EXIT_CODE_FILE, DELEGATED_FILE, FINGERPRINTS_FILE),
 )
 
@@ -98,8 +101,8 @@ def stable_key(*parts: object) -> int:
 # fmt: off
 ProbeName = Literal[
     "accelerate", "blind-spots", "changes", "checkpoints", "collectives", "coordinator", "curves", "data", "deep",
-    "engine", "exceptions", "gathers", "generation", "gradients", "groups", "loading", "modules", "peft",
-    "placeholders", "setup", "trainer", "trl", "usage", "weights",
+    "engine", "exceptions", "gathers", "generation", "gradients", "groups", "loading", "modules", "origins", "peft",
+    "placeholders", "setup", "trainer", "trl", "updates", "usage", "weights",
 ]
 PhaseName = Literal[
     "initialize", "train", "forward", "backward", "step", "gather", "evaluate", "generate", "reward", "weight-sync",

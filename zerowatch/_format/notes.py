@@ -11,7 +11,7 @@ from typing import Literal
 
 from zerowatch._format import parts
 from zerowatch._format.record import ALWAYS_WRITTEN, NEVER_WRITTEN, Line
-from zerowatch._format.text import CheckpointName, Code, Config, Key, Private, Problem, SavedFile, Setting
+from zerowatch._format.text import CheckpointName, Code, Config, Key, Metric, Private, Problem, SavedFile, Setting
 
 # How a probe's problem begins. What follows is an exception's message.
 NO_HOOK_POINT = "no hook point: "
@@ -20,6 +20,10 @@ Share = Literal["models", "names", "patterns", "history", "pins", "ending"]  # o
 CheckpointAction = Literal["save", "load"]
 # What a step had: it was skipped; no label counted; the loss and the norm were 0; the norm alone; the learning rate.
 StreakKind = Literal["skipped", "masked", "zero-loss", "zero-norm", "zero-rate"]
+# equal-rewards: no group's rewards differ. constant-reward: those of one function do not.
+DoubtKind = Literal["equal-rewards", "constant-reward", "cut-off", "kl", "margin", "evaluation-loss"]
+OriginKind = Literal["model", "peft", "data", "source"]
+Precision = Literal["float32", "bfloat16", "float16", "autocast"]
 Table = Literal["calls", "models", "sites"]
 Use = Literal["write", "read", "gradient", "dimensions", "shape", "size"]
 
@@ -288,6 +292,11 @@ class StepNote(SitedNote):
 
     engine: int
     at_step: int
+    batch: parts.Batch | None = None  # the one that it bears on most
+
+    @property
+    def batch_step(self) -> int:
+        return self.at_step
 
 
 @dataclass(kw_only=True)
@@ -319,6 +328,10 @@ class Streak(StepNote):
     loss_scale: float | None
     may_be_unrewarded: bool = False  # it is still short enough for RL, and the loss is no plain cross-entropy
 
+    @property
+    def batch_step(self) -> int:
+        return self.at_step + self.length - 1
+
 
 @dataclass(kw_only=True)
 class Spike(StepNote):
@@ -331,6 +344,93 @@ class Spike(StepNote):
     is_in_norm: bool
     is_severe: bool  # it is in both, or far above every earlier step
     batch_hash: int | None
+
+
+@dataclass(kw_only=True)
+class Rise(StepNote):
+    """The loss and the gradient norm have left their first values behind, from `at_step` on."""
+
+    KIND = "rise"
+    first_loss: float
+    loss: float
+    first_norm: float
+    grad_norm: float
+    learning_rate: float | None
+
+
+@dataclass(kw_only=True)
+class Rows(Note, parts.Batch):
+    """A batch is taken up. These have a ring of their own."""
+
+    KIND = "rows"
+
+
+@dataclass(kw_only=True)
+class Logged(Note):
+    """What a trainer has logged, on the first rank. These have a ring of their own."""
+
+    KIND = "logged"
+    values: dict[Metric, float]
+
+
+@dataclass(kw_only=True)
+class Doubt(SitedNote):
+    """Every log of a trainer since some step has shown this. A later note replaces an earlier one."""
+
+    KIND = "doubt"
+    what: DoubtKind
+    since_step: int
+    names: list[Metric] = field(default_factory=list)  # of reward functions, or of the logged number
+    value: float | None = None
+    is_lasting: bool = False
+    has_ended: bool = False
+
+
+@dataclass(kw_only=True)
+class Updates(SitedNote):
+    """What an engine did in its first few updates, since it was built or resumed. Each list has an entry for each."""
+
+    KIND = "updates"
+    engine: int
+    accumulation: int
+    backwards: list[int]
+    backward_site: int  # 0 unless all came from one line
+    loss_divisor: float | None  # if the loss's last operation was a division by a constant, and the engine divided too
+    clipping: float
+    precision: Precision
+    groups: list[parts.Hyperparameters]  # the first few, at the first update
+    rates: list[float | None]
+    schedule_steps: list[int | None]  # by the scheduler's own count
+    is_engines_schedule: bool
+    has_trainer: bool
+    resumed: parts.ResumePoint | None = None
+
+
+@dataclass(kw_only=True)
+class ClipCall(SitedNote):
+    """The script has asked accelerate to clip the gradients."""
+
+    KIND = "clip-call"
+    max_norm: float
+
+
+@dataclass(kw_only=True)
+class Buffers(SitedNote):
+    """A hash of each buffer of a model, before its first pass."""
+
+    KIND = "buffers"
+    engine: int
+    hashes: dict[Code, int]
+    is_model_parallel: bool
+
+
+@dataclass(kw_only=True)
+class Origin(Note):
+    """Where a part of the job came from. For source, each file's path with its hash, and `commit`."""
+
+    KIND = "origin"
+    part: OriginKind
+    facts: dict[Private, Private]
 
 
 @dataclass(kw_only=True)
@@ -564,6 +664,7 @@ class Setup(SitedNote):
 class Accelerator(Setup):
     KIND = "accelerator"
     runs: Code  # its distributed type
+    accumulation: int | None = None  # if the call gave one
 
 
 @dataclass(kw_only=True)
@@ -681,6 +782,8 @@ class Error(Note, parts.ErrorSummary):
     ledger: parts.Ledger | None = None
     missing_attribute: parts.MissingAttribute | None = None
     state_difference: parts.StateDifference | None = None  # if it came out of load_state_dict
+    batch: parts.Batch | None = None  # that was being loaded, or was in use
+    loop_rows: list[int] = field(default_factory=list)  # of those, the ones that a loop of the user's had got to
 
 
 @dataclass(kw_only=True)

@@ -310,3 +310,37 @@ class StepSummary:
     micro_batches: int | None = None  # by the trainer's count
     backwards: int | None = None  # by the engine's
     unprefetched_seconds: float = 0
+    input_tokens: int = 0  # given to the passes that train, with their padding
+
+
+# training: a Trainer's train_dataset. packed: the same, after packing. stream: it has positions and no row numbers.
+DataKind = Literal["training", "packed", "evaluation", "dataset", "stream"]
+
+
+@dataclass(kw_only=True)
+class Batch:
+    """Which part of the data a loader handed over. It has none of the content."""
+
+    data: DataKind
+    position: int  # the batches before it, in this pass over the data
+    micro_batch: int  # those before it in its step
+    rows: list[int] = field(default_factory=list)  # the first few distinct ones
+    count: int = 0  # of the distinct ones
+    is_exact: bool = True  # False where the loop draws ahead: the batch is then among these rows, if there are any
+    is_unloaded: bool = False  # loading it raised
+
+
+class Hyperparameters(NamedTuple):
+    """Of one parameter group."""
+
+    learning_rate: float | None
+    weight_decay: float | None
+    beta1: float | None
+    beta2: float | None
+    epsilon: float | None
+
+
+class ResumePoint(NamedTuple):
+    step: int
+    learning_rate: float | None
+    site: int

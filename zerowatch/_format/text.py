@@ -17,6 +17,7 @@ class Text(enum.Enum):
     SOURCE_FILE = enum.auto()
     VARIABLE = enum.auto()
     KEY = enum.auto()
+    METRIC = enum.auto()
     SAVED_FILE = enum.auto()
     CHECKPOINT_NAME = enum.auto()
     THREAD_NAME = enum.auto()
@@ -40,6 +41,7 @@ Problem = Annotated[str, Text.PROBLEM]  # why a probe or the disk failed
 SourceFile = Annotated[str, Text.SOURCE_FILE]  # its path; the field `library` beside it says whose it is
 Variable = Annotated[str, Text.VARIABLE]  # a variable's name, and then keys into it, with dots between
 Key = Annotated[str, Text.KEY]  # of a dictionary, a state dict or keyword arguments, which can come from data
+Metric = Annotated[str, Text.METRIC]  # the name under which a trainer logs a number
 SavedFile = Annotated[str, Text.SAVED_FILE]
 CheckpointName = Annotated[str, Text.CHECKPOINT_NAME]  # a tag, or a file in a checkpoint
 ThreadName = Annotated[str, Text.THREAD_NAME]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeGuard
 
-from zerowatch._format.notes import Note, SitedNote
+from zerowatch._format.notes import Doubt, DoubtKind, Note, SitedNote
 from zerowatch._format.parts import CallSite
 from zerowatch._known.releases import Versions
 
@@ -31,3 +32,7 @@ class EarlyWarning:
 
 
 Warn = Callable[[Note, LiveJob], EarlyWarning | None]  # asked inside the job, at each pinned note
+
+
+def is_lasting(note: Note, what: DoubtKind) -> TypeGuard[Doubt]:
+    return isinstance(note, Doubt) and note.what == what and note.is_lasting and not note.has_ended

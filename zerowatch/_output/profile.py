@@ -13,7 +13,7 @@ from zerowatch._diagnose.findings.wording import amount, counted, seconds_text
 from zerowatch._diagnose.model.resources.growth import growth_sentence, recorded_growth
 from zerowatch._diagnose.model.resources.ledger import PoolLedger, latest_ledger, peaks, pools_of
 from zerowatch._diagnose.model.resources.overheads import overheads
-from zerowatch._diagnose.model.resources.times import LABELS, PARTS, clock_of, shares, steady, step_seconds
+from zerowatch._diagnose.model.resources.times import LABELS, PARTS, clock_of, shares, steady, step_seconds, throughput
 from zerowatch._output.terminal import aligned, render_finding, wrap
 from zerowatch._read.process import Process
 
@@ -46,6 +46,10 @@ def _time_lines(processes: list[Process]) -> Iterator[str]:
     splits = [shares(rows) for rows in steps.values()]
     table = [["", *(f"rank {process.rank}" for process in steps)]]
     table.append(["median step", *(seconds_text(float(np.median(step_seconds(rows)))) for rows in steps.values())])
+    speeds = [throughput(process, rows) for process, rows in steps.items()]
+    for unit, label in (("tokens", "tokens a second, with padding"), ("labels", "labels a second")):
+        if all(speed[unit] for speed in speeds):
+            table.append([label, *(f"{speed[unit]:,.0f}" for speed in speeds)])
     for part in PARTS:
         if any(split[part] >= 0.0005 for split in splits):
             table.append([LABELS[part], *(f"{split[part]:.1%}" for split in splits)])

@@ -45,6 +45,19 @@ class Process(Records):
         rows = read_series(self.folder, CURVES)
         return rows if engine is None else rows.where(rows["engine"] == engine)
 
+    def batches(self) -> list[notes.Rows]:
+        return self.aside(layout.ROWS_FILE, notes.Rows)
+
+    def logged(self) -> list[notes.Logged]:
+        return self.aside(layout.LOGGED_FILE, notes.Logged)
+
+    def origin(self, part: notes.OriginKind) -> dict[str, str]:
+        """Empty in a bundle."""
+        found = [note.facts for note in self.pinned(notes.Origin) if note.part == part]
+        if part == "source":  # each note adds the files that have been imported since
+            return {name: value for facts in found for name, value in facts.items()}
+        return found[-1] if found else {}
+
     def usage(self) -> Rows:
         return read_series(self.folder, USAGE)
 

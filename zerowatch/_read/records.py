@@ -123,6 +123,10 @@ class Records:
         in_ring = _ring_lines(self).texts(kind.KIND)
         return _parse(kind, pinned + [text for text in in_ring if text[0] <= self._newest_note])
 
+    def aside(self, name: str, kind: type[_Note]) -> list[_Note]:
+        """The notes that a side ring still holds, oldest first."""
+        return _parse(kind, read_lines(self.folder, name).texts(kind.KIND))
+
     def rows(self, kind: type[_Row]) -> list[_Row]:
         row_type: type = kind
         return [_shared_row(row_type, text) for _, text in self.load().get(kind.KIND, [])]

@@ -39,6 +39,11 @@ _USUAL_KEY = re.compile(
     r"|(q|k|v|o|gate|up|down)_proj|(input_|post_attention_)layernorm|norm|lora_[AB]|base_layer|default"
     r"|(input )?-?\d{1,3}|"
 )
+_USUAL_METRIC = re.compile(
+    r"(eval_|train_)?(loss|grad_norm|learning_rate|epoch|runtime|(samples|steps)_per_second|entropy|num_tokens|kl"
+    r"|mean_token_accuracy|rewards?|reward_std|frac_reward_zero_std|mean|std|completions|clipped_ratio|margins?"
+    r"|(min|mean|max)(_terminated)?_length|chosen|rejected|accuracy|accuracies|logps|logits|step_time|total_flos)"
+)
 _INDEX = re.compile(r"\[\d\]$")
 _SYSTEM_ERRORS = {os.strerror(number) for number in errno.errorcode} | {"the disk is full"}
 _PROBLEM_START = re.compile(rf"{notes.NO_HOOK_POINT}|{notes.PROBE_RAISED}\w+: ")
@@ -89,6 +94,9 @@ class Filter:
                 return variable + dot + self._key(keys)
             case Text.KEY:
                 return self._key(value)
+            case Text.METRIC:
+                parts = value.split("/")
+                return "/".join(part if _USUAL_METRIC.fullmatch(part) else self._key(part) for part in parts)
             case Text.SAVED_FILE:
                 return value if _SAVED_FILE.fullmatch(value) else self._stand_in("file", value)
             case Text.CHECKPOINT_NAME:

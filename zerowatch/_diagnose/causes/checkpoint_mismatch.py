@@ -17,6 +17,7 @@ from zerowatch._diagnose.laws.whole_checkpoint import OtherWeights, OtherWorld
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._format.parts import StateDifference
+from zerowatch._known.advice import Advice, Change
 from zerowatch._read.names import tensors_of
 
 _ONLY_WEIGHTS = "to keep only the weights, load what zero_to_fp32.py writes before the engine is built"
@@ -65,6 +66,14 @@ def _lacks_only_frozen(failure: Failure, difference: StateDifference) -> bool:
     return not (difference.unexpected or difference.resized) and set(difference.missing) <= frozen
 
 
+def _lora_ranks(difference: StateDifference) -> tuple[int, int] | None:
+    """The saved one and this job's, if nothing else differs."""
+    if difference.missing or difference.unexpected or not all(".lora_" in each.name for each in difference.resized):
+        return None
+    of_inputs = (each for each in difference.resized if ".lora_A." in each.name and each.saved[1:] == each.now[1:])
+    return next(((each.saved[0], each.now[0]) for each in of_inputs), None)
+
+
 def _other_weights(case: Case, failure: Failure, breach: OtherWeights) -> Finding | None:
     difference = breach.difference
     what = f"the checkpoint {breach.subject}" if breach.subject else "the state dict"
@@ -84,6 +93,13 @@ def _other_weights(case: Case, failure: Failure, breach: OtherWeights) -> Findin
     finding.parameters = [*(each.name for each in difference.resized), *difference.missing][:8]
     finding.evidence = _describe(difference)
     finding.fix = "build the model as it was when that was saved, with the same sizes, adapters and trainable weights"
+    if ranks := _lora_ranks(difference):
+        saved, now = ranks
+        finding.summary = f"{what} has a LoRA adapter of rank {saved}, and this job's has rank {now}"
+        finding.fix = Advice(
+            f"set r={saved} in the LoraConfig (lora_r) to resume; or keep {now}, and start without the checkpoint",
+            Change("peft", "r", saved),
+        )
     if breach.subject and _lacks_only_frozen(failure, difference):
         finding.summary = f"{what} lacks the frozen weights, and was loaded strictly"
         finding.evidence.append("They are frozen here. A save with exclude_frozen_parameters leaves such weights out.")

@@ -109,6 +109,9 @@ def _without_zero(moment: Moment, gaps: list[Gap], worst: Gap) -> tuple[str, str
     )
 
 
+_SHOWS_IN = {"optimizer-on-shards": "update", "schedule-restarts": "resumed"}
+
+
 def _kind(difference: Comparison, moment: Moment) -> str:
     return moment.quantity if difference.reference == "unsharded" else difference.reference
 
@@ -158,7 +161,8 @@ def join(case: Case, findings: list[Finding]) -> list[Finding]:
     bugs = {bug.what for bug in SILENT_BUGS if _kind(difference, difference.moment) in bug.shows_in}
     for finding in others:
         names_a_weight = finding.severity != "info" and not set(finding.parameters).isdisjoint(ours.parameters)
-        if names_a_weight or finding.summary in bugs:
+        is_foreseen = _SHOWS_IN.get(finding.cause or "") == _kind(difference, difference.moment)
+        if names_a_weight or is_foreseen or finding.summary in bugs:
             finding.evidence += ours.evidence
             finding.parameters = finding.parameters or ours.parameters
             finding.severity = "warning" if finding.severity == "info" else finding.severity

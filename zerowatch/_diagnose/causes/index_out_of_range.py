@@ -10,6 +10,7 @@ On a GPU the same fault is a device-side assert: see `device-error`.
 from __future__ import annotations
 
 from zerowatch._diagnose.cause import Cause
+from zerowatch._diagnose.describe.failing_batch import add_failing_batch
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.laws.operands_agree import BadIndex
@@ -41,7 +42,7 @@ def _in_embedding(failure: Failure, breach: BadIndex, lowest: int, highest: int)
     )
 
 
-def refine(case: Case, failure: Failure, breach: BadIndex) -> Finding:
+def _story(failure: Failure, breach: BadIndex) -> Finding:
     lowest, highest = breach.indexes.extremes or (0, 0)
     if breach.subject == "embedding":
         return _in_embedding(failure, breach, lowest, highest)
@@ -50,6 +51,12 @@ def refine(case: Case, failure: Failure, breach: BadIndex) -> Finding:
         evidence=[f"The scores have shape {breach.table.shape}, and the loss takes their dimension 1 for the classes."],
         fix=f"make every label 0 to {breach.size - 1}, or the loss's ignore_index; or give the head more classes",
     )
+
+
+def refine(case: Case, failure: Failure, breach: BadIndex) -> Finding:
+    finding = _story(failure, breach)
+    add_failing_batch(finding, failure)
+    return finding
 
 
 CAUSE = Cause("index-out-of-range", __doc__, law=Law.OPERANDS_AGREE, refines={BadIndex: refine})

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 
 from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.causes._streaks import first_streak, streak_finding
+from zerowatch._diagnose.findings.batches import add_batch
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.model.case import Case
@@ -26,7 +27,10 @@ def survey(case: Case) -> Iterator[Finding]:
         if not shared.note.is_loss_finite:
             logged = ", which Trainer does not log" if shared.process.last(notes.Trainer) else ""
             evidence.append(f"With no label to count, the loss is NaN{logged}.")
-        yield streak_finding(shared, known.WHAT, known.FIX, *evidence)
+        finding = streak_finding(shared, known.WHAT, known.FIX, *evidence)
+        streak = shared.note
+        add_batch(finding, shared.process.rank, streak.batch_step, streak.batch, "One such batch")
+        yield finding
 
 
 CAUSE = Cause("labels-masked", __doc__, law=Law.LEARNS, survey=survey, evidence="own")

@@ -18,6 +18,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from zerowatch._diagnose.cause import Cause
+from zerowatch._diagnose.findings.batches import add_batch
 from zerowatch._diagnose.findings.finding import Finding, Site
 from zerowatch._diagnose.findings.wording import rank_list, some
 from zerowatch._diagnose.laws.law import Law
@@ -46,6 +47,8 @@ def _aftermath(process: Process, spike: notes.Spike) -> list[str]:
 
 def survey(case: Case) -> Iterator[Finding]:
     spikes = [(process, note) for process in case.run.processes for note in process.pinned(notes.Spike)]
+    if diverged := case.first_shared(notes.Rise):  # from there on, spikes are a part of that story
+        spikes = [(process, note) for process, note in spikes if note.at_step < diverged.note.at_step]
     if not spikes:
         return
     _, first = min(spikes, key=lambda pair: (not pair[1].is_severe, pair[1].at_step))
@@ -65,7 +68,7 @@ def survey(case: Case) -> Iterator[Finding]:
     evidence += _aftermath(process, spike)
     if others := sorted({note.at_step for _, note in spikes} - {spike.at_step}):
         evidence.append(f"Other steps with a spike: {some(others, 6)}.")
-    yield Finding(
+    finding = Finding(
         known.what(spike),
         severity="warning" if first.is_severe else "info",
         ranks=ranks,
@@ -75,6 +78,9 @@ def survey(case: Case) -> Iterator[Finding]:
         evidence=evidence,
         fix=_LOOK_AT_THE_BATCH if is_from_batch else _STEADY_THE_STEPS,
     )
+    if is_from_batch:
+        add_batch(finding, process.rank, spike.at_step, spike.batch)
+    yield finding
 
 
 CAUSE = Cause("loss-spike", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False)

@@ -19,6 +19,7 @@ from collections.abc import Iterator
 
 from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.causes._divergence import contrast, divergence_finding
+from zerowatch._diagnose.findings.batches import add_batch
 from zerowatch._diagnose.findings.finding import Finding, Site
 from zerowatch._diagnose.findings.wording import counted, rank_list, some
 from zerowatch._diagnose.laws.law import Law
@@ -147,6 +148,12 @@ def _is_other_order(divergence: Divergence) -> bool:
     return bool(ours and theirs and _runs_later(divergence.odd, theirs) and _runs_later(divergence.rest, ours))
 
 
+def _add_batch(finding: Finding, side: RankGroup, step: int) -> None:
+    position = side.action.moment.position if side.action else side.position
+    taken = [note for note in side.process.batches() if note.step == step and note.event <= position]
+    add_batch(finding, side.process.rank, step, taken[-1] if taken else None)
+
+
 def _about_modules(case: Case, divergence: Divergence) -> Finding:
     ran = [
         (side, side.action.module) for side in (divergence.odd, divergence.rest) if side.action and side.action.module
@@ -178,6 +185,7 @@ def _about_modules(case: Case, divergence: Divergence) -> Finding:
         summary += f" ({names[0] if skip else some(names)})"
     finding = divergence_finding(case, divergence, summary, [story], fix, divergence.minority)
     finding.modules = names
+    _add_batch(finding, skip[0] if skip else divergence.odd, divergence.step)
     finding.parameters = sorted(_carried_weights(divergence), key=lambda name: not name.startswith(tuple(names[:1])))
     if any(side.action and side.action.in_backward for side in (divergence.odd, divergence.rest)):
         _point_at_the_forward(finding, divergence)

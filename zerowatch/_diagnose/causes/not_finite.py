@@ -20,6 +20,7 @@ from dataclasses import replace
 
 from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.causes._streaks import first_streak
+from zerowatch._diagnose.findings.batches import add_batch
 from zerowatch._diagnose.findings.finding import Finding, Site
 from zerowatch._diagnose.findings.wording import rank_list
 from zerowatch._diagnose.laws.law import Law
@@ -158,6 +159,9 @@ def _finding(case: Case) -> Finding | None:
         _place_in_backward(finding, origins)
     else:
         _place_in_forward(finding, process, note)
+    if len(finding.ranks) == 1 or note.where != "backward":
+        for origin, seen in [each for each in origins if each[0].rank in finding.ranks][:2]:
+            add_batch(finding, origin.rank, seen.at_step, seen.batch)
     finding.evidence += _fate(case, note, applied)
     return finding
 

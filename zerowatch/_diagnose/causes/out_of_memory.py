@@ -12,6 +12,7 @@ own.
 from __future__ import annotations
 
 from zerowatch._diagnose.cause import Cause
+from zerowatch._diagnose.describe.failing_batch import add_failing_batch
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import amount, counted
 from zerowatch._diagnose.laws.law import Law
@@ -155,9 +156,11 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     if exhaustion is None or exhaustion.ledger is None:
         return None
     when, evidence, fix = _story(exhaustion)
-    return failure.finding(
-        f"{exhaustion.pool} memory ran out {when}".rstrip(), evidence=[*evidence, *exhaustion.facts()], fix=fix
-    )
+    finding = failure.finding(f"{exhaustion.pool} memory ran out {when}".rstrip(), evidence=evidence, fix=fix)
+    if _large_batch(exhaustion):
+        add_failing_batch(finding, failure)
+    finding.evidence += exhaustion.facts()
+    return finding
 
 
 CAUSE = Cause("out-of-memory", __doc__, law=Law.STEADY, explain=explain, is_fixed_in_code=False)

@@ -7,6 +7,7 @@ step it is also a finding. A trace that is dropped in each step is [`trace-thras
 |---|---|
 | Many tiny gathers | `stage3_param_persistence_threshold`, `stage3_prefetch_bucket_size` |
 | Generation gathers the weights for each token | `ds3_gather_for_generation`, or a gather around `generate` |
+| Any other wait for weights, from 40% of a step | The micro-batch size, `stage3_prefetch_bucket_size`, the stage |
 | Offload | `offload_optimizer`, `offload_param`, `pin_memory` |
 | The allocator empties its cache and retries | `PYTORCH_CUDA_ALLOC_CONF`, the batch size |
 

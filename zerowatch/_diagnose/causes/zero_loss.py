@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from zerowatch._diagnose.cause import Cause
+from zerowatch._diagnose.causes._doubts import latest_doubts
 from zerowatch._diagnose.causes._streaks import first_streak, streak_finding
 from zerowatch._diagnose.findings.finding import Finding, Severity
 from zerowatch._diagnose.laws.law import Law
@@ -23,7 +24,7 @@ from zerowatch._known.warnings import zero_loss as known
 
 def survey(case: Case) -> Iterator[Finding]:
     shared = first_streak(case, *known.KINDS)
-    if shared is None:
+    if shared is None or any(not doubt.has_ended for doubt in latest_doubts(case, "equal-rewards")):
         return
     streak = shared.note
     rows = shared.process.curves(streak.engine)

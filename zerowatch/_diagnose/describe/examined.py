@@ -86,6 +86,27 @@ def _resources(case: Case) -> Iterator[_Check]:
         yield "a slow rank", no_times or _needs(warm_up + thresholds.STRAGGLER_STEPS, steps)
 
 
+def _logged(process: Process) -> Iterator[_Check]:
+    """Only what this kind of trainer logs."""
+    logs = process.logged()
+    names = {name for note in logs for name in note.values}
+    too_few = _needs(thresholds.STREAK_STEPS, logs[-1].step if logs else 0)
+    for name, subject in (("reward", "the rewards"), ("kl", "the KL"), ("rewards/margins", "the preference margin")):
+        if name in names and (name != "kl" or "reward" in names):
+            yield subject, too_few
+    if "eval_loss" in names:
+        yield "the evaluation loss", None
+
+
+def _as_asked(case: Case) -> Iterator[_Check]:
+    updates = case.run.first.last(notes.Updates)
+    if updates is not None:
+        yield "settings that the engine ignores", None
+        yield "accumulation and the schedule", _needs(thresholds.FIRST_UPDATES, len(updates.backwards))
+    if case.run.world > 1 and len(case.ranks_with(notes.Buffers, lambda note: note.hashes)) == case.run.world:
+        yield "buffers that differ between ranks", None
+
+
 def _why_no_order(case: Case) -> str | None:
     alignment = case.alignment
     if len(alignment.ranks) < case.run.world or alignment.lost_conflict:
@@ -111,6 +132,8 @@ def _checks(case: Case) -> Iterator[_Check]:
         yield "the order of collectives", _why_no_order(case)
         yield "shared batches", _why_no_batches(case)
     yield from _learning(process)
+    yield from _logged(process)
+    yield from _as_asked(case)
     yield from _resources(case)
     no_loads = None if process.has_probe("loading") else "a probe was off"
     if process.header.joined_late:

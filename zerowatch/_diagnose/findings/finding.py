@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
-from zerowatch._format.parts import CallSite
+from zerowatch._format.parts import CallSite, DataKind
 from zerowatch._known.advice import Change, changes_of
 from zerowatch._known.symptom import SymptomCode
 
@@ -64,6 +64,18 @@ class Candidate(TypedDict):
     fix: str
 
 
+class BatchRows(TypedDict):
+    """A batch that a finding is about."""
+
+    rank: int
+    step: int
+    micro_batch: int
+    data: DataKind
+    position: int
+    rows: list[int]
+    exact: bool
+
+
 class Start(NamedTuple):
     """The event at which a story begins."""
 
@@ -97,6 +109,7 @@ class Finding:
     law: str | None = None  # the code of the one that broke
     laws: dict[str, str] = field(default_factory=dict)  # of an exception: each law's code -> broken, held or unknown
     changes: list[Change] = field(default_factory=list)  # once they have been tried; until then, see its fix
+    batches: list[BatchRows] = field(default_factory=list)
     start: Start | None = None  # on the first of its ranks; None if it begins where it shows
 
     @property

@@ -8,14 +8,15 @@ from typing import ClassVar
 
 
 class Law(enum.Enum):
-    SAME_BUILD = "ranks build the same parameters and process groups"
+    SAME_BUILD = "ranks build the same parameters, buffers and process groups"
     SAME_COLLECTIVES = "ranks issue the same collectives"
     ONE_BACKWARD = "each forward gets one backward, which reaches its modules"
     WHOLE_WEIGHTS = "weights are whole when they are used"
     HOOKED_MODEL = "the model that runs is the one that a live engine hooked"
     OPERANDS_AGREE = "operands agree in device, dtype and autograd state"
-    WHOLE_CHECKPOINT = "what is loaded is what was saved"
-    LEARNS = "loss and gradients are finite, every trainable weight is trained, and steps are taken"
+    WHOLE_CHECKPOINT = "what is loaded is what was saved, and a resumed run goes on where it stopped"
+    AS_ASKED = "what was asked for is what the engine does"
+    LEARNS = "loss and gradients are finite, every trainable weight is trained, and the job learns"
     STEADY = "memory is flat from step to step, and ranks take about the same time"
 
     @property

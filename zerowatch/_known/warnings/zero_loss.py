@@ -23,6 +23,9 @@ def fix(streak: notes.Streak) -> str:
 
 
 def warn(note: notes.Note, job: LiveJob) -> EarlyWarning | None:
+    doubt = job.latest.get(notes.Doubt)
+    if isinstance(doubt, notes.Doubt) and not doubt.has_ended:  # the trainer's own numbers say more
+        return None
     if isinstance(note, notes.Streak) and note.what in KINDS and note.is_from_start and not note.may_be_unrewarded:
         return EarlyWarning(note, what(note), fix(note), stops_strict_job=not note.has_generated)
     return None

@@ -28,7 +28,7 @@ def _rewrite(anonymiser: Anonymiser, header: Header, file: str, data: bytes) -> 
         return data
     if file == layout.NOTES_FILE:
         return anonymiser.lines(header, data).ljust(len(data), b"\0")
-    if file in (layout.JOURNAL_FILE, layout.STATUS_FILE, layout.PAUSE_FILE, layout.COPY_FILE):
+    if file in (layout.JOURNAL_FILE, layout.STATUS_FILE, layout.PAUSE_FILE, layout.COPY_FILE, *layout.SIDE_RINGS):
         return anonymiser.lines(header, data)
     if file in (layout.SIGTERM_FILE, layout.FATAL_FILE):
         return anonymiser.stack_dump(data.decode(errors="replace")).encode()

@@ -32,4 +32,6 @@ backward: Event[[int, int, Any, float]] = Event()  # the engine's number, the si
 before_step: Event[[int, Any]] = Event()  # the engine's number, the engine
 after_step: Event[[Any, bool]] = Event()  # the engine, whether it skipped the step
 gather_opened: Event[[list[Any], int | None]] = Event()  # the weights, the modifier_rank
+train_called: Event[[Any]] = Event()  # the trainer
+data_seen: Event[[Any]] = Event()  # a dataset that a loop of the script's begins to read
 exception_seen: Event[[]] = Event()  # just before it is noted, if that is done thoroughly

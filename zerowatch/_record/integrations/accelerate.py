@@ -39,9 +39,10 @@ def _build(context: Context, accelerator: Any, /, *_: Any, **options: Any) -> Fi
         if error is None and stage is not None:
             world = accelerator.num_processes
             runs = accelerator.distributed_type.name
-            context.recorder.note(
-                notes.Accelerator(site=site, configured_stage=stage, world=world, runs=runs), pin=site
-            )
+            note = notes.Accelerator(site=site, configured_stage=stage, world=world, runs=runs)
+            if type(asked := options.get("gradient_accumulation_steps")) is int:
+                note.accumulation = asked
+            context.recorder.note(note, pin=site)
 
     return finish
 

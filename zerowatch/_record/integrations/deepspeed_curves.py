@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from zerowatch._format import notes
-from zerowatch._format.parts import FirstBadOutput, SavedState
+from zerowatch._format.parts import Batch, FirstBadOutput, SavedState
 from zerowatch._format.series import CURVES, CurvePoint
 from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
@@ -47,10 +47,17 @@ class _MicroBatch:
     weight: float = 1  # of that loss in the step's
     tokens: Reading[float] | None = None
     site: int = 0
+    batch: Batch | None = None
+
+    def loss_value(self) -> float:
+        return self.loss.value if self.loss else 0
 
     def bad_input(self) -> str | None:
         """With NaN or +inf. A mask may rightly hold -inf."""
         return next((name for name, total in self.input_sums if not total.value < math.inf), None)
+
+
+_NO_MICRO_BATCH = _MicroBatch()
 
 
 @dataclass(slots=True)
@@ -141,7 +148,6 @@ class Curves:
         self.write_finished()
         if not sys.modules["torch"].is_grad_enabled():
             return
-        """Of a pass with gradients."""
         step = self._step_of(engine)
         micro_batch = step.awaiting_backward  # several passes can share one backward
         if micro_batch is None or len(micro_batch.input_sums) > _MOST_SUMS:
@@ -176,6 +182,7 @@ class Curves:
         step.is_supervised |= is_reduced or micro_batch.labels is not None
         micro_batch.weight = weight
         micro_batch.site = site
+        micro_batch.batch = self._context.batches.current
         micro_batch.output = self.bad_output
         step.micro_batches.append(micro_batch)
 
@@ -260,14 +267,13 @@ class Curves:
         if not math.isfinite(loss or 0) or (is_norm_bad and not is_overflow):
             self._note_not_finite(step, is_applied=is_norm_bad and not step.is_skipped)
         trends = self._trends.get(step.engine) or self._trends.setdefault(step.engine, Trends(self._context))
-        trends.add(
-            point, step.micro_batches[-1].site if step.micro_batches else 0, step.forward_site, step.is_supervised
-        )
+        worst = max(step.micro_batches, key=_MicroBatch.loss_value, default=_NO_MICRO_BATCH)
+        trends.add(point, worst.site, step.forward_site, step.is_supervised, worst.batch)
 
     def _note_not_finite(self, step: _Step, is_applied: bool) -> None:
         with_bad_loss = [each for each in step.micro_batches if each.loss and not math.isfinite(each.loss.value)]
         with_bad_input = [each for each in step.micro_batches if each.bad_input()]
-        micro_batch = next(iter(with_bad_loss or with_bad_input or step.micro_batches), _MicroBatch())
+        micro_batch = next(iter(with_bad_loss or with_bad_input or step.micro_batches), _NO_MICRO_BATCH)
         bad_input = micro_batch.bad_input()
         where: Literal["input", "forward", "backward"] = "forward" if with_bad_loss else "backward"
         if bad_input:
@@ -276,6 +282,7 @@ class Curves:
             site=micro_batch.site,
             engine=step.engine,
             at_step=step.number,
+            batch=micro_batch.batch if where != "backward" or len(step.micro_batches) == 1 else None,
             where=where,
             input=bad_input or next((name for name, total in micro_batch.input_sums if total.value == -math.inf), None),
             tokens=None if micro_batch.tokens is None else int(micro_batch.tokens.value),

@@ -93,6 +93,7 @@ class EngineCalls:
         with without_overrides():
             placement = [(name, value.device, value.dtype) for name, value in inputs]
             shapes = tuple([(name, value.shape) for name, value in inputs if not value.is_nested])
+        self._context.inputs.latest_tokens = math.prod(dict(shapes).get("input_ids", (0,)))
         if before := self._context.inputs.add(engine, shapes):
             self._context.recorder.note(notes.LargestBatch(site=site, shape=list(shapes[0][1]), before=before))
             self._context.footprint.largest_batches.append((self._context.recorder.step, math.prod(shapes[0][1])))
@@ -111,7 +112,10 @@ class EngineCalls:
         tensors = [(name, value) for name, value in given if is_tensor(value)]
         self._note_inputs(state.number, site, tensors)
         events.forward.emit(state.number, site, engine, given)
-        is_evaluating = state.trains and not engine.module.training and not sys.modules["torch"].is_grad_enabled()
+        has_gradients = sys.modules["torch"].is_grad_enabled()
+        if has_gradients and state.trains:
+            context.recorder.summary.input_tokens += context.inputs.latest_tokens
+        is_evaluating = state.trains and not has_gradients and not engine.module.training
         part = "evaluation" if is_evaluating else None  # a plain loop has no phase for it
         leave = context.phases.enter("forward", state.number, site, part)
         context.passes.next_site = site

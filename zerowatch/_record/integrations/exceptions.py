@@ -21,6 +21,7 @@ from zerowatch._record.privacy import scrub_config, without_credentials
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.inspection import FrameInspector
 from zerowatch._record.tracking.ledger import take_ledger
+from zerowatch._record.tracking.loop_rows import rows_in_loop
 from zerowatch._record.tracking.sites import describe_frame, describe_site, outward
 
 _MOST_FRAMES = 120
@@ -162,6 +163,7 @@ class Exceptions:
         lists_weights = is_fatal or _is_in_zero(entries)
         config = inspector.config_being_read()
         generations = transformers_generation.probe.state
+        batch = context.batches.current
         return kind(
             type=type(error).__name__,
             message=without_credentials(_message(error)),
@@ -183,6 +185,8 @@ class Exceptions:
             ledger=take_ledger(context) if is_thorough and "torch" in sys.modules else None,
             missing_attribute=_missing_attribute(error),
             state_difference=inspector.state_difference() if is_thorough else None,
+            batch=batch,
+            loop_rows=rows_in_loop(inspector.own_frames(), context.batches.order) if batch and is_thorough else [],
         )
 
     def record(self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool) -> int | None:

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import enum
 import inspect
+import itertools
 import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from zerowatch._console import say
-from zerowatch._format import notes
+from zerowatch._format import layout, notes
 from zerowatch._format.layout import PhaseName
+from zerowatch._format.parts import DataKind
 from zerowatch._interruptions import tolerating
+from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.integrations import accelerate
 from zerowatch._record.tracking.context import Context
+from zerowatch._record.tracking.doubts import Doubts
 from zerowatch._record.tracking.phases import Finish
 from zerowatch._record.tracking.tensors import is_module
 
@@ -37,6 +41,7 @@ _ROLE_OF_ATTRIBUTE = {
     "teacher_model": "teacher",
     "model": "policy",
 }
+_MOST_LOGGED = 128
 _SAMPLINGS = ("random", "sequential", "group_by_length", "batch_rebalance")
 
 
@@ -76,13 +81,26 @@ class TrainerCalls:
         self._batches: int | None = None
         self._accumulation = 1
         self._micro_batches = 0  # since the trainer's last step
+        self._doubts: Doubts | None = None
 
     def enter_phase(self, name: PhaseName) -> Finish:
         return self._context.phases.enter(name)
 
     def count_batches(self, /, *args: Any, **kwargs: Any) -> None:
         """transformers 4.49 does not hand the loader to its callbacks."""
-        self._batches = _length(args[2] if len(args) > 2 else kwargs.get("dataloader"))
+        loader = args[2] if len(args) > 2 else kwargs.get("dataloader")
+        self._batches = _length(loader)
+        self._learn_data(loader)
+
+    def _learn_data(self, loader: Any) -> None:
+        trainer = self._trainer() if self._trainer else None
+        dataset = getattr(loader, "dataset", None)
+        if trainer is None or dataset is None:
+            return
+        data: DataKind = "packed" if vars(trainer.args).get("packing") is True else "training"
+        if _length(dataset) != _length(vars(trainer).get("train_dataset")):  # its class has a loader of its own
+            data = "dataset"
+        self._context.loop.trainer_data = id(dataset), data
 
     def learn_phases(self, trainer: Any, /, *_: Any, **__: Any) -> None:
         for owner in type(trainer).__mro__:
@@ -102,12 +120,14 @@ class TrainerCalls:
             site=site, world=trainer.args.world_size, configured_stage=_configured_stage(trainer.args)
         )
         context.recorder.note(note, pin=site)
+        events.train_called.emit(trainer)
         leave = context.phases.enter("train", site=site)
         self._trainer = weakref.ref(trainer)
 
         def finish(error: BaseException | None) -> None:
             self._trainer = None
             context.loop.has_trainer = False
+            context.loop.trainer_data = None
             leave(error)
 
         return finish
@@ -151,6 +171,8 @@ class TrainerCalls:
         context.loop.has_trainer = True
         context.footprint.last_step = state.max_steps
         context.recorder.set_step(state.global_step)
+        self._learn_data(handler.train_dataloader)
+        self._doubts = Doubts(context.recorder, note.site)
         context.note_versions()
         if not note.has_engine and context.rank == 0:
             say(
@@ -163,6 +185,7 @@ class TrainerCalls:
         recorder = self._context.recorder
         window = self._micro_batches + 1
         self._micro_batches = 0
+        self._context.batches.end_trainer_step()
         recorder.summary.epoch = state.epoch
         recorder.summary.micro_batches = window
         recorder.set_step(state.global_step)
@@ -178,16 +201,35 @@ class TrainerCalls:
                 )
                 recorder.note(note, pin=(engine.number, window))
 
-    def on_event(self, handler: Any, event: str, args: Any, state: Any, /, *_: Any, **__: Any) -> None:
+    def _on_log(self, logs: Any) -> None:
+        """They are gathered from all ranks, so one rank's copy is enough."""
+        context = self._context
+        if context.rank or type(logs) is not dict:
+            return
+        # By type, because reading a tensor would wait for its device.
+        numbers = ((name, value) for name, value in logs.items() if issubclass(type(value), int | float))
+        values = {str(name)[:200]: float(value) for name, value in itertools.islice(numbers, _MOST_LOGGED)}
+        context.recorder.note_aside(layout.LOGGED_FILE, notes.Logged(values=values))
+        self._doubts = self._doubts or Doubts(context.recorder, context.sites.here())
+        self._doubts.add(values)
+
+    def on_event(
+        self, handler: Any, event: str, args: Any, state: Any, /, *_: Any, logs: Any = None, **__: Any
+    ) -> None:
         loop = self._context.loop
         self._context.recorder.progress += 1
         loop.on_event(event)
         if event == "on_train_begin":
             self._on_train_begin(handler, args, state)
+        elif event == "on_log":
+            self._on_log(logs)
         elif not loop.has_trainer:
             return
-        elif event == "on_substep_end":
-            self._micro_batches += 1
+        elif event == "on_epoch_begin":
+            self._context.batches.begin_trainer_epoch()
+        elif event in ("on_step_begin", "on_substep_end"):
+            self._micro_batches += event == "on_substep_end"
+            self._context.batches.begin_trainer_micro_batch(self._accumulation)
         elif event == "on_step_end":
             self._on_step_end(state)
         elif event == "on_train_end":

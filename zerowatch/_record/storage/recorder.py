@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from zerowatch._console import say
 from zerowatch._format import layout, notes
@@ -22,6 +22,9 @@ from zerowatch._record.storage.history import LONGEST_PIECE, ClosedChapter, Hist
 from zerowatch._record.storage.series import SeriesFile
 
 _MOST_PINS = 20_000
+
+
+T = TypeVar("T")
 
 
 class Recorder:
@@ -45,6 +48,7 @@ class Recorder:
         self._pinned: set[Hashable] = set()
         self._phases_before: list[int] = []
         self._series: dict[str, SeriesFile[Any]] = {}
+        self._side_rings: dict[str, tuple[LineRing, Iterator[int]]] = {}
 
     @property
     def events(self) -> int:
@@ -79,18 +83,34 @@ class Recorder:
         """Add a row to one of the journal's tables. False if there is no room."""
         return self._keep(share, layout.encode_line(row))
 
+    def _new_file(self, make: Callable[[], T]) -> T | None:
+        if self.impaired:
+            return None
+        try:
+            return make()
+        except OSError as error:
+            raise_if_interruption(error)
+            self._impair(error)
+            return None
+
     def append(self, series: Series[Values], values: Values) -> None:
-        file = self._series.get(series.file)
-        if file is None:
-            if self.impaired:
+        file = self._series.get(series.file) or self._new_file(lambda: SeriesFile(self.folder, series))
+        if file:
+            self._series[series.file] = file
+            file.append(values)
+
+    def note_aside(self, name: str, note: notes.Note) -> None:
+        """Write a note to one of the side rings, which number their own."""
+        if name not in self._side_rings:
+            ring = self._new_file(lambda: LineRing(self.folder / name, layout.SIDE_RINGS[name]))
+            if ring is None:
                 return
-            try:
-                file = self._series[series.file] = SeriesFile(self.folder, series)
-            except OSError as error:
-                raise_if_interruption(error)
-                self._impair(error)
-                return
-        file.append(values)
+            self._side_rings[name] = ring, itertools.count(1)
+        ring, numbers = self._side_rings[name]
+        note.step = self.step
+        note.event = self.events
+        note.time = round(time.time(), 4)
+        ring.append(layout.encode_line(note, next(numbers)))
 
     def room(self, share: notes.Share) -> int:
         return self._journal.room[share]

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from zerowatch._format import layout, notes
-from zerowatch._format.parts import SavedState
+from zerowatch._format.parts import DataKind, SavedState
 from zerowatch._record.storage.recorder import Recorder
+from zerowatch._record.tracking.batches import Batches
 from zerowatch._record.tracking.clock import Clock
 from zerowatch._record.tracking.engines import Engines
 from zerowatch._record.tracking.footprint import Footprint
@@ -27,6 +28,7 @@ class TrainingLoop:
     on_event: Callable[[str], None] = lambda _: None  # a trainer's events, and on_engine_step
     before_step: Callable[[], None] = lambda: None  # an optimizer's
     checkpoint: SavedState | None = None  # the latest that was saved or loaded
+    trainer_data: tuple[int, DataKind] | None = None  # the id of the dataset in a Trainer's loader, and what it is
     is_model_parallel: bool = False  # ranks exchange activations, or share a batch by design
 
 
@@ -42,6 +44,7 @@ class Context:
         self.passes = Passes()
         self.lanes = Lanes(recorder)
         self.inputs = InputShapes()
+        self.batches = Batches(recorder)
         self.clock = Clock(recorder.tracer)
         self.footprint = Footprint(recorder, self.memory)
         self.phases = Phases(recorder, self.sites, self.clock, self.footprint)

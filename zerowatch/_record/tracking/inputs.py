@@ -17,6 +17,7 @@ class InputShapes:
     def __init__(self) -> None:
         self._passes: dict[tuple[int, Shapes], int] = {}
         self._latest: tuple[int, Shapes] | None = None
+        self.latest_tokens = 0
         self._largest: dict[int, Sequence[int]] = {}  # each engine's first input
 
     def add(self, engine: int, shapes: Shapes) -> list[int] | None:

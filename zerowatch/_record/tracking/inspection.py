@@ -17,6 +17,7 @@ from zerowatch._record.privacy import looks_secret
 from zerowatch._record.tracking.models import Models, survey_placements
 from zerowatch._record.tracking.operations import operation_at
 from zerowatch._record.tracking.saved_state import difference_from
+from zerowatch._record.tracking.sites import library_of
 from zerowatch._record.tracking.sources import settings_behind
 from zerowatch._record.tracking.tensors import (
     autograd_state,
@@ -181,6 +182,16 @@ class FrameInspector:
             model=known.number if known else None,
             devices=survey_placements(self._tree) if self._is_thorough else {},
         )
+
+    def own_frames(self) -> list[tuple[str, int, dict[str, Any]]]:
+        """The file, line and variables of each, in the innermost stretch of the user's own frames."""
+        frames = []
+        for entry, variables in zip(reversed(self._entries), reversed(self._variables), strict=True):
+            if library_of(entry.tb_frame) is None:
+                frames.append((entry.tb_frame.f_code.co_filename, entry.tb_lineno, variables))
+            elif frames:
+                break
+        return frames
 
     def config_being_read(self) -> Any:
         readers = (variables.get("self") for variables in self._variables)

@@ -23,6 +23,7 @@ _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PLUMBING = re.compile(
     r"(zerowatch|python)\b|torch\.(nn|utils|autograd|overrides|_)|deepspeed\.(utils|comm)|trl\.extras"
 )
+_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](.*?)(\.py)?$")
 _MOST_SITES = 4096
 _DEEPEST = 200
 
@@ -40,20 +41,23 @@ def _is_installed(file: str, module: str) -> bool:
     return bool(installed) and module != "__main__"
 
 
-def library_of(frame: FrameType) -> str | None:
-    """The dotted module of a library's frame ("python" for the standard library), or None for the user's own."""
-    file = frame.f_code.co_filename
-    module = str(frame.f_globals.get("__name__"))
-    if module == "__main__" and str(frame.f_globals.get("__package__")).startswith("zerowatch."):
-        return "zerowatch"
+def library_of_file(file: str, module: str) -> str | None:
+    """The dotted module of a library's file ("python" for the standard library), or None for the user's own."""
     if module.partition(".")[0] in _LIBRARIES:
         return module
-    if installed := re.search(r"[/\\](?:site|dist)-packages[/\\](.*?)(\.py)?$", file):
+    if installed := _INSTALLED.search(file):
         return installed[1].replace(os.sep, ".")
     if _is_installed(file, module) and not file.startswith(_STANDARD):
         return module
     is_entry_script = module == "__main__" and os.path.dirname(file) == os.path.dirname(sys.executable)
     return "python" if file.startswith((_STANDARD, "<frozen")) or is_entry_script else None
+
+
+def library_of(frame: FrameType) -> str | None:
+    module = str(frame.f_globals.get("__name__"))
+    if module == "__main__" and str(frame.f_globals.get("__package__")).startswith("zerowatch."):
+        return "zerowatch"
+    return library_of_file(frame.f_code.co_filename, module)
 
 
 def describe_frame(frame: FrameType, line: int | None) -> Frame:

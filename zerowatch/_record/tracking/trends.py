@@ -1,4 +1,4 @@
-"""Notes the streaks and spikes in an engine's curves as they come, since thinning may drop their rows."""
+"""Notes the streaks, spikes and rises in an engine's curves as they come, since thinning may drop their rows."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import statistics
 from collections import deque
 
 from zerowatch._format import layout, notes
+from zerowatch._format.parts import Batch
 from zerowatch._format.series import CurvePoint
 from zerowatch._known import thresholds
 from zerowatch._record.tracking.context import Context
@@ -37,14 +38,23 @@ class Trends:
         self._norms: deque[float] = deque(maxlen=_WINDOW)
         self._highest_loss = self._highest_norm = 0.0
         self._spikes = 0
+        self._batch: Batch | None = None
+        self._start: tuple[float, float] | None = None  # the highest loss and norm of the first steps
+        self._risen: list[CurvePoint] | None = []  # None once that has been noted
 
-    def add(self, point: CurvePoint, site: int, forward_site: int, is_supervised: bool = True) -> None:
+    def add(
+        self, point: CurvePoint, site: int, forward_site: int, is_supervised: bool = True, batch: Batch | None = None
+    ) -> None:
+        """`batch` is the step's with the highest loss."""
+        self._batch = batch
         if self._first_step is None:
             self._first_step = point.step
         self._follow_streak(point, site, is_supervised)
         if len(self._hashes) < thresholds.BATCHES_COMPARED and point.batch_hash is not None:
             self._add_hash(point, point.batch_hash, forward_site)
         if point.loss is not None and point.grad_norm is not None and math.isfinite(point.loss + point.grad_norm):
+            if is_supervised and self._risen is not None:
+                self._look_for_rise(point, self._risen, point.loss, point.grad_norm, site)
             self._look_for_spike(point, point.loss, point.grad_norm, site)
 
     def _kind_of(self, point: CurvePoint) -> notes.StreakKind | None:
@@ -94,6 +104,7 @@ class Trends:
             site=site,
             engine=point.engine,
             at_step=self._streak_start,
+            batch=self._batch,
             what=kind,
             length=self._streak_length,
             is_from_start=self._streak_start == self._first_step,
@@ -114,6 +125,31 @@ class Trends:
                 digest=layout.stable_key(self._hashes),
                 distinct=len(set(self._hashes)),
                 is_model_parallel=self._context.loop.is_model_parallel,
+            )
+            self._context.recorder.note(note, pin=point.engine)
+
+    def _look_for_rise(self, point: CurvePoint, risen: list[CurvePoint], loss: float, norm: float, site: int) -> None:
+        """One batch can be harder than the first. Two in a row, with ten times the gradient, are the weights' fault."""
+        first_loss, first_norm = self._start = self._start or (loss, norm)
+        if loss <= max(2 * first_loss, first_loss + 2) or first_loss < _CONVERGED_LOSS:
+            risen.clear()
+            if len(self._losses) < thresholds.SPIKE_STEPS:
+                self._start = max(first_loss, loss), max(first_norm, norm)
+            return
+        risen.append(point)
+        del risen[_WINDOW:]
+        highest_norm = max(each.grad_norm or 0 for each in risen)
+        if len(risen) >= 2 and highest_norm > _NORM_FACTOR * first_norm > 0:
+            self._risen = None
+            note = notes.Rise(
+                site=site,
+                engine=point.engine,
+                at_step=risen[0].step,
+                first_loss=first_loss,
+                loss=max(each.loss or 0 for each in risen),
+                first_norm=first_norm,
+                grad_norm=highest_norm,
+                learning_rate=risen[0].learning_rate,
             )
             self._context.recorder.note(note, pin=point.engine)
 
@@ -143,6 +179,7 @@ class Trends:
             site=site,
             engine=point.engine,
             at_step=point.step,
+            batch=self._batch,
             loss=loss,
             usual_loss=usual_loss,
             grad_norm=norm,

@@ -18,6 +18,11 @@ from zerowatch._read.series import Rows
 _MANY_GATHERS = 20
 _TINY_ELEMENTS = 100_000
 _MOST_EVENTS = 20_000
+_LONG_WAIT = 0.4  # of a step
+_WAIT_LESS = (
+    "give each pass more tokens, with a larger micro-batch and less accumulation; raise stage3_prefetch_bucket_size; "
+    "or, if the whole model fits on a device, use ZeRO stage 2"
+)
 
 
 class Overhead(NamedTuple):
@@ -117,4 +122,6 @@ def overheads(process: Process) -> list[Overhead]:
         return []
     split = shares(rows)
     found = [*_of_gathers(process, split), *_of_offload(process.settings, split), *_of_retries(process.settings, rows)]
+    if split["weights"] >= _LONG_WAIT and all(overhead.share != split["weights"] for overhead in found):
+        found.append(Overhead("the passes wait long for their weights", split["weights"], "That wait", _WAIT_LESS))
     return sorted(found, key=lambda overhead: -overhead.share)

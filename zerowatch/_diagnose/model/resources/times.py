@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zerowatch._format import notes
 from zerowatch._format.series import WAITS, WORK
 from zerowatch._known.thresholds import WARM_UP_STEPS
+from zerowatch._read.process import Process
 from zerowatch._read.run import Run
 from zerowatch._read.series import Column, Rows
 
@@ -40,6 +42,27 @@ def shares(rows: Rows) -> dict[str, float]:
         seconds["weights"] += moved
     total = sum(seconds.values())
     return {part: max(0, value) / total if total else 0 for part, value in seconds.items()}
+
+
+def _a_second(rows: Rows, counts: dict[int, float]) -> float | None:
+    known = [
+        (counts[step], seconds)
+        for step, seconds in zip(rows["step"].tolist(), step_seconds(rows), strict=True)
+        if counts.get(step)
+    ]
+    total, seconds = np.sum(known, axis=0) if known else (0, 0)
+    return float(total / seconds) if seconds else None
+
+
+def throughput(process: Process, rows: Rows) -> dict[str, float | None]:
+    """Over those of the steps whose counts are still known."""
+    given: dict[int, float] = {}
+    for chapter in process.notes(notes.Chapter):
+        given[chapter.step] = given.get(chapter.step, 0) + chapter.input_tokens
+    curves = process.curves()
+    curves = curves.where(curves.has("tokens"))
+    counted = dict(zip(curves["step"].astype(int).tolist(), curves["tokens"].tolist(), strict=True))
+    return {"tokens": _a_second(rows, given), "labels": _a_second(rows, counted)}
 
 
 def step_seconds(rows: Rows) -> Column:
