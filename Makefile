@@ -3,14 +3,19 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test test-long test-founding test-twin test-all test-cuda cuda-wheels recordings docs bench lint setup stacks
+.PHONY: demo test test-offline test-live test-long test-founding test-twin test-all test-cuda cuda-wheels recordings docs bench lint setup stacks
 
 demo: $(READY)
 	$(BIN)/zerowatch demo
 
-# Unit tests, replays of real recordings, and live jobs forked from a warm parent. A live job needs both cores.
-test: $(READY)
+test: test-offline test-live
+
+# Unit tests, and replays of real recordings.
+test-offline: $(READY)
 	$(BIN)/pytest -m "not live and not long and not slow" -n 2 --dist loadfile
+
+# Real jobs, forked from a warm parent. Each needs both cores.
+test-live: $(READY)
 	$(BIN)/pytest -m "live and not long and not slow"
 
 # Launchers, installing, deadlocks, W&B, notebooks, compiled graphs and AddressSanitizer.
@@ -42,9 +47,10 @@ cuda-wheels:
 recordings: $(READY)
 	$(BIN)/pytest -m own_stack --record -k "$(ONLY)"
 
-# Writes the generated pages under docs/ again.
+# Writes the generated pages and tables under docs/ again, and the console's snapshots.
 docs: $(READY)
 	$(BIN)/python -m tests.test_docs
+	$(BIN)/python -m tests.output.test_snapshots
 
 # The figures in docs/cost.md. It needs a quiet machine, and about half an hour.
 bench: $(READY)

@@ -527,7 +527,8 @@ POST_TRAINING = [
     post_training("same-answers", "dpo", "margin-never-moves", "no margin", **AT_THE_END),
     post_training("rate", "sft", "loss-diverges", "a higher loss", step=1, says=("2e-5",)),
     post_training("masked", "sft", "labels-masked", "no gradient", fixable=False, says=("of trainer.train_dataset",)),
-    post_training("evaluation", "sft", "evaluation-not-finite", "no evaluation loss", step=3),
+    post_training("evaluation", "sft", "evaluation-not-finite", "no evaluation loss", step=3,
+                  stacks=("2025-11",)),
 ]
 # fmt: on
 

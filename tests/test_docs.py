@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from tests import schema
+from tests.generated_docs import BLOCK, refreshed
 from tests.jobs import ROOT
 from zerowatch._output.pages import all_pages
 
@@ -16,6 +18,12 @@ def test_generated_pages_are_current():
     assert on_disk == all_pages(), "run `make docs`"
 
 
+def test_generated_tables_and_the_schema_are_current():
+    pages = [page.read_text() for page in DOCS.glob("*.md")]
+    assert sum(len(BLOCK.findall(page)) for page in pages) == 3
+    assert list(map(refreshed, pages)) == pages and schema.PATH.read_text() == schema.generated(), "run `make docs`"
+
+
 @pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *DOCS.glob("*.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
@@ -23,6 +31,9 @@ def test_links_lead_somewhere(page):
 
 
 if __name__ == "__main__":
+    schema.PATH.write_text(schema.generated())
+    for path in DOCS.glob("*.md"):
+        path.write_text(refreshed(path.read_text()))
     for path in GENERATED:
         path.unlink()
     for name, text in all_pages().items():

@@ -33,7 +33,7 @@ def load(*paths: "str | PathLike[str]", run: int | str | None = None) -> "Run":
     from zerowatch._read.selection import select_run
     from zerowatch._settings import recordings_folder
 
-    return Run(*select_run(find_runs(paths or [recordings_folder()]), run, "run=N"))
+    return Run(*select_run(find_runs(paths or [recordings_folder()]), run))
 
 
 def __getattr__(name: str) -> object:

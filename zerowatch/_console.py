@@ -17,6 +17,7 @@ def printable(text: str) -> str:
 def say(*lines: str) -> None:
     """One message on the job's console. A closed console is no reason to fail."""
     text = "\n  ".join(map(printable, lines))
+    start = "\n" if "tqdm" in sys.modules else ""  # a progress bar, of any rank, leaves the cursor on its line
     with tolerating(Exception):
-        sys.stderr.write(f"zerowatch: {text}\n")
+        sys.stderr.write(f"{start}zerowatch: {text}\n")
         sys.stderr.flush()

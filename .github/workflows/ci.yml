@@ -17,15 +17,25 @@ env:
 
 jobs:
   checks:
+    name: ${{ matrix.name }}
     if: github.event_name != 'schedule'
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { name: lint, targets: lint }
+          - { name: offline tests, targets: test-offline }
+          - { name: live tests, targets: test-live test-twin }
+          - { name: long tests, targets: test-long }
+          - { name: founding scenarios, targets: test-founding }
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: .ci/run
+      - run: make ${{ matrix.targets }}
 
   wheels:
     if: github.event_name != 'schedule'

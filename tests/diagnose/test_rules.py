@@ -2,10 +2,12 @@
 
 import pytest
 
+from tests import schema
 from tests.catalogue import SCENARIOS
 from tests.expectations import check, stored
 from zerowatch._diagnose.causes import all_causes
 from zerowatch._diagnose.diagnose import diagnose_run
+from zerowatch._output.documents import as_text
 from zerowatch._output.terminal import render
 from zerowatch._read.run import find_runs
 
@@ -15,10 +17,12 @@ FORMS = [(scenario, fixed) for scenario in SCENARIOS.values() for fixed in scena
 @pytest.mark.parametrize(("scenario", "fixed"), FORMS, ids=[f"{s.name}{'-fixed' * fixed}" for s, fixed in FORMS])
 def test_replay(scenario, fixed):
     diagnosis = diagnose_run(find_runs([stored(scenario.name, fixed)])[-1])
-    check(scenario, fixed, diagnosis.as_json())
+    check(scenario, fixed, schema.parsed(as_text(diagnosis.as_json())))
     for finding in diagnosis.findings:
         finding.error = None
-    assert "None" not in render(diagnosis).replace("is always None", ""), "a missing fact leaked into a sentence"
+    assert "None" not in render(diagnosis, is_verbose=True).replace("is always None", ""), (
+        "a missing fact leaked into a sentence"
+    )
 
 
 def test_every_cause_has_a_broken_and_a_fixed_scenario():

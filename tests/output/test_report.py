@@ -25,10 +25,13 @@ SCRIPT = "</script><img src=x onerror=document.title='ran'>"
 INSPECTOR = """<script>
 const refused = [];
 document.addEventListener("securitypolicyviolation", event => refused.push(event.blockedURI));
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const leading = all(".picture:not(:empty)").map(picture => picture.id);
+all("details").forEach(details => { details.open = true; });
 setTimeout(() => {
-  const all = (selector, root = document) => [...root.querySelectorAll(selector)];
   const seen = {
     refused,
+    leading,
     title: document.title,
     fetched: performance.getEntriesByType("resource").map(entry => entry.name),
     elements: all("img, i, a, iframe, tspan[style*=italic]").length,
@@ -67,13 +70,15 @@ def in_browser(page, folder):
 def test_in_a_browser_the_pictures_draw_nothing_is_fetched_and_markup_stays_text(tmp_path):
     source = renamed("vision_skipped_3", tmp_path / "run", {"vision": MARKUP, "VLM": SCRIPT})
     seen = in_browser(write(source, tmp_path / "report.html"), tmp_path)
-    assert seen["headings"] == ["verdict", "Pictures", "Ranks", "Versions"]
+    assert seen["headings"] == ["verdict", "The job"] and seen["leading"] == ["divergence", "timeline"]
     # The page's policy refuses every request, so any attempt would be in `refused`.
     assert (seen["refused"], seen["fetched"], seen["elements"]) == ([], [], 0)
     assert seen["title"].startswith("zerowatch: ")
     assert MARKUP in seen["verdict"] and SCRIPT in seen["verdict"]
     pictures = seen["pictures"]
-    assert sorted(pictures) == sorted(set(NAMES) - {"curves", "time", "ledger"})  # this recording has none
+    assert sorted(pictures) == sorted(
+        set(NAMES) - {"curves", "time", "ledger", "fingerprints"}
+    )  # this recording has none
     assert all(picture["bars"] >= 3 for picture in pictures.values())
     assert f" forward {MARKUP}" in pictures["divergence"]["texts"]
     assert {f"{MARKUP} (named in the finding)", "blocks"} <= set(pictures["timeline"]["texts"])
@@ -100,7 +105,13 @@ def test_a_message_stays_text_in_the_page_and_in_jupyter(tmp_path):
 def test_a_healthy_run_says_so():
     run = zerowatch.load(stored("healthy_sft"))
     assert "no fault found" in run._repr_html_() and "no findings" in run.findings._repr_html_()
-    assert "No divergence found" in render_html(run._analysis)
+    assert 'id="divergence"' not in render_html(run._analysis)
+
+
+def test_a_failed_resume_leads_with_its_traceback_and_no_picture(tmp_path):
+    shown = write(stored("resume_other_width"), tmp_path / "report.html").partition("<details>")[0]
+    assert "most recent call last" in shown and "zero_optimization.stage=3" in shown
+    assert 'class="picture"' not in shown
 
 
 def test_without_plotly_the_report_says_how_to_get_the_pictures(tmp_path, monkeypatch, capfd):

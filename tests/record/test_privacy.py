@@ -4,7 +4,7 @@ import time
 import pytest
 
 from tests.expectations import RECORDINGS
-from zerowatch._record.privacy import scrub_config, without_credentials
+from zerowatch._sharing.credentials import scrub_config, without_credentials
 
 
 @pytest.mark.parametrize(

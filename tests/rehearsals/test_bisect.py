@@ -8,11 +8,12 @@ import subprocess
 
 import pytest
 
-from tests import jobs
+from tests import jobs, schema
 from tests.catalogue import SCENARIOS
 from tests.expectations import stored
 from tests.rehearsals import releases
 from tests.rehearsals.workspace import environment, lay_out, rehearse
+from zerowatch._cli import main
 
 pytestmark = pytest.mark.live
 LAUNCH = "torchrun --nproc-per-node 8 search.py"
@@ -35,11 +36,17 @@ def bisect(work, command, stack="current", options=(), **extra):
     variables = releases.environment(work.parent) | extra
     done = rehearse(work, command, stack, ("--json", *options), "bisect", **variables)
     assert {path: path.read_bytes() for path in work.rglob("*") if path.is_file()} == before
-    done.report = json.loads(done.stdout or "{}")
+    done.report = schema.parsed(done.stdout) if done.stdout else {}
     changes = done.report["findings"][0]["changes"] if done.report.get("findings") else []
     done.verified = [(change["name"], change["value"]) for change in changes if change["verified"]]
     done.story = f"{done.stderr}\n{done.report.get('search')}"
     return done
+
+
+def report_of_the_last(work):
+    kept = max(work.parent.glob("runs/.rehearsals/[0-9]*"))
+    assert main(["report", str(kept), "-o", str(work.parent / "page.html")]) == 0
+    return (work.parent / "page.html").read_text()
 
 
 @pytest.mark.long
@@ -53,11 +60,14 @@ def test_the_first_good_release_and_a_setting_are_found(work, tmp_path):
     assert (done.returncode, done.verified[0]) == (1, ("meter", "==1.2")), done.story
     assert threshold in dict(done.verified), done.story
     assert (tmp_path / "site-packages/meter/__init__.py").read_text() == releases.BAD
+    assert "<b>Verified in miniature:</b> pip install meter==1.2" in report_of_the_last(work)
     cure = next(cure for cure in done.report["search"]["cures"] if cure["change"]["name"] == threshold)
     subprocess.run(["patch", "loop.json"], input=f"{cure['diff']}\n", text=True, cwd=work, check=True)
     again = rehearse(work, f"{LAUNCH} library", **releases.environment(tmp_path))
     assert again.returncode == 0, again.story
     assert re.search(r"\(IndexError in meter width, from search.py:\d+\) is gone", again.stdout)
+    page = report_of_the_last(work)
+    assert "The rehearsal found no fault" in page and "<div>the first steps</div>" in page and "What cures" not in page
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests import jobs
+from tests import jobs, schema
 
 HERE = Path(__file__).parent
 WORDS = ["<pad>", *(f"t{number}" for number in range(1, 31_999)), "<eos>"]
@@ -97,6 +97,8 @@ def environment(work, stack="current", **extra):
 def rehearse(work, command, stack="current", options=("--json",), verb="rehearse", **extra):
     words = ["zerowatch", verb, *options, "--", *command.split()]
     done = subprocess.run(words, cwd=work, env=environment(work, stack, **extra), capture_output=True, text=True)
+    if "--json" in options and done.stdout:
+        schema.parsed(done.stdout)
     logs = sorted(work.parent.glob("runs/.rehearsals/*/console.log"))
     done.log = logs[-1].read_text() if logs else ""
     done.story = f"{done.stdout[-3000:]}\n{done.stderr[-1500:]}\n{done.log[-3000:]}"

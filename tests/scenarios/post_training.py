@@ -87,7 +87,7 @@ steps = [entry for entry in history if "loss" in entry]
 proofs = {
     "no gradient": all(not entry["grad_norm"] > 0 for entry in steps),
     "a higher loss": steps[-1]["loss"] > 2 * steps[0]["loss"] > 1,
-    "a wild KL": steps[-1].get("kl", 0) > 5,
+    "a wild KL": steps[-1].get("kl", 0) > 2,
     "no margin": all(entry.get("rewards/margins") == 0 for entry in steps),
     "no evaluation loss": any(math.isnan(entry.get("eval_loss", 0)) for entry in history),
 }

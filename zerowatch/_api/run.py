@@ -274,7 +274,9 @@ class Run:
 
         It needs plotly. `rank` keeps to one rank. `step` moves the timeline from around the first finding.
         """
-        return drawing.draw(self._analysis, name, rank, step)
+        figure = drawing.draw(self._analysis, name, rank, step)
+        drawing.show_in_exports()
+        return figure
 
     def _ring_notes(self) -> list[str]:
         overwritten = max(process.stream.ring_first for process in self._recording.processes)

@@ -38,4 +38,4 @@ def main(arguments: Namespace) -> int:
     if not diagnosis.findings:
         diagnosis.outcome = "running"
     moved = f"{counted(len(log.dumps), 'process', 'processes')} moved within {WATCH_SECONDS} s"
-    return show(diagnosis, arguments.json, f"no hang found: {moved}")
+    return show(diagnosis, arguments, f"no hang found: {moved}")

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import sys
 import time
 from argparse import Namespace
 from dataclasses import asdict
+from typing import cast
 
 from zerowatch._cli import rehearse
 from zerowatch._cli.common import runs_in
@@ -22,12 +22,13 @@ from zerowatch._errors import CannotRehearse, UnreadableInput
 from zerowatch._experiment.answer import Answer, answer_of, outcome
 from zerowatch._experiment.candidates import WITHOUT_ZERO3, Choices, describe
 from zerowatch._experiment.edits import Editor
-from zerowatch._experiment.history import keep
+from zerowatch._experiment.history import keep, keep_document
 from zerowatch._experiment.running import Rehearsal, launchable, prepared
 from zerowatch._experiment.search import Search
 from zerowatch._experiment.trials import Attempt, OutOfTime, Trials
 from zerowatch._experiment.verdict import Verdict
 from zerowatch._format.rehearsal import Report
+from zerowatch._output.documents import CureJson, SearchSummary, as_text
 from zerowatch._output.terminal import render_finding, wants_colour, wrap
 from zerowatch._read.selection import select_run
 
@@ -113,25 +114,31 @@ def _summary(answer: Answer, trials: Trials, stop: str | None) -> list[str]:
     return [*lines, "", *wrap(closing, "zerowatch: ")]
 
 
-def _show(answer: Answer, trials: Trials, stop: str | None, as_json: bool) -> None:
+def _show(answer: Answer, trials: Trials, stop: str | None, arguments: Namespace) -> None:
     diagnosis = trials.baseline.diagnosis
     finding = trials.baseline.faults[trials.fault]
     finding.changes = answer.changes(finding.advised_changes())
     diagnosis.findings = [finding, *(each for each in diagnosis.findings if each is not finding)]
-    if as_json:
-        search = {
-            "failure": trials.fault.name,
-            "runs": trials.odds.runs,
-            "failures": trials.odds.failures,
-            "trials": trials.count,
-            "cures": [asdict(cure) for cure in answer.cures],
-            "evidence": answer.evidence,
-            "not_tried": answer.not_tried,
-            "cut_short": stop,
-        }
-        print(json.dumps(diagnosis.as_json() | {"search": search}, indent=2))
+    search = SearchSummary(
+        failure=trials.fault.name,
+        runs=trials.odds.runs,
+        failures=trials.odds.failures,
+        trials=trials.count,
+        cures=[cast(CureJson, asdict(cure)) for cure in answer.cures],
+        no_help=list(map(describe, answer.no_help)),
+        evidence=answer.evidence,
+        not_tried=answer.not_tried,
+        cut_short=stop,
+    )
+    document = diagnosis.as_json() | {"search": search}
+    keep_document(document)
+    if arguments.json:
+        print(as_text(document))
         return
-    blocks = [render_finding(finding, os.getcwd(), wants_colour(sys.stdout)), "\n".join(_summary(answer, trials, stop))]
+    blocks = [
+        render_finding(finding, os.getcwd(), wants_colour(sys.stdout), arguments.verbose),
+        "\n".join(_summary(answer, trials, stop)),
+    ]
     blocks += ["\n".join(wrap(note, "zerowatch: ")) for note in diagnosis.notes]
     print("\n" + "\n\n".join(blocks))
 
@@ -179,7 +186,8 @@ def main(arguments: Namespace) -> int:
             raise CannotRehearse(f"it reached --minutes {arguments.minutes:g} before the job had failed") from None
         verdict.diagnosis.notes.append(keep(command, rehearsal, verdict))
         if trials.first is None:
-            rehearse.show_verdict(verdict, rehearsal, arguments.json)
+            keep_document(rehearse.verdict_document(verdict, rehearsal))
+            rehearse.show_verdict(verdict, rehearsal, arguments)
             return 1 if verdict.faults and real is None else 2 * bool(verdict.limit)
         tell(f"reproduced: {trials.fault.name}")
         choices = Choices(rehearsal)
@@ -187,5 +195,5 @@ def main(arguments: Namespace) -> int:
         search = Search(trials, choices, advised)
         stop = _search(search, arguments.minutes)
         editor = Editor(command, rehearse.configuration_files(command, rehearsal), choices)
-        _show(answer_of(search, editor), trials, stop, arguments.json)
+        _show(answer_of(search, editor), trials, stop, arguments)
     return 1

@@ -34,7 +34,7 @@ def _show(diagnosis: Diagnosis, arguments: Namespace) -> int:
         all_clear = f"too little of {paths} could be examined for a verdict"
     if diagnosis.not_examined and not diagnosis.is_clear and not arguments.json:  # else it is shown already
         diagnosis.notes.append(f"not examined: {'; '.join(diagnosis.not_examined)}")
-    return show(diagnosis, arguments.json, all_clear)
+    return show(diagnosis, arguments, all_clear)
 
 
 def _check_checkpoint(arguments: Namespace) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import shutil
 import sys
@@ -13,13 +12,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from zerowatch._cli.loading import read_ranks
-from zerowatch._compare.earlier import note_changes
 from zerowatch._console import printable, say
-from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._diagnose.findings.finding import Diagnosis
 from zerowatch._diagnose.findings.wording import amount
 from zerowatch._errors import UnreadableInput
 from zerowatch._format import layout
+from zerowatch._output.documents import as_text
 from zerowatch._output.terminal import render, wants_colour
 from zerowatch._read.run import Run, find_runs, is_process_folder
 from zerowatch._read.selection import select_run
@@ -32,20 +30,16 @@ def runs_in(paths: Sequence[str]) -> list[Run]:
     return find_runs(paths or [recordings_folder()])
 
 
-def diagnose_recording(paths: Sequence[str], choice: str | None) -> Diagnosis:
-    run, notes = select_run(runs_in(paths), choice)
-    read_ranks(run)
-    diagnosis = diagnose_run(run)
-    diagnosis.notes += notes
-    note_changes(run, diagnosis)
-    return diagnosis
+def exit_code(diagnosis: Diagnosis, arguments: Namespace) -> int:
+    return int(diagnosis.has_at_least(arguments.fail_on))
 
 
-def show(diagnosis: Diagnosis, as_json: bool, all_clear: str | None = None) -> int:
-    print(
-        json.dumps(diagnosis.as_json(), indent=2) if as_json else render(diagnosis, wants_colour(sys.stdout), all_clear)
-    )
-    return int(diagnosis.has_error)
+def show(diagnosis: Diagnosis, arguments: Namespace, all_clear: str | None = None) -> int:
+    if arguments.json:
+        print(as_text(diagnosis.as_json()))
+    else:
+        print(render(diagnosis, wants_colour(sys.stdout), all_clear, arguments.verbose))
+    return exit_code(diagnosis, arguments)
 
 
 def chosen_run(arguments: Namespace, reads_all: bool = True) -> Run:

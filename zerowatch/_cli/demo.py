@@ -11,8 +11,10 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from zerowatch._cli.common import diagnose_recording, show
+from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._errors import UnreadableInput
+from zerowatch._output.terminal import render
+from zerowatch._read.run import find_runs
 
 _NEEDS = ("torch", "deepspeed", "transformers", "accelerate", "trl", "datasets")
 _ENVIRONMENT = {
@@ -70,15 +72,12 @@ def main(arguments: Namespace) -> int:
     print(f"=== 1 of 3: a rehearsal of a TRL job with a bug, as if for 8 GPUs, in {arguments.folder} (about 20 s) ===")
     _rehearse(folder)
     print("\n=== 2 of 3: the same job really run, on two CPU ranks, and recorded ===")
-    if _launch(folder) == 0 or not (broken := diagnose_recording([recordings], None)).findings[0].cause:
+    if _launch(folder) == 0 or not (broken := diagnose_run(find_runs([recordings])[-1])).findings[0].cause:
         print("\nThe job did not fail as the demo expects. `make demo` runs it on the versions that are tested.")
         return 1
     print("\n=== 3 of 3: the same job, with that fix ===")
     code = _launch(folder, "--fixed")
-    fixed = diagnose_recording([recordings], None)
-    fixed.notes.clear()
-    print()
-    show(fixed, as_json=False)
+    print(f"\n{render(diagnose_run(find_runs([recordings])[-1]))}")
     assert broken.run is not None
     print(f"\nTo read about the failure again: zerowatch explain {arguments.folder}/zerowatch-runs/{broken.run.name}")
     return code

@@ -12,6 +12,7 @@ from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import counted, rank_list
 from zerowatch._errors import UnreadableInput
+from zerowatch._output.documents import Diff, TraceDifference, as_text
 from zerowatch._read.process import Process
 from zerowatch._read.run import Run, find_runs
 from zerowatch._read.selection import select_run
@@ -77,11 +78,18 @@ def main(arguments: Namespace) -> int:
             f"no module was called in step {step} of rank {rank} or in step {other_step} of rank {other_rank}, so "
             "there are no traces to compare. --step chooses another; zerowatch explain also compares collectives"
         )
+    found = list(differences(ours, theirs))
+    if arguments.json:
+        listed = [
+            TraceDifference(position=position, after=after or None, only_here=list(here), only_there=list(there))
+            for position, after, here, there in found
+        ]
+        print(as_text(Diff(rank=rank, step=step, other_rank=other_rank, other_step=other_step, differences=listed)))
+        return int(bool(found))
     lines = [
         f"--- rank {rank}, step {step}",
         f"+++ rank {other_rank}, step {other_step}{''.join(f' of {path}' for path in other_paths)}",
     ]
-    found = list(differences(ours, theirs))
     for position, after, here, there in found[:_MOST_PLACES]:
         lines += [
             f"@@ {f'after {after}' if after else 'at the start'} (call {position})",

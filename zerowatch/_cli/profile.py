@@ -7,10 +7,15 @@ from argparse import Namespace
 
 from zerowatch._cli.common import chosen_run
 from zerowatch._diagnose.analysis import Analysis
-from zerowatch._output.profile import render_profile
+from zerowatch._output.documents import as_text
+from zerowatch._output.profile import profile_document, render_profile
 from zerowatch._output.terminal import wants_colour
 
 
 def main(arguments: Namespace) -> int:
-    print(render_profile(Analysis(chosen_run(arguments)), arguments.rank, wants_colour(sys.stdout)))
+    analysis = Analysis(chosen_run(arguments))
+    if arguments.json:
+        print(as_text(profile_document(analysis, arguments.rank)))
+    else:
+        print(render_profile(analysis, arguments.rank, wants_colour(sys.stdout)))
     return 0

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 import sys
 import time
 from argparse import Namespace
+from typing import Any
 
 from zerowatch._check import check
 from zerowatch._console import printable, say
@@ -15,10 +15,11 @@ from zerowatch._diagnose.findings.finding import Finding, by_severity
 from zerowatch._diagnose.findings.wording import counted
 from zerowatch._errors import BadOption, UnreadableInput
 from zerowatch._experiment import next_step
-from zerowatch._experiment.history import keep, since_the_last
+from zerowatch._experiment.history import keep, keep_document, since_the_last
 from zerowatch._experiment.running import Options, Rehearsal, rehearsed
 from zerowatch._experiment.verdict import Verdict, judge, stage_name
 from zerowatch._format.rehearsal import Report
+from zerowatch._output.documents import RehearsalSummary, as_text
 from zerowatch._output.terminal import render_finding, wants_colour, wrap
 
 _REFERENCE_RUNS = {
@@ -96,15 +97,20 @@ def _summary(verdict: Verdict, rehearsal: Rehearsal) -> list[str]:
     return lines + [line for item in diagnosis.not_examined for line in wrap(item, "    - ", hang="      ")]
 
 
-def show_verdict(verdict: Verdict, rehearsal: Rehearsal, as_json: bool) -> None:
+def verdict_document(verdict: Verdict, rehearsal: Rehearsal) -> dict[str, Any]:
+    replaced = [report.text for report in rehearsal.of_kind("replaced")]
+    return verdict.diagnosis.as_json() | {"rehearsal": RehearsalSummary(limit=verdict.limit, replaced=replaced)}
+
+
+def show_verdict(verdict: Verdict, rehearsal: Rehearsal, arguments: Namespace) -> None:
     diagnosis = verdict.diagnosis
-    if as_json:
-        replaced = [report.text for report in rehearsal.of_kind("replaced")]
-        print(json.dumps(diagnosis.as_json() | {"rehearsal": {"limit": verdict.limit, "replaced": replaced}}, indent=2))
+    if arguments.json:
+        print(as_text(verdict_document(verdict, rehearsal)))
         if verdict.limit:
             say(f"could not rehearse this job: {printable(verdict.limit)}")
         return
-    blocks = [render_finding(finding, os.getcwd(), wants_colour(sys.stdout)) for finding in diagnosis.findings]
+    colour = wants_colour(sys.stdout)
+    blocks = [render_finding(finding, os.getcwd(), colour, arguments.verbose) for finding in diagnosis.findings]
     blocks.append("\n".join(_summary(verdict, rehearsal)))
     blocks += ["\n".join(wrap(note, "zerowatch: ")) for note in diagnosis.notes]
     print("\n" + "\n\n".join(blocks))
@@ -149,8 +155,9 @@ def main(arguments: Namespace) -> int:
         diagnosis.findings = by_severity([*diagnosis.findings, *foreseen])
         diagnosis.notes += since_the_last(command, verdict)
         diagnosis.notes.append(keep(command, rehearsal, verdict))
+        keep_document(verdict_document(verdict, rehearsal))
         diagnosis.notes += next_step.advice(list(verdict.faults.values()))
-        show_verdict(verdict, rehearsal, arguments.json)
-    if any(finding.severity != "info" for finding in diagnosis.findings):
+        show_verdict(verdict, rehearsal, arguments)
+    if diagnosis.has_at_least(arguments.fail_on):
         return 1
     return 2 if verdict.limit else 0

@@ -9,33 +9,40 @@ from zerowatch._cli.common import runs_in
 from zerowatch._cli.progress import with_progress
 from zerowatch._console import printable
 from zerowatch._diagnose.diagnose import diagnose_run
+from zerowatch._output.documents import RunRow, Runs, as_text
 from zerowatch._output.terminal import aligned, label
 from zerowatch._read.run import Run
 
 
-def _row(number: int, run: Run) -> list[str]:
+def _row(number: int, run: Run) -> RunRow:
     diagnosis = diagnose_run(run)
     rows = run.first.curves()
     losses = rows.where(rows.has("loss"))["loss"]
     faults = [finding for finding in diagnosis.findings if finding.severity != "info"]
-    return [
-        str(number),
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
-        run.name,
-        run.first.header.program,
-        str(run.world),
-        str(diagnosis.run.steps) if diagnosis.run and diagnosis.run.steps is not None else "",
-        f"{losses[-1]:.4g}" if len(losses) else "",
-        diagnosis.outcome,
-        label(faults[0]) if faults else "",
-    ]
+    return RunRow(
+        number=number,
+        started=run.started,
+        name=run.name,
+        program=run.first.header.program,
+        ranks=run.world,
+        step=diagnosis.run.steps if diagnosis.run else None,
+        last_loss=float(losses[-1]) if len(losses) else None,
+        outcome=diagnosis.outcome,
+        finding=label(faults[0]) if faults else None,
+    )
+
+
+def _cells(row: RunRow) -> list[str]:
+    shown = {
+        **row,
+        "started": time.strftime("%Y-%m-%d %H:%M", time.localtime(row["started"])),
+        "last_loss": None if row["last_loss"] is None else f"{row['last_loss']:.4g}",
+    }
+    return ["" if value is None else printable(str(value)) for value in shown.values()]
 
 
 def main(arguments: Namespace) -> int:
+    rows = [_row(number, run) for number, run in enumerate(with_progress(runs_in(arguments.paths), "reading runs"), 1)]
     heading = ["run", "started", "name", "program", "ranks", "step", "last loss", "outcome", "finding"]
-    rows = [
-        list(map(printable, _row(number, run)))
-        for number, run in enumerate(with_progress(runs_in(arguments.paths), "reading runs"), 1)
-    ]
-    print("\n".join(aligned([heading, *rows])))
+    print(as_text(Runs(runs=rows)) if arguments.json else "\n".join(aligned([heading, *map(_cells, rows)])))
     return 0

@@ -80,10 +80,10 @@ def configuration(process: Process) -> dict[str, dict[str, Any]]:
     }
 
 
-def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from flat(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 
@@ -94,8 +94,8 @@ def changes(here: Process, there: Process) -> list[Change]:
     theirs = configuration(there)
     found = []
     for section in ours:
-        new = dict(_flat(ours[section]))
-        old = dict(_flat(theirs[section]))
+        new = dict(flat(ours[section]))
+        old = dict(flat(theirs[section]))
         if section != "environment" and not (new and old):
             continue
         for key in {**new, **old}:

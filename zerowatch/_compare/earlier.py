@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from zerowatch._compare.configuration import changes, telling
+from zerowatch._compare.configuration import Change, changes, telling
+from zerowatch._diagnose.diagnose import diagnose_run
 from zerowatch._diagnose.findings.finding import Diagnosis
 from zerowatch._diagnose.findings.wording import some
 from zerowatch._format import notes
 from zerowatch._read.header import read_header
 from zerowatch._read.process import Process
-from zerowatch._read.run import Run
+from zerowatch._read.run import Run, find_runs
 
 _MOST_RUNS = 20
+_MOST_RANKS = 16  # of an earlier run that is diagnosed too
 
 
 def _earlier_first_ranks(run: Run) -> list[Process]:
@@ -41,18 +43,32 @@ def got_further(process: Process, step: int) -> bool:
     return (reached > step or (has_finished and reached == step)) and _first_step(process) <= step
 
 
-def note_changes(run: Run, diagnosis: Diagnosis) -> None:
-    if not diagnosis.has_error or diagnosis.run is None:
-        return
+def _was_sound(process: Process) -> bool:
+    if process.exit_code != 0 or process.header.world > _MOST_RANKS or not isinstance(process.folder, Path):
+        return False
+    diagnosis = diagnose_run(find_runs([process.folder.parent])[-1])
+    return diagnosis.is_clear and process.stream.tail.step > 0
+
+
+def since_a_better_run(run: Run, diagnosis: Diagnosis) -> tuple[str, list[Change]] | None:
+    """A clause on the latest earlier run that got further or, against a warning, that ended well; and the changes."""
+    if diagnosis.run is None or not diagnosis.has_at_least("warning"):
+        return None
     with contextlib.suppress(OSError, ValueError, TypeError):  # another run's damage must not cost this one's verdict
-        earlier = next(
-            (each for each in _earlier_first_ranks(run) if got_further(each, diagnosis.run.steps or 0)), None
-        )
-        if earlier is None:
-            return
-        found = telling(changes(run.first, earlier))
+        for earlier in _earlier_first_ranks(run):
+            step = earlier.stream.tail.step
+            if diagnosis.has_error and got_further(earlier, diagnosis.run.steps or 0):
+                how = f"got further, to step {step}"
+            elif not diagnosis.has_error and _was_sound(earlier):
+                how = "had no warning"
+            else:
+                continue
+            return f"the earlier run {earlier.header.launch} {how}", telling(changes(run.first, earlier))
+    return None
+
+
+def note_changes(run: Run, diagnosis: Diagnosis) -> None:
+    if better := since_a_better_run(run, diagnosis):
+        earlier, found = better
         what = f"Changed since: {some(found, 6)}" if found else "No recorded version or setting has changed since"
-        diagnosis.notes.append(
-            f"the earlier run {earlier.header.launch} got further, to step {earlier.stream.tail.step}. {what}. "
-            "zerowatch compare has more"
-        )
+        diagnosis.notes.append(f"{earlier}. {what}" + (". zerowatch compare has all" if found[6:] else ""))

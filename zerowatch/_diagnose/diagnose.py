@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from zerowatch._diagnose.causes import all_causes, differs_from_reference, job_cancelled, job_killed
 from zerowatch._diagnose.describe.examined import describe_examined
 from zerowatch._diagnose.describe.libraries import add_setting
+from zerowatch._diagnose.describe.quoting import quote_source
 from zerowatch._diagnose.describe.stopped import describe_endings, describe_stop
 from zerowatch._diagnose.describe.unexplained import describe_coverage, describe_other_setup
-from zerowatch._diagnose.findings.finding import Diagnosis, Finding, Outcome, RunSummary, by_severity
+from zerowatch._diagnose.findings.finding import Detail, Diagnosis, Finding, Outcome, RunSummary, by_severity
 from zerowatch._diagnose.findings.wording import at, duration, rank_list
+from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.call_stack import CallStack, threads_at_work
 from zerowatch._diagnose.model.endings.failure import Failure
@@ -19,6 +21,7 @@ from zerowatch._diagnose.roots import Roots
 from zerowatch._format import notes
 from zerowatch._known.advice import Advice
 from zerowatch._read.run import Run
+from zerowatch._read.sources import Sources
 
 _MOST_FAILURES = 8
 _MOST_VARIANTS = 3
@@ -127,7 +130,7 @@ class _Diagnoser:
         if case.ranks_with(notes.GuardStop):
             root.evidence.append("ZEROWATCH_GUARD ended the job, once the deadlock was proved.")
         elif stopped:
-            root.evidence.append(f"The launcher then stopped {rank_list(stopped)}.")
+            root.evidence.append(Detail(f"The launcher then stopped {rank_list(stopped)}."))
 
 
 def _merge(findings: Iterable[Finding]) -> list[Finding]:
@@ -162,6 +165,16 @@ def _locate(run: Run, finding: Finding) -> None:
     finding.devices = list(dict.fromkeys(f"{process.host}/{engine.device}" for process, engine in engines if engine))
 
 
+def _logged_step(finding: Finding) -> int | None:
+    phases = set((finding.phase or "").split(" > "))
+    if finding.step is None or not (finding.phase or finding.law == Law.LEARNS.code):
+        return None
+    if phases & {"evaluate", "save", "load"}:
+        return finding.step or None
+    is_in_a_step = not finding.phase or ("train" in phases and phases & {"forward", "backward", "step", "reward"})
+    return finding.step + 1 if is_in_a_step or finding.batches else None
+
+
 def diagnose_case(case: Case) -> Diagnosis:
     run = case.run
     diagnoser = _Diagnoser(case)
@@ -171,6 +184,8 @@ def diagnose_case(case: Case) -> Diagnosis:
         _locate(run, finding)
         if not counts_steps:
             finding.step = None
+        elif run.first.pinned(notes.Trainer):
+            finding.logged_step = _logged_step(finding)
     if case.alignment.lost_conflict:
         diagnoser.notes.append(
             "the ranks' collectives differed at some point whose events are no longer in the recording"
@@ -185,6 +200,8 @@ def diagnose_case(case: Case) -> Diagnosis:
         versions={"python": run.first.header.python, **case.versions},
     )
     diagnosis = Diagnosis(_outcome(case, findings), findings, diagnoser.notes, summary)
+    if findings:
+        quote_source(diagnosis, Sources.of(run))
     if diagnosis.is_clear:
         diagnosis.examined, diagnosis.not_examined = describe_examined(case)
     return diagnosis

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shlex
@@ -15,6 +16,8 @@ from typing import Any
 from zerowatch._compare.faults import Fault
 from zerowatch._experiment.running import Rehearsal
 from zerowatch._experiment.verdict import Verdict, left_out
+from zerowatch._output.documents import VERDICT_FILE, as_text
+from zerowatch._record.storage.files import ignore_in_git
 from zerowatch._settings import recordings_folder
 
 _KEPT = 5
@@ -42,6 +45,7 @@ def keep(command: list[str], rehearsal: Rehearsal, verdict: Verdict) -> str:
     }
     try:
         shutil.copytree(rehearsal.plan.folder("recordings"), folder, symlinks=True, ignore=shutil.ignore_patterns(".*"))
+        ignore_in_git(folder.parent)
         shutil.copyfile(rehearsal.plan.log, folder / rehearsal.plan.log.name)
         (folder / _FOUND).write_text(json.dumps(found))
     except OSError as error:
@@ -49,6 +53,13 @@ def keep(command: list[str], rehearsal: Rehearsal, verdict: Verdict) -> str:
     for older in _kept()[:-_KEPT]:
         shutil.rmtree(older, ignore_errors=True)
     return f"the job's own output and its recording are in {shlex.quote(os.path.relpath(folder))}"
+
+
+def keep_document(document: dict[str, Any]) -> None:
+    """Beside the recording that this process has kept, for `zerowatch report`."""
+    for folder in [folder for folder in _kept() if folder.name.endswith(f"-{os.getpid()}")][-1:]:
+        with contextlib.suppress(OSError):
+            (folder / VERDICT_FILE).write_text(as_text(document))
 
 
 def _earlier(command: list[str]) -> tuple[list[Fault], list[list[str]]]:

@@ -149,6 +149,7 @@ def _in_real_steps(finding: Finding, rehearsal: Rehearsal, diagnosis: Diagnosis)
         sentence = f"In the real job, on {ranks} ranks, this comes after step {step}, {when}."
         finding.evidence.insert(0, f"{sentence} In the rehearsal, whose figures follow, that is step {finding.step}.")
         finding.step = step
+        finding.logged_step = None
 
 
 def _limit_of_trial(

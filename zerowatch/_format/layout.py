@@ -26,6 +26,7 @@ PAUSE_FILE = "pause"  # empty, unless the rank stands still or has ended
 EXIT_CODE_FILE = "exit-code"  # one byte
 DELEGATED_FILE = "delegated"  # the process only started the job
 FINGERPRINTS_FILE = "fingerprints"  # only in the folder of a rehearsal's first rank
+IGNORE_FILE = ".gitignore"
 COPY_FILE = "copy"  # only in a folder that is a copy of one on local storage
 SIDE_RINGS = {ROWS_FILE: 1 << 19, LOGGED_FILE: 1 << 20}  # with their bytes. These lines would crowd out the notes
 SERIES_FILES = tuple(series.file for series in ALL_SERIES)
@@ -33,6 +34,7 @@ SERIES_FILES = tuple(series.file for series in ALL_SERIES)
 FILES = (
     *(HEADER_FILE, STATUS_FILE, NOTES_FILE, EVENTS_FILE, *SERIES_FILES, *SIDE_RINGS, JOURNAL_FILE),
     *(SIGTERM_FILE, FATAL_FILE, FLIGHT_FILE, PAUSE_FILE, EXIT_CODE_FILE, DELEGATED_FILE, FINGERPRINTS_FILE),
+    IGNORE_FILE,
 )
 
 EVENT = struct.Struct("<4Q")  # number (from 1), time in ns, code, and the XOR of those three

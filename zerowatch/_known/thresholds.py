@@ -13,5 +13,6 @@ TRACED_STEPS = 4  # after those, to see where it grows
 STRAGGLER_STEPS = 5
 SLOWDOWN_STEPS = 6  # on each side
 KL_STEPS = 20
+HIGH_KL = 2  # for one token
 FIRST_UPDATES = 3  # that are checked against what was asked
 RISE_STEPS = 6  # to say that a loss ended above where it began

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,14 +15,19 @@ from zerowatch._diagnose.model.resources.growth import growth_sentence, recorded
 from zerowatch._diagnose.model.resources.ledger import PoolLedger, latest_ledger, peaks, pools_of
 from zerowatch._diagnose.model.resources.overheads import overheads
 from zerowatch._diagnose.model.resources.times import LABELS, PARTS, clock_of, shares, steady, step_seconds, throughput
+from zerowatch._format import notes
+from zerowatch._format.parts import Pool
+from zerowatch._output.documents import Profile, RankProfile
 from zerowatch._output.terminal import aligned, render_finding, wrap
 from zerowatch._read.process import Process
+from zerowatch._read.run import Run
 
 MOST_RANKS = 6
 _CAUSES = {
     cause.CAUSE.code for cause in (loaded_whole, memory_growth, out_of_memory, slowdown, straggler, trace_thrash)
 }
 _LEAST_SHARE = 0.02
+_TIGHT_SHARE = 0.8
 
 
 def ranks_to_show(analysis: Analysis, processes: list[Process]) -> list[Process]:
@@ -35,7 +41,24 @@ def _table(rows: list[list[str]]) -> list[str]:
     return [f"  {printable(line)}" for line in aligned(rows)]
 
 
-def _time_lines(processes: list[Process]) -> Iterator[str]:
+def _time_advice(run: Run, process: Process) -> list[str]:
+    return [
+        f"{each.what[0].upper()}{each.what[1:]}. {each.measured} takes {each.share:.0%}: {each.fix}."
+        for each in overheads(run, process)
+        if each.share >= _LEAST_SHARE
+    ]
+
+
+def _is_tight(process: Process, note: notes.Error | notes.States, pool: Pool) -> bool:
+    """With room to spare, nobody needs to hear how to hold less."""
+    if pool == "device":
+        highest = max((peak.size for peak in peaks(process, pool).values()), default=0)
+        return bool(note.ledger and highest > _TIGHT_SHARE * (note.ledger.device_capacity or math.inf))
+    sample = process.heartbeat.memory
+    return any(used > _TIGHT_SHARE * limit for used, limit in sample.pools.values()) if sample else False
+
+
+def _time_lines(run: Run, processes: list[Process]) -> Iterator[str]:
     steps = {process: rows for process in processes if len(rows := steady(process.usage()))}
     if not steps:
         yield "Time: no whole step is recorded."
@@ -56,10 +79,8 @@ def _time_lines(processes: list[Process]) -> Iterator[str]:
     yield from _table(table)
     if not rows.has("weights").any():
         yield "  The waits for weights were not measured, and are inside the passes."
-    for overhead in overheads(first):
-        if overhead.share >= _LEAST_SHARE:
-            what = f"{overhead.what[0].upper()}{overhead.what[1:]}"
-            yield from wrap(f"{what}. {overhead.measured} takes {overhead.share:.0%}: {overhead.fix}.", "  - ", "    ")
+    for advice in _time_advice(run, first):
+        yield from wrap(advice, "  - ", "    ")
 
 
 def _memory_lines(process: Process) -> Iterator[str]:
@@ -80,14 +101,14 @@ def _memory_lines(process: Process) -> Iterator[str]:
         yield from _table(table)
         if growth := recorded_growth(process, pool):
             yield f"  {growth_sentence(growth, pool)}"
-        if savings := ledger.savings():
+        if _is_tight(process, note, pool) and (savings := ledger.savings()):
             yield from wrap(f"To hold less: {'; '.join(savings)}.", "  ", "    ")
 
 
 def render_profile(analysis: Analysis, rank: int | None, colour: bool) -> str:
     everyone = analysis.run.processes
     shown = ranks_to_show(analysis, everyone) if rank is None else [analysis.process(rank)]
-    blocks = [printable(analysis.title), "\n".join(_time_lines(shown))]
+    blocks = [printable(analysis.title), "\n".join(_time_lines(analysis.run, shown))]
     if rank is None and len(shown) < len(everyone):
         blocks[-1] += f"\n  Of {len(everyone)} ranks, {len(shown)} are shown; --rank chooses another."
     blocks.append("\n".join(_memory_lines(analysis.process(rank))))
@@ -96,3 +117,25 @@ def render_profile(analysis: Analysis, rank: int | None, colour: bool) -> str:
         render_finding(each, diagnosis.directory, colour) for each in diagnosis.findings if each.cause in _CAUSES
     ]
     return "\n\n".join(blocks)
+
+
+def _rank_profile(process: Process) -> RankProfile:
+    rows = steady(process.usage())
+    speed = throughput(process, rows)
+    note = latest_ledger(process)
+    ledgers = [PoolLedger.of(note.ledger, pool) for pool in pools_of(note.ledger)] if note and note.ledger else []
+    memory = {str(each.pool): dict([*each.accounts.items(), ("rest", each.rest)]) for each in ledgers}
+    return RankProfile(
+        rank=process.rank,
+        median_step_seconds=float(np.median(step_seconds(rows))) if len(rows) else None,
+        tokens_per_second=speed["tokens"],
+        labels_per_second=speed["labels"],
+        shares=shares(rows) if len(rows) else {},
+        memory=memory,
+    )
+
+
+def profile_document(analysis: Analysis, rank: int | None) -> Profile:
+    processes = analysis.run.processes if rank is None else [analysis.process(rank)]
+    ranks = list(map(_rank_profile, processes))
+    return Profile(run=analysis.run.name, ranks=ranks, advice=_time_advice(analysis.run, processes[0]))

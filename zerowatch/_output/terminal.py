@@ -7,10 +7,11 @@ import textwrap
 from typing import TextIO
 
 from zerowatch._console import printable
-from zerowatch._diagnose.findings.finding import Candidate, Diagnosis, Finding, Frame, Site
+from zerowatch._diagnose.findings.finding import Candidate, Detail, Diagnosis, Finding, Frame, Site
 from zerowatch._diagnose.findings.wording import counted, rank_list, some
 
 _WIDTH = 110
+_EXPLAINED_ERROR = 160  # characters of one whose cause is proved
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "info": "1;34"}
 
 
@@ -34,12 +35,18 @@ def label(finding: Finding) -> str:
     return f"{finding.level}[{finding.code}]" if finding.code else finding.level
 
 
+def step_text(step: int, logged: int | None) -> str:
+    if logged is None:
+        return f"step {step}"
+    return f"step {step} ({'logged as' if logged > step else 'after the one logged as'} step {logged})"
+
+
 def whereabouts(finding: Finding) -> str:
     parts = [rank_list(finding.ranks)] if finding.ranks else []
     if parts and (places := finding.devices or finding.hosts):
         parts[0] += f" on {some(places)}"
     if finding.step is not None:
-        parts.append(f"step {finding.step}")
+        parts.append(step_text(finding.step, finding.logged_step))
     if finding.phase:
         parts.append(f"in {finding.phase}")
     if finding.model:
@@ -47,19 +54,32 @@ def whereabouts(finding: Finding) -> str:
     return ", ".join(parts)
 
 
-def _place(frame: Frame, directory: str | None) -> str:
-    file = frame.file.removeprefix(f"{directory}{os.sep}").rpartition("-packages/")[2]
+def short_path(file: str, directory: str | None) -> str:
+    return file.removeprefix(f"{directory}{os.sep}").rpartition("-packages/")[2]
+
+
+def place(frame: Frame, directory: str | None) -> str:
+    file = short_path(frame.file, directory)
     return f"{file}:{frame.line} in {frame.function}" if frame.function else f"{file}:{frame.line}"
 
 
-def site_lines(site: Site, directory: str | None) -> list[str]:
+def site_heading(site: Site, directory: str | None, is_verbose: bool = False) -> str | None:
+    """Of the library calls beneath a line, only a trainer's says more than the line does."""
+    if not site.frames:
+        return site.what if site.through else None
+    what = site.what if is_verbose or "Trainer." in (site.through or "") or site.framework else site.label
+    return f"{place(site.frames[0], directory)}: {what}"
+
+
+def site_lines(site: Site, directory: str | None, is_verbose: bool = False) -> list[str]:
     """The user's innermost line with what happened there, then its nearest callers."""
-    places = [_place(frame, directory) for frame in site.frames[:3]]
-    if not places:
-        return [site.what] if site.through else []
-    lines = [f"{places[0]}: {site.what}"]
-    if callers := places[1:]:
-        lines.append(", ".join(f"from {caller}" for caller in callers))
+    heading = site_heading(site, directory, is_verbose)
+    lines = wrap(heading, "  --> ", "      ") if heading else []
+    for depth, frame in enumerate(site.frames[: None if is_verbose else 3]):
+        if depth:
+            lines.append(f"      from {printable(place(frame, directory))}")
+        if frame.text:
+            lines.append(f"      {frame.line:>4} | {printable(frame.text)}")
     return lines
 
 
@@ -68,34 +88,35 @@ def candidate_line(candidate: Candidate, is_first: bool) -> str:
     return f"{candidate['confidence']}: {candidate['summary']}" + ("" if is_first else f" (then: {candidate['fix']})")
 
 
-def render_finding(finding: Finding, directory: str | None, colour: bool = False) -> str:
+def headline(finding: Finding) -> str:
+    is_hedged = finding.cause and not finding.candidates and finding.confidence != "established"
+    return finding.summary + (f" ({finding.confidence})" if is_hedged else "")
+
+
+def _error_text(finding: Finding, is_verbose: bool) -> str:
+    error = finding.error or ""
+    is_explained = finding.cause and finding.sites and finding.confidence == "established"
+    if is_verbose or not is_explained or finding.cause == "rank-raised" or len(error) <= _EXPLAINED_ERROR:
+        return error
+    return f"{error[:_EXPLAINED_ERROR].rpartition(' ')[0]} ..."
+
+
+def render_finding(finding: Finding, directory: str | None, colour: bool = False, is_verbose: bool = False) -> str:
     tag = label(finding)
     if colour:
         tag = f"\x1b[{_COLOURS[finding.level]}m{tag}\x1b[0m"
-    hedge = (
-        f" ({finding.confidence})"
-        if finding.cause and not finding.candidates and finding.confidence != "established"
-        else ""
-    )
-    lines = [f"zerowatch: {tag}: {printable(finding.summary)}{hedge}", *wrap(whereabouts(finding))]
-    for site in finding.sites[:3]:
-        for place, text in enumerate(site_lines(site, directory)):
-            lines += wrap(text, "      " if place else "  --> ", "      ")
-    if finding.error:
-        lines += wrap(finding.error, "  raised: ", "      ")
-    if finding.evidence:
-        lines.append("")
-    for fact in finding.evidence:
-        lines += wrap(fact)
-    if finding.candidates:
-        lines.append("")
+    head = [f"zerowatch: {tag}: {printable(headline(finding))}", *wrap(whereabouts(finding))]
+    for site in finding.sites[: None if is_verbose else 3]:
+        head += site_lines(site, directory, is_verbose)
+    head += wrap(_error_text(finding, is_verbose), "  raised: ", "      ")
+    facts = [line for fact in finding.evidence if is_verbose or not isinstance(fact, Detail) for line in wrap(fact)]
+    candidates = []
     for candidate in finding.candidates:
-        lines += wrap(candidate_line(candidate, is_first=candidate is finding.candidates[0]), "  ", "      ")
-    if finding.fix:
-        lines += ["", *wrap(finding.fix, "  fix: ", "       ")]
+        candidates += wrap(candidate_line(candidate, is_first=candidate is finding.candidates[0]), "  ", "      ")
+    advice = wrap(finding.fix, "  fix: ", "       ") if is_verbose or not isinstance(finding.fix, Detail) else []
     for remedy in finding.wont_help:
-        lines += wrap(remedy, "  won't help: ", "       ")
-    return "\n".join(lines)
+        advice += wrap(remedy, "  won't help: ", "       ")
+    return "\n\n".join("\n".join(lines) for lines in (head, facts, candidates, advice) if lines)
 
 
 def verdict(diagnosis: Diagnosis) -> str:
@@ -113,19 +134,28 @@ def verdict(diagnosis: Diagnosis) -> str:
     return f"run {run.name} {state} ({counted(run.world, 'rank')}{step}){ending}"
 
 
-def scope_lines(diagnosis: Diagnosis) -> list[str]:
+def scope_lines(diagnosis: Diagnosis, is_verbose: bool = True) -> list[str]:
+    """What could not be examined limits the verdict. In a recording, the rest is the same list every time."""
     lines = []
-    if diagnosis.examined:
+    if diagnosis.examined and (is_verbose or diagnosis.run is None):
         lines.append(f"examined: {', '.join(diagnosis.examined)}")
     if diagnosis.not_examined:
         lines.append(f"not examined: {'; '.join(diagnosis.not_examined)}")
     return lines
 
 
-def render(diagnosis: Diagnosis, colour: bool = False, all_clear: str | None = None) -> str:
-    blocks = [render_finding(finding, diagnosis.directory, colour) for finding in diagnosis.findings]
+def main_findings(diagnosis: Diagnosis) -> list[Finding]:
+    """Beside a run's fault, a remark on something else only distracts."""
+    if diagnosis.run is None or not diagnosis.has_at_least("warning"):
+        return diagnosis.findings
+    return [each for each in diagnosis.findings if each.severity != "info" or each.cause == "job-cancelled"]
+
+
+def render(diagnosis: Diagnosis, colour: bool = False, all_clear: str | None = None, is_verbose: bool = False) -> str:
+    shown = diagnosis.findings if is_verbose else main_findings(diagnosis)
+    blocks = [render_finding(finding, diagnosis.directory, colour, is_verbose) for finding in shown]
     if diagnosis.is_clear or not blocks:
-        scope = [line for text in scope_lines(diagnosis) for line in wrap(text, "  ", "      ")]
+        scope = [line for text in scope_lines(diagnosis, is_verbose) for line in wrap(text, "  ", "      ")]
         blocks.append("\n".join([f"zerowatch: {printable(all_clear or verdict(diagnosis))}", *scope]))
     if diagnosis.notes:
         blocks.append("\n".join(line for note in diagnosis.notes for line in wrap(note, "zerowatch: ", "  ")))

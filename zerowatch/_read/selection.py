@@ -66,13 +66,10 @@ def _doubts(runs: list[Run], run: Run) -> list[str]:
     return notes
 
 
-def select_run(runs: list[Run], choice: int | str | None, option: str = "--run N") -> tuple[Run, list[str]]:
+def select_run(runs: list[Run], choice: int | str | None) -> tuple[Run, list[str]]:
     """`choice` is a name, or a number that counts from 1, oldest first. With the run come notes on that choice."""
     run = _default(runs) if choice is None else _asked_for(runs, choice)
     notes = _doubts(runs, run) if choice is None else []
     if len(runs) > 1:
-        which = "the latest" if run is runs[-1] else f"number {runs.index(run) + 1}"
-        notes.insert(
-            0, f"this is {run.name}, {which} of {len(runs)} runs here; {option} chooses another, 1 being the oldest"
-        )
+        notes.insert(0, f"run {runs.index(run) + 1} of {len(runs)}")
     return run, notes

@@ -21,7 +21,7 @@ def noted(folder, steps, change):
         trends.add(SOUND._replace(step=step, **(change(step) or {})), 0, 0)
     process = read_back(folder)
     spikes = ["spike" for note in process.pinned(notes.Spike) if note.is_severe]
-    return [note.what for note in process.pinned(notes.Streak)] + spikes
+    return [note.what for note in process.pinned(notes.Streak)] + spikes + ["rise"] * len(process.pinned(notes.Rise))
 
 
 def overflowing(scale):
@@ -42,6 +42,7 @@ HEALTHY = {
     "one wrong label late": lambda step: (
         {"loss": 4.9, "grad_norm": 9} if step == 900 else {"loss": 0.05, "grad_norm": 1 / (1 + step)}
     ),
+    "an easy first batch": lambda step: {"loss": 3.0} if step else {"loss": 0.3, "grad_norm": 0.4},
     "some masked batches": lambda step: step % 3 == 0 and {"tokens": 0},
 }
 FAULTY = [
@@ -49,6 +50,7 @@ FAULTY = [
     ("skipped", lambda step: overflowing(2 ** max(0, 16 - step))),
     ("zero-rate", lambda step: {"learning_rate": max(0, 500 - step) * 1e-6}),
     ("zero-norm", lambda step: {"grad_norm": 0.0}),
+    ("rise", lambda step: step and {"loss": 22.3, "grad_norm": 285.0}),
     ("spike", lambda step: step == 700 and {"grad_norm": 50.0}),
 ]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.findings.finding import Detail, Finding, Site
 from zerowatch._diagnose.findings.wording import rank_list
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.timeouts import group_of
@@ -49,7 +49,9 @@ def _describe_entry(entry: Entry, others: list[Entry]) -> str:
 def _what_followed(case: Case, divergence: Divergence) -> list[str]:
     entries = {rank_list(side.ranks): side.entry for side in divergence.sides[:6] if side.entry}
     sent = [f"{ranks}: {_describe_entry(entry, list(entries.values()))}" for ranks, entry in entries.items()]
-    lines = [f"The first collective {'that differs' if len(sent) > 1 else 'left unanswered'}: {'; '.join(sent)}."]
+    first = f"The first collective {'that differs' if len(sent) > 1 else 'left unanswered'}: {'; '.join(sent)}."
+    is_told_by_calls = divergence.kind in ("modules", "backward", "subset", "data", "generation", "detached")
+    lines = [Detail(first) if is_told_by_calls else first]
     last_step = min(process.stream.tail.step for process in case.run.processes)
     went_on = case.ranks_that("completed") or last_step > divergence.step
     if went_on and not case.is_divergence_fatal:

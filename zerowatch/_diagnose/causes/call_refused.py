@@ -12,7 +12,7 @@ from __future__ import annotations
 from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.describe.libraries import library_name
 from zerowatch._diagnose.describe.unexplained import describe_failure
-from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.findings.finding import Detail, Finding
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._known.releases import TRAINING_STACK
@@ -36,7 +36,7 @@ def describe(case: Case, failure: Failure) -> Finding | None:
     finding = describe_failure(case, failure)
     finding.summary = f"{library} refused this use, in {frame.name}"
     finding.confidence = "likely"
-    finding.fix = f"do as {library}'s message says"
+    finding.fix = Detail(f"do as {library}'s message says")
     if len(failure.message) <= _LONGEST_MESSAGE:
         finding.error = f"{failure.note.type}: {' '.join(failure.message.split())}"
     return finding

@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 
 from zerowatch._diagnose.cause import Cause
-from zerowatch._diagnose.findings.finding import Finding, Start
+from zerowatch._diagnose.findings.finding import Detail, Finding, Start
 from zerowatch._diagnose.findings.wording import amount, counted, some
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.failure import Failure
@@ -74,7 +74,7 @@ def _already_whole(failure: Failure) -> str:
     held = [f"{amount(size)} {reason}" for reason, size in failure.origin.gathered.items() if size]
     holders = [str(failure.names.module(index)) for entry in failure.origin.held for _, index in entry.by]
     users = f"; the users are {some(list(dict.fromkeys(holders)))}" if holders else ""
-    return f"Already whole on this rank: {some(held) or 'nothing'}{users}."
+    return f"Already whole on this rank: {some(held)}{users}." if held else Detail("No other weight was whole.")
 
 
 def explain(case: Case, failure: Failure) -> Finding | None:

@@ -1,6 +1,6 @@
 """The policy has run away from its reference.
 
-In a sound job, the KL that GRPO logs for each token stays far below 1. One that stays above 5 for three steps is
+In a sound job, the KL that GRPO logs for each token is usually far below 1. One that stays above 2 for three steps is
 `info`, and after 20 it is a warning. One that comes back is not reported.
 
 **Fix.** Lower the learning rate or raise `beta`, and resume from an earlier checkpoint.
@@ -16,13 +16,16 @@ from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import counted
 from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.model.case import Case
+from zerowatch._known import thresholds
 from zerowatch._known.warnings import kl_runaway as known
 
 
 def survey(case: Case) -> Iterator[Finding]:
     for doubt in open_doubts(case, "kl"):
         settings = case.run.first.settings.trainer
-        evidence = [f"The trainer has logged more than 5 for {counted(span(case, doubt), 'step')} in a row."]
+        evidence = [
+            f"The trainer has logged more than {thresholds.HIGH_KL} for {counted(span(case, doubt), 'step')} in a row."
+        ]
         if "beta" in settings:
             evidence.append(f"learning_rate is {settings.get('learning_rate')}, and beta is {settings['beta']}.")
         yield doubt_finding(case, doubt, known.what(doubt), evidence, known.FIX, doubt.is_lasting)

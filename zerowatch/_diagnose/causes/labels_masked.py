@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from zerowatch._diagnose.cause import Cause
+from zerowatch._diagnose.causes._doubts import open_doubts
 from zerowatch._diagnose.causes._streaks import first_streak, streak_finding
 from zerowatch._diagnose.findings.batches import add_batch
 from zerowatch._diagnose.findings.finding import Finding
@@ -22,6 +23,8 @@ from zerowatch._known.warnings import labels_masked as known
 
 
 def survey(case: Case) -> Iterator[Finding]:
+    if case.run.first.settings.trainer.get("mask_truncated_completions") and open_doubts(case, "cut-off"):
+        return  # that finding says why
     if shared := first_streak(case, "masked"):
         evidence = []
         if not shared.note.is_loss_finite:

@@ -15,6 +15,7 @@ may never change, or backward may crash.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from zerowatch._diagnose.cause import Cause
@@ -35,6 +36,7 @@ LEAF_CAVEAT = "A leaf must get, by position, an input that needs a gradient, or 
 DUMMY_INPUT_OR_LEAF_MODULES = (
     f"run a dummy input through a skipped tower; mark MoE blocks with set_z3_leaf_modules. {LEAF_CAVEAT}"
 )
+_ROUTING = re.compile(r"(?i)expert|moe|rout|mixture")
 _IN_EVERY_LOSS = "keep the same outputs in the loss on every rank: multiply a term by 0 instead of leaving it out"
 _ONE_ORDER = "run the modules in one order on every rank: use one seed, or sort what decides it"
 SAME_ORDER = "make every rank run the same modules, in the same order"
@@ -108,7 +110,8 @@ def _fix(side: RankGroup, module: Module, is_skip: bool) -> str:
     if is_skip and not number.isdecimal():
         return _run_everywhere(str(module))
     same = _run_the_same(container)
-    if parent.name and number.isdecimal():
+    modules = (name + kind for table in side.process.names.model_tables for name, kind in table.modules)
+    if parent.name and number.isdecimal() and (not is_skip or any(map(_ROUTING.search, modules))):
         return f"if data routes between them, as with experts, {leaf}; otherwise {same}"
     return same
 

@@ -12,6 +12,7 @@ parallelism are left out.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from zerowatch._diagnose.cause import Cause
@@ -84,7 +85,7 @@ def _settings(case: Case) -> Iterator[Finding]:
 
 
 def survey(case: Case) -> Iterator[Finding]:
-    yield from _buffers(case)
+    yield from itertools.islice(_buffers(case), 1)
     yield from _settings(case)
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.causes._divergence import contrast, describe_group, divergence_finding
-from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.findings.finding import Finding, Frame, Site
 from zerowatch._diagnose.findings.wording import rank_list
 from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.model.case import Case
@@ -62,7 +62,6 @@ def survey(case: Case) -> Iterator[Finding]:
         evidence.append("zero.Init sends each weight to every rank as it is built.")
         fix = "build or load the model on all ranks at once: not under a rank test, nor in main_process_first()"
     elif tests:
-        evidence.append(f"The call is under a test of the rank, on line {max(tests)[1]}.")
         fix = NARROW_THE_RANK_TEST
     elif action.grad is False and not action.moment.phase("generate"):
         fix = _SAME_NUMBER_OF_PASSES
@@ -71,7 +70,11 @@ def survey(case: Case) -> Iterator[Finding]:
     summary = f"only {rank_list(divergence.odd.ranks)} made a call that needs every rank"
     if action.lane in case.alignment.subgroups:
         summary += f" of {_group_of(divergence.odd)}"
-    yield divergence_finding(case, divergence, summary, evidence, fix=fix)
+    finding = divergence_finding(case, divergence, summary, evidence, fix=fix)
+    if tests:
+        file, line = max(tests)
+        finding.sites.insert(min(2, len(finding.sites)), Site("the test of the rank", [Frame(file, line, "")]))
+    yield finding
 
 
 CAUSE = Cause(

@@ -33,7 +33,7 @@ def survey(case: Case) -> Iterator[Finding]:
     rows = steady(process.usage())
     if len(rows) < _FEWEST_STEPS or case.ranks_that("raised", "signalled", "exited", "vanished") or case.stalled:
         return
-    for overhead in overheads(process):
+    for overhead in overheads(case.run, process):
         if overhead.share >= _LEAST_SHARE:
             yield Finding(
                 overhead.what,

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from zerowatch._diagnose.describe.libraries import describe_line, library_name, try_another_release
 from zerowatch._diagnose.describe.unusual import describe_unusual
 from zerowatch._diagnose.findings.candidates import best_fix, rank_candidates
-from zerowatch._diagnose.findings.finding import Candidate, Finding
+from zerowatch._diagnose.findings.finding import Candidate, Detail, Finding
 from zerowatch._diagnose.findings.wording import at, rank_list
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.failure import Failure, headline
@@ -60,9 +60,9 @@ def _candidates(failure: Failure, symptom: Symptom, ruled_out: Collection[str]) 
 
 
 def _circumstances(failure: Failure) -> list[str]:
-    evidence = []
+    evidence: list[str] = []
     if len(failure.ranks) > 1:
-        evidence.append(f"Rank {failure.process.rank} raised it first, by the hosts' clocks.")
+        evidence.append(Detail(f"Rank {failure.process.rank} raised it first, by the hosts' clocks."))
     if (caller := failure.caller) and caller.library and not failure.is_in_autograd:
         evidence += describe_line(failure, caller)
     if failure.module:
@@ -100,7 +100,11 @@ def describe_failure(case: Case, failure: Failure, ruled_out: Collection[str] = 
         return failure.finding(f"the job raised {failure.note.type}", evidence=evidence, fix=_next_step(failure))
     symptom = SYMPTOMS[failure.symptom]
     ranked = _candidates(failure, symptom, ruled_out)
-    proof = "The recording proves none of its known causes." if ranked else "The recording rules out its known causes."
+    proof = (
+        Detail("The recording proves none of its known causes.")
+        if ranked
+        else "The recording rules out its known causes."
+    )
     finding = failure.finding(
         symptom.summary,
         confidence="possible",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from zerowatch._diagnose.findings.finding import Detail
 from zerowatch._diagnose.findings.wording import at, counted, some
 from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._format import layout, notes
@@ -89,5 +90,5 @@ def describe_unusual(failure: Failure) -> list[str]:
         return []
     lines = [*_inputs(failure), *_firsts(failure), *_recent_changes(failure)]
     if not lines and failure.origin.step > 1 and any(given.earlier_passes for given in failure.note.inputs):
-        return ["Up to the error, this step was like earlier ones in its modules, phases and the sizes of its inputs."]
+        return [Detail("Up to the error, this step had the same modules, phases and input sizes as earlier ones.")]
     return lines

@@ -21,6 +21,24 @@ class Frame:
     file: str
     line: int
     function: str
+    text: str | None = field(default=None, compare=False)  # the line itself, if its file is as it was
+
+
+class FrameJson(TypedDict):
+    file: str
+    line: int
+    function: str
+
+
+class SiteJson(TypedDict):
+    what: str
+    frames: list[FrameJson]
+    framework: str | None
+    settings: list[str]
+
+
+class Detail(str):
+    """Evidence that is true, and that the reader does not need for the fix. The console shows it with -v."""
 
 
 def _most_telling(calls: list[str]) -> str | None:
@@ -50,8 +68,8 @@ class Site:
     def what(self) -> str:
         return f"{self.label}, through {self.through}" if self.through else self.label
 
-    def as_json(self) -> dict[str, Any]:
-        frames = [asdict(frame) for frame in self.frames]
+    def as_json(self) -> SiteJson:
+        frames = [FrameJson(file=frame.file, line=frame.line, function=frame.function) for frame in self.frames]
         return {"what": self.what, "frames": frames, "framework": self.framework, "settings": self.settings}
 
 
@@ -92,6 +110,7 @@ class Finding:
     confidence: Confidence = "established"
     ranks: list[int] = field(default_factory=list)
     step: int | None = None
+    logged_step: int | None = None  # by a Trainer's count, which names a step once it is over
     modules: list[str] = field(default_factory=list)
     parameters: list[str] = field(default_factory=list)
     sites: list[Site] = field(default_factory=list)
@@ -127,6 +146,15 @@ class Finding:
         values["sites"] = [site.as_json() for site in self.sites]
         values["changes"] = [asdict(change) for change in self.changes or self.advised_changes()]
         return values
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Finding:
+        sites = [
+            Site(site["what"], [Frame(**frame) for frame in site["frames"]], site["framework"], site["settings"])
+            for site in data["sites"]
+        ]
+        known = {entry.name: data[entry.name] for entry in fields(cls) if entry.name in data}
+        return replace(cls(**known), sites=sites, changes=[Change(**change) for change in data["changes"]])
 
     def advised_changes(self) -> list[Change]:
         """What its fix asks for. A change of code needs a line of the user's."""
@@ -172,6 +200,10 @@ class Diagnosis:
     @property
     def has_error(self) -> bool:
         return any(finding.severity == "error" for finding in self.findings)
+
+    def has_at_least(self, severity: Severity) -> bool:
+        order = get_args(Severity)
+        return any(order.index(finding.severity) <= order.index(severity) for finding in self.findings)
 
     @property
     def is_clear(self) -> bool:

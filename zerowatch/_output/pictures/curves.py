@@ -54,7 +54,14 @@ def _mark(figure: Figure, curve: str, steps: Column, name: str, symbol: str) -> 
         shown = steps[:: -(-len(steps) // _MOST_POINTS)].tolist()
         marker = {"color": canvas.RED, "symbol": symbol, "size": 8}
         figure.add_scatter(
-            x=shown, y=[0] * len(shown), mode="markers", name=name, marker=marker, hoverinfo="x+name", **_axes(curve)
+            x=shown,
+            y=[0] * len(shown),
+            mode="markers",
+            name=name,
+            marker=marker,
+            hoverinfo="x+name",
+            cliponaxis=False,
+            **_axes(curve),
         )
 
 

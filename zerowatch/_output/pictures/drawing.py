@@ -29,3 +29,11 @@ def draw(analysis: Analysis, name: str, rank: int | None = None, step: int | Non
     processes = analysis.run.processes if rank is None else [analysis.process(rank)]
     options = {} if step is None else {"step": step}
     return importlib.import_module(f"{__package__}.{name}").draw(analysis, processes, **options)
+
+
+def show_in_exports() -> None:
+    """From release 6, plotly gives a notebook only its own JSON, of which nbconvert's HTML shows nothing."""
+    from plotly.io import renderers
+
+    if renderers.default == "plotly_mimetype":
+        renderers.default = "plotly_mimetype+notebook"

@@ -151,7 +151,10 @@ def draw(analysis: Analysis, processes: list[Process]) -> Figure:
     trees = (_tree(models, deepest) for deepest in range(_MOST_LEVELS, 0, -1))
     boxes = next((tree for tree in trees if len(tree) <= _MOST_ROWS), None) or _tree(models, 0)
     strays = sum(len(model.strays) for model in models)
-    title = f"Placements: {counted(strays, 'tensor')} away from the rest" if strays else "Placements: no stray seen"
+    devices = sorted({device for model in models for device in model.devices.values()} - {_UNKNOWN})
+    title = f"All tensors are on {some(devices)}" if devices else "The devices were not recorded"
+    if strays:
+        title = f"{counted(strays, 'tensor is', 'tensors are')} on another device than the rest"
     caption = _caption(models, group, groups)
     figure = canvas.canvas(title, caption, len(boxes) * _ROW_HEIGHT, has_legend=False)
     for kind, colour in _COLOURS.items():

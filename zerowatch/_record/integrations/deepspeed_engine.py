@@ -13,11 +13,11 @@ from zerowatch._format.layout import PhaseName
 from zerowatch._format.parts import NamedTensor
 from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
-from zerowatch._record.privacy import scrub_config
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.engines import EngineState
 from zerowatch._record.tracking.phases import Finish
 from zerowatch._record.tracking.tensors import describe_tensor, is_tensor, walk_modules, without_overrides
+from zerowatch._sharing.credentials import scrub_config
 
 
 def _device_name(device: str) -> str | None:

@@ -17,12 +17,12 @@ from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
 from zerowatch._record.hooks.wrapping import around
 from zerowatch._record.integrations import transformers_generation, weights
-from zerowatch._record.privacy import scrub_config, without_credentials
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.inspection import FrameInspector
 from zerowatch._record.tracking.ledger import take_ledger
 from zerowatch._record.tracking.loop_rows import rows_in_loop
 from zerowatch._record.tracking.sites import describe_frame, describe_site, outward
+from zerowatch._sharing.credentials import scrub_config, without_credentials
 
 _MOST_FRAMES = 120
 _DETAILED_FRAMES = 48

@@ -14,10 +14,10 @@ from zerowatch._format.source import COMMIT, read_source
 from zerowatch._interruptions import tolerating
 from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
-from zerowatch._record.privacy import without_credentials
 from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.sites import library_of_file
 from zerowatch._record.tracking.tensors import is_module, walk_modules
+from zerowatch._sharing.credentials import without_credentials
 
 _MOST_FILES = 500
 _OUTERMOST_MODULES = 8

@@ -81,6 +81,8 @@ class EarlyWarnings:
         if self._is_first(code):
             step = warning.note.at_step if isinstance(warning.note, notes.StepNote) else warning.note.step
             place = f"rank {self._context.rank}, step {step}"
+            if isinstance(warning.note, notes.StepNote) and self._context.loop.has_trainer:
+                place += f" (logged as step {step + 1})"
             if frames := self._context.sites[warning.note.site].frames:
                 place += f", at {os.path.basename(frames[0].file)}:{frames[0].line}"
             lines = [f"warning[{code}]: {warning.what}", place, f"fix: {warning.fix}"]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from zerowatch._interruptions import raise_if_interruption
+from zerowatch._record.storage.files import ignore_in_git
 
 CLAIMS_FOLDER = f".spoken-{os.geteuid()}"  # users can share a folder of recordings, and cannot write in each other's
 _SAID = "said"
@@ -55,6 +56,7 @@ def is_proved(folder: Path, run: str, token: str) -> bool:
 def claim(folder: Path, run: str, trigger: str, since: float) -> Claim:
     """It is this process's if no other of its run has asked since `since`."""
     folder.mkdir(exist_ok=True)
+    ignore_in_git(folder)
     stem = claim_stem(run, trigger)
     latest = _latest(folder, stem)
     path = folder / f"{stem}.{latest}"

@@ -105,9 +105,15 @@ class Journal:
         return True
 
 
+def ignore_in_git(folder: Path) -> None:
+    """Only for a folder that is ours alone. ZEROWATCH_DIR may hold the user's files too."""
+    (folder / layout.IGNORE_FILE).write_text("*\n")
+
+
 def begin_folder(folder: Path, header: Header) -> Journal:
     folder.mkdir(parents=True)
     (folder / layout.HEADER_FILE).write_text(json.dumps(to_json(header), indent=1))
+    ignore_in_git(folder)
     journal = Journal(folder / layout.JOURNAL_FILE)
     journal.append("names", layout.encode_line(header))
     return journal

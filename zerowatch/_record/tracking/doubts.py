@@ -14,8 +14,7 @@ from zerowatch._record.storage.recorder import Recorder
 
 _NO_SPREAD = 1e-6  # the deviation of equal floats is not always 0
 _NO_MARGIN = 1e-3
-_HIGH_KL = 5  # for one token. Sound jobs stay far below 1
-_MOST_DOUBTS = 64
+_MOST_DOUBTS = 32
 _FUNCTION = re.compile(r"rewards/(.+?)(/mean|/std)?")
 _EVALUATION_LOSS = re.compile(r"eval_(.*_)?loss")
 # kind -> the steps after which it is noted, and after which it has lasted
@@ -50,7 +49,7 @@ def _reward_signs(values: dict[str, float]) -> Iterator[_Sign]:
     if "completions/clipped_ratio" in values:
         yield _Sign("cut-off", [], values.get("completions/max_length"), values["completions/clipped_ratio"] == 1)
     if "kl" in values:
-        yield _Sign("kl", [], values["kl"], not values["kl"] <= _HIGH_KL)
+        yield _Sign("kl", [], values["kl"], not values["kl"] <= thresholds.HIGH_KL)
 
 
 def _signs(values: dict[str, float]) -> Iterator[_Sign]:
@@ -75,8 +74,8 @@ class Doubts:
         self._count = 0
 
     def _note(self, key: object, doubt: notes.Doubt) -> None:
-        self._count += 1
-        if self._count <= _MOST_DOUBTS or doubt.is_lasting:
+        if self._count < _MOST_DOUBTS * (2 if doubt.is_lasting else 1):
+            self._count += 1
             self._noted[key] = doubt
             self._recorder.note(doubt, pin=object())
 

@@ -13,7 +13,6 @@ from typing import Any
 
 from zerowatch._format.parts import Frame, FrameTensor, ModelSurvey, StateDifference
 from zerowatch._interruptions import raise_if_interruption
-from zerowatch._record.privacy import looks_secret
 from zerowatch._record.tracking.models import Models, survey_placements
 from zerowatch._record.tracking.operations import operation_at
 from zerowatch._record.tracking.saved_state import difference_from
@@ -32,6 +31,7 @@ from zerowatch._record.tracking.tensors import (
     own_state,
     walk_modules,
 )
+from zerowatch._sharing.credentials import looks_secret
 
 _WRAPPERS = ("DeepSpeedEngine", "DeepSpeedHybridEngine", "DistributedDataParallel", "DataParallel", "OptimizedModule")
 _CALL_PLUMBING = ("_wrapped_call_impl", "_call_impl", "inner", "wrapped_fn", "decorate_context")

@@ -13,11 +13,13 @@ from zerowatch._format import layout, tables
 from zerowatch._known.advice import either
 from zerowatch._known.job_settings import JobSettings
 from zerowatch._read.process import Process
+from zerowatch._read.run import Run
 from zerowatch._read.series import Rows
 
 _MANY_GATHERS = 20
 _TINY_ELEMENTS = 100_000
 _MOST_EVENTS = 20_000
+_MOST_RANKS = 64
 _LONG_WAIT = 0.4  # of a step
 _WAIT_LESS = (
     "give each pass more tokens, with a larger micro-batch and less accumulation; raise stage3_prefetch_bucket_size; "
@@ -115,12 +117,15 @@ def _of_retries(settings: JobSettings, rows: Rows) -> Iterator[Overhead]:
     )
 
 
-def overheads(process: Process) -> list[Overhead]:
+def overheads(run: Run, process: Process) -> list[Overhead]:
     """The largest first."""
     rows = steady(process.usage())
     if not len(rows):
         return []
     split = shares(rows)
+    # What only some ranks wait for is a slower rank, and no cost of ZeRO-3's.
+    others = (steady(other.usage()) for other in run.processes[:_MOST_RANKS])
+    split["weights"] = min([split["weights"], *(shares(theirs)["weights"] for theirs in others if len(theirs))])
     found = [*_of_gathers(process, split), *_of_offload(process.settings, split), *_of_retries(process.settings, rows)]
     if split["weights"] >= _LONG_WAIT and all(overhead.share != split["weights"] for overhead in found):
         found.append(Overhead("the passes wait long for their weights", split["weights"], "That wait", _WAIT_LESS))
