@@ -6,6 +6,8 @@ finding must point to.
 
 from dataclasses import dataclass, field
 
+import pytest
+
 STACKS = ("2024-10", "2025-02", "2025-11", "current")
 ANY_SYMPTOM = "any"
 ANY_RANKS = (-1,)  # whichever meet the fault first
@@ -547,3 +549,9 @@ _GROUPS = (
     POST_TRAINING,
 )
 SCENARIOS = {scenario.name: scenario for group in _GROUPS for scenario in group}
+
+
+def sampled(names, every=1):
+    """For a sweep that is slow. `make test` takes the first scenario of each cause, or of every nth."""
+    firsts = list({SCENARIOS[name].cause: name for name in reversed(list(names))}.values())[::every]
+    return [pytest.param(name, marks=[] if name in firsts else [pytest.mark.slow]) for name in names]

@@ -10,7 +10,7 @@ from typing import IO
 
 from zerowatch._errors import UnreadableInput
 
-MOST_MEMBERS = 150_000  # a rank has up to 14 files in a bundle
+MOST_MEMBERS = 200_000  # a rank has up to 16 files in a bundle
 _LARGEST_INDEX = 24 << 20
 _ENTRY_START = b"PK\x01\x02"
 _ENTRY_BYTES = 74  # of a member in the index, less its name

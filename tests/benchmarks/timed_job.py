@@ -48,7 +48,7 @@ def keep_variants(replace):
         replace(probe, owner, name, build, is_any_method)
         if is_any_method:  # none is called in a step
             return
-        if probe.name == "deep" and name == "_call_impl":
+        if name in ("_call_impl", "free_param"):  # outside deep mode, the second is unwrapped at the first pass
             patches.append((owner, name, {"off": stored, "deep": getattr(owner, name)}))
         elif probe.name != "deep":
             account = accounts[probe.name]

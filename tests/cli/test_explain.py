@@ -24,7 +24,7 @@ def test_a_sound_run_exits_0():
 
 def test_of_several_runs_it_takes_the_latest_and_says_so():
     both = [stored("gather_int"), stored("gather_int", fixed=True)]
-    assert "the latest of 2 runs" in jobs.zerowatch("explain", *both).stdout
+    assert "run 2 of 2" in jobs.zerowatch("explain", *both).stdout
     assert [jobs.zerowatch("explain", *both, "--run", number).returncode for number in (1, 2, 3)] == [1, 0, 2]
 
 

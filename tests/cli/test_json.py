@@ -58,7 +58,7 @@ def test_diff_profile_and_rules(printed):
     assert "vision" in " ".join(difference["only_here"] + difference["only_there"])
     ranks = printed("Profile", "profile", SOUND)["ranks"]
     assert all(rank["tokens_per_second"] > 0 and sum(rank["shares"].values()) == pytest.approx(1) for rank in ranks)
-    assert printed("Profile", "profile", HANG)["ranks"][0]["median_step_seconds"] is None
+    assert printed("Profile", "profile", stored("labels_from_shard"))["ranks"][0]["median_step_seconds"] is None
     assert {rule["kind"] for rule in printed("Rules", "rules")["rules"]} == {"cause", "symptom"}
     assert "Fix." in printed("Rules", "rules", "lost-write")["rules"][0]["text"]
 

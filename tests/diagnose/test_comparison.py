@@ -30,14 +30,17 @@ def test_the_list(runs, capsys):
 def test_a_failure_says_what_has_changed(runs):
     said = " ".join((runs.parent / "console.log").read_text().split())
     for text in (" ".join(jobs.explain(runs)["notes"]), said):
-        assert "got further, to step 6. Changed since: learning_rate 0.001 -> 0.1." in text
+        assert "got further, to step 6. Changed since: learning_rate 0.001 -> 0.1 " in text
     assert "got further" not in str(jobs.explain(runs, "--run", 1))
 
 
 def test_the_comparison(runs, capsys):
     assert main(["compare", str(runs)]) == 1
     said = capsys.readouterr().out
-    assert "trainer  learning_rate 0.001 -> 0.1" in said and "at step 0, learning_rate parts" in said
+    assert (
+        "trainer  learning_rate 0.001 -> 0.1" in said
+        and "the learning rates first differ at step 0 (logged as step 1): 0.001, then 0.1" in said
+    )
     table = zerowatch.load(runs).compare(zerowatch.load(runs, run=1))
     steps = table[table["section"] == "curves"].set_index("setting")["step"]
     assert (steps["learning_rate"], steps["loss"], "batch_hash" in steps) == (0, 1, False)

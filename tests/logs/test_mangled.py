@@ -7,12 +7,16 @@ import re
 
 import pytest
 
-from tests.catalogue import ANY_SYMPTOM, SCENARIOS
+from tests.catalogue import ANY_SYMPTOM, SCENARIOS, sampled
 from tests.logs.mangling import LOSE_TAGS, MANGLINGS, STAGES, flattened, interleaved_within_lines, untagged
 from tests.logs.reading import RECORDINGS, diagnose
 
 ROUNDS = int(os.environ.get("MANGLING_ROUNDS", "1"))  # more, for a longer hunt
-ONLY_IN_THE_LOG = {"labels_all_masked": "loss-is-zero", "pretrained_stays_random": "weights-missing"}
+ONLY_IN_THE_LOG = {
+    "labels_all_masked": "loss-is-zero",
+    "sft_masked": "loss-is-zero",
+    "pretrained_stays_random": "weights-missing",
+}
 
 
 @functools.cache
@@ -23,9 +27,9 @@ def forms(name):
 
 
 # A job that was stopped while it hung may have printed nothing of its own.
-every_log = pytest.mark.parametrize(
-    "name", sorted(p.stem for p in RECORDINGS.glob("*.log") if forms(p.stem)[0].strip())
-)
+LOGS = sorted(path.stem for path in RECORDINGS.glob("*.log") if forms(path.stem)[0].strip())
+every_log = pytest.mark.parametrize("name", LOGS)
+some_logs = pytest.mark.parametrize("name", sampled(LOGS))
 
 
 def gist(log):
@@ -78,7 +82,7 @@ def test_zerowatchs_own_explanation_is_ignored(name):
     assert (with_it.outcome, with_it.findings) == (without.outcome, without.findings)
 
 
-@every_log
+@some_logs
 def test_each_mangling_alone(name):
     for round_ in range(ROUNDS):
         for mangle in MANGLINGS:

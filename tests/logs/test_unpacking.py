@@ -133,7 +133,7 @@ def layered(data, times):
 
 
 PAST_THE_LIMITS = {
-    "many.zip": (lambda: zipped({f"{number}.log": b"" for number in range(200_000)}), "over 150,000 files"),
+    "many.zip": (lambda: zipped({f"{number}.log": b"" for number in range(210_000)}), "over 200,000 files"),
     "some.zip": (lambda: zipped({f"{number}.log": b"" for number in range(20_001)}), "over 20,000 files"),
     "many.tar.gz": (lambda: gzip.compress(tarred({f"{n}.log": b"" for n in range(20_001)})), "over 20,000 files"),
     "bomb.gz": (lambda: gzip.compress(b"step\n" * 4_000_000) * 500, "500 times its size"),

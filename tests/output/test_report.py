@@ -76,10 +76,8 @@ def test_in_a_browser_the_pictures_draw_nothing_is_fetched_and_markup_stays_text
     assert seen["title"].startswith("zerowatch: ")
     assert MARKUP in seen["verdict"] and SCRIPT in seen["verdict"]
     pictures = seen["pictures"]
-    assert sorted(pictures) == sorted(
-        set(NAMES) - {"curves", "time", "ledger", "fingerprints"}
-    )  # this recording has none
-    assert all(picture["bars"] >= 3 for picture in pictures.values())
+    assert sorted(pictures) == sorted(set(NAMES) - {"fingerprints"})  # this recording has none
+    assert all(picture["bars"] >= 3 for name, picture in pictures.items() if name != "curves")
     assert f" forward {MARKUP}" in pictures["divergence"]["texts"]
     assert {f"{MARKUP} (named in the finding)", "blocks"} <= set(pictures["timeline"]["texts"])
     assert f" {MARKUP}: 4 on cpu" in pictures["placements"]["texts"]

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.catalogue import SCENARIOS
+from tests.catalogue import SCENARIOS, sampled
 from tests.editing import diagnose, unpack
 from tests.expectations import stored
 from tests.written import all_codes
@@ -52,7 +52,7 @@ def damage(folder, chance):
 
 
 @pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 60), marks=pytest.mark.slow)], ids=["few", "many"])
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", sampled(SCENARIOS))
 def test_damage_never_swaps_the_cause(name, seeds, tmp_path, monkeypatch):
     monkeypatch.delenv("_ZEROWATCH_RAISE")
     whole = {finding.cause: finding for finding in diagnose(stored(name)).findings}

@@ -207,7 +207,7 @@ def test_a_zip_file_with_the_files_of_2560_ranks_opens():
 @pytest.mark.parametrize(
     ("members", "reason"),
     [
-        ([member("a/journal", 1, 1)] * 150_001, "over 150,000 files"),
+        ([member("a/journal", 1, 1)] * 200_001, "over 200,000 files"),
         ([member("a" * 60_000, 1, 1)] * 500, "longer list of files"),
         ([member("a/notes.ring", 65 * MB, MB)], "64 MB for one file"),
         ([member("a/" * 30_000, 1, 1)], "16 deep"),

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from zerowatch._format import layout, notes, tables
-from zerowatch._format.source import COMMIT
+from zerowatch._source import COMMIT
 from zerowatch._read.process import Process
 
 # These differ from one launch to the next, and say nothing of the job.

@@ -11,7 +11,7 @@ from zerowatch._diagnose.analysis import Analysis
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import rank_list
 from zerowatch._diagnose.model.endings.failure import Failure
-from zerowatch._format.source import COMMIT
+from zerowatch._source import COMMIT
 from zerowatch._output.terminal import short_path
 from zerowatch._read.sources import Sources
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 
-from zerowatch._format.source import read_source
+from zerowatch._source import read_source
 from zerowatch._read.run import Run
 from zerowatch._sharing.credentials import without_credentials
 

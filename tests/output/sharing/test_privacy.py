@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from tests import jobs
-from tests.catalogue import SCENARIOS
+from tests.catalogue import SCENARIOS, sampled
 from tests.editing import diagnose, rewrite, unpack
 from tests.expectations import stored
 from zerowatch._cli import main
@@ -83,7 +83,7 @@ def test_the_allow_list_lets_no_planted_text_through(message, secret):
     assert secret not in MessageFilter()("RuntimeError", message)
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", sampled(SCENARIOS))
 def test_a_bundle_gives_the_diagnosis_of_its_recording(name, tmp_path):
     def essence(diagnosis):
         return diagnosis.outcome, [

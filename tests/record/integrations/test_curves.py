@@ -43,7 +43,7 @@ def test_a_norm_that_deepspeed_hides_is_nan():
 )
 def test_no_fault_found_says_what_was_examined(name, examined, missed):
     diagnosis = diagnose_run(find_runs([stored(name)])[-1])
-    seen, _, unseen = render(diagnosis).partition("\n  examined: ")[2].partition("not examined: ")
+    seen, _, unseen = render(diagnosis, is_verbose=True).partition("\n  examined: ")[2].partition("not examined: ")
     assert examined in seen and missed in unseen and unseen
 
 

@@ -29,12 +29,12 @@ def survey(case: Case) -> Iterator[Finding]:
         evidence = [f"The trainer logged no spread within any group, in all {counted(span(case, doubt), 'step')}."]
         if open_doubts(case, "cut-off"):
             evidence.append("Every completion was also cut off at max_completion_length, so none could end its answer.")
-        yield doubt_finding(case, doubt, known.what(doubt), evidence, known.fix(doubt), has_lasted(case, doubt))
+        yield doubt_finding(case, doubt, known.what(doubt), evidence, known.FIX, has_lasted(case, doubt))
         return
     for doubt in open_doubts(case, "constant-reward"):
         evidence = [f"The trainer logged no spread in it, in all {counted(span(case, doubt), 'step')}."]
         is_warning = doubt.is_lasting and known.is_never_earned(doubt)
-        yield doubt_finding(case, doubt, known.what(doubt), evidence, known.fix(doubt), is_warning)
+        yield doubt_finding(case, doubt, known.what(doubt), evidence, known.FIX, is_warning)
 
 
 CAUSE = Cause("reward-never-varies", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False)

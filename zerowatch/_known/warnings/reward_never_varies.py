@@ -5,6 +5,11 @@ from __future__ import annotations
 from zerowatch._format import notes
 from zerowatch._known.warning import EarlyWarning, LiveJob, is_lasting
 
+FIX = (
+    "call the reward function by hand on a good and a bad completion, and mend it if both score the same. Otherwise "
+    "the model never writes a good one: give partial credit, use easier prompts, or raise max_completion_length"
+)
+
 
 def what(doubt: notes.Doubt) -> str:
     names = " and ".join(doubt.names[:4]) or "the reward"
@@ -17,14 +22,6 @@ def what(doubt: notes.Doubt) -> str:
     return f"{same}, so {'nothing is learnt' if doubt.what == 'equal-rewards' else 'it teaches nothing'}"
 
 
-def fix(doubt: notes.Doubt) -> str:
-    names = " and ".join(doubt.names[:4]) or "the reward function"
-    return (
-        f"make {names} score a good completion above a bad one: call it by hand on both. If it does, the model never "
-        "writes a good one: give partial credit, use easier prompts, or raise max_completion_length"
-    )
-
-
 def is_never_earned(doubt: notes.Doubt) -> bool:
     """One of several functions may rightly give full marks throughout, as for a format that the model knows."""
     return doubt.value is None or doubt.value <= 0
@@ -32,5 +29,5 @@ def is_never_earned(doubt: notes.Doubt) -> bool:
 
 def warn(note: notes.Note, job: LiveJob) -> EarlyWarning | None:
     if is_lasting(note, "equal-rewards") or (is_lasting(note, "constant-reward") and is_never_earned(note)):
-        return EarlyWarning(note, what(note), fix(note), stops_strict_job=False)
+        return EarlyWarning(note, what(note), FIX, stops_strict_job=False)
     return None

@@ -138,6 +138,7 @@ class Curves:
         self._trends: dict[int, Trends] = {}
         self._spoilt: set[int] = set()  # engines whose weights are no longer finite
         self._surveyed: set[int] = set()
+        self._shows_targets: set[int] = set()  # engines whose latest loss had the count of its labels
         self.bad_output: FirstBadOutput | None = None  # deep mode sets these two
         self.bad_parameter: int | None = None
 
@@ -162,7 +163,7 @@ class Curves:
                     wider = sys.modules["torch"].float32 if value.dtype is sys.modules["torch"].half else None
                     micro_batch.input_sums.append((name, read_number(value.detach().sum(dtype=wider))))
                 if name == "labels":
-                    micro_batch.labels = count_labels(value)
+                    micro_batch.labels = None if engine in self._shows_targets else count_labels(value)
                 elif value.numel() > 1:
                     data.append(value)
             if step.hashes is None:
@@ -180,6 +181,10 @@ class Curves:
             targets, is_reduced = read_targets(loss)
         micro_batch.tokens = targets or micro_batch.labels
         step.is_supervised |= is_reduced or micro_batch.labels is not None
+        if targets and is_reduced:
+            self._shows_targets.add(engine)
+        else:
+            self._shows_targets.discard(engine)
         micro_batch.weight = weight
         micro_batch.site = site
         micro_batch.batch = self._context.batches.current

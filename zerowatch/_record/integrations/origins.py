@@ -10,7 +10,7 @@ import threading
 from typing import Any
 
 from zerowatch._format import notes
-from zerowatch._format.source import COMMIT, read_source
+from zerowatch._source import COMMIT, read_source
 from zerowatch._interruptions import tolerating
 from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe

@@ -125,7 +125,8 @@ def overheads(run: Run, process: Process) -> list[Overhead]:
     split = shares(rows)
     # What only some ranks wait for is a slower rank, and no cost of ZeRO-3's.
     others = (steady(other.usage()) for other in run.processes[:_MOST_RANKS])
-    split["weights"] = min([split["weights"], *(shares(theirs)["weights"] for theirs in others if len(theirs))])
+    waits = [shares(theirs)["weights"] if len(theirs) else 0 for theirs in others]
+    split["weights"] = 0 if run.missing else min([split["weights"], *waits])
     found = [*_of_gathers(process, split), *_of_offload(process.settings, split), *_of_retries(process.settings, rows)]
     if split["weights"] >= _LONG_WAIT and all(overhead.share != split["weights"] for overhead in found):
         found.append(Overhead("the passes wait long for their weights", split["weights"], "That wait", _WAIT_LESS))
