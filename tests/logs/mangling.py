@@ -136,7 +136,9 @@ def bom(text, rng):
 
 
 def utf16(text, rng):
-    return text.replace("\n", "\r\n").encode(rng.choice(["utf-16", "utf-16-le", "utf-16-be"]))
+    encoding = rng.choice(["utf-16", "utf-16-le", "utf-16-be"])
+    # With no byte order mark, only the zeros in its first characters tell.
+    return text.replace("\n", "\r\n").encode(encoding if text[:2].isascii() else "utf-16")
 
 
 def invalid_bytes(text, rng):

@@ -54,9 +54,19 @@ def loops():
         "prepared": prepared,
         "skipped": skip_first_batches(prepared, 2),
         "stream": DataLoader(Stream(), 4),
+        "between": shuffled(),
         "bad": DataLoader(ROWS, 4, collate_fn=collate_all_but_row_7, num_workers=RANK),
     }
     for kind, loader in loaders.items():
+        if kind == "between":  # the next batch is drawn between a forward and its backward
+            batches = iter(loader)
+            batch = next(batches)
+            for _ in range(5):
+                tell(kind, engine.global_steps, batch["ids"])
+                loss = lm_loss(engine(batch["ids"]), batch["ids"])
+                batch = next(batches)
+                update(engine, loss)
+            continue
         for batch in loader:
             tell(kind, engine.global_steps, batch["ids"])
             update(engine, lm_loss(engine(batch["ids"]), batch["ids"]))

@@ -15,6 +15,7 @@ from zerowatch._read.process import Process
 from zerowatch._read.run import Run, find_runs
 
 _MOST_RUNS = 20
+_MOST_DIAGNOSED = 3
 _MOST_RANKS = 16  # of an earlier run that is diagnosed too
 
 
@@ -55,7 +56,7 @@ def since_a_better_run(run: Run, diagnosis: Diagnosis) -> tuple[str, list[Change
     if diagnosis.run is None or not diagnosis.has_at_least("warning"):
         return None
     with contextlib.suppress(OSError, ValueError, TypeError):  # another run's damage must not cost this one's verdict
-        for earlier in _earlier_first_ranks(run):
+        for earlier in _earlier_first_ranks(run)[: _MOST_RUNS if diagnosis.has_error else _MOST_DIAGNOSED]:
             step = earlier.stream.tail.step
             if diagnosis.has_error and got_further(earlier, diagnosis.run.steps or 0):
                 how = f"got further, to step {step}"

@@ -35,11 +35,16 @@ class Cause:
     evidence: Literal["own", "rank", "absence"] = "rank"
     is_always_seen: bool = False  # a full recording shows it wherever it happens
     is_about_all_ranks: bool = False  # so without some rank's recording, it is a description and no cause
+    needs_real_job: bool = False  # random weights on a CPU have it, or lack it, for reasons of their own
     is_fixed_in_code: bool = True  # False where a plain sentence of its fix is about machines, data or where to look
 
     @property
     def title(self) -> str:
         return (self.page or "").partition("\n")[0].rstrip(".")
+
+    @property
+    def shows_in_miniature(self) -> bool:
+        return not self.needs_real_job and self.law is not Law.STEADY
 
     @property
     def text(self) -> str:

@@ -120,7 +120,9 @@ class _Diagnoser:
         cut_off = [rank for rank, failure in failures.items() if failure.is_consequence and not failure.follows_timeout]
         stopped = [rank for rank, ending in others.items() if ending.by_launcher and not ending.failure]
         if cut_off:
-            root.evidence.append(f"The connection or timeout error on {rank_list(cut_off)} is a consequence.")
+            root.evidence.append(
+                f"The connection or timeout error on {rank_list(cut_off)} is only a consequence of this."
+            )
         for failure in [failure for failure in case.failures if failure.follows_timeout][:_MOST_FAILURES]:
             root.evidence.append(
                 f"After its wait was aborted, {rank_list(failure.ranks)} went on with data that had never arrived, "

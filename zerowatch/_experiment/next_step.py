@@ -19,7 +19,7 @@ def advice(findings: list[Finding], options: str = "") -> list[str]:
     if top is None or top.symptom in _OF_THE_MACHINE or top.kind in ("memory", "network", "environment"):
         return []
     is_unexplained = top.cause in _WITHOUT_A_CAUSE and top.error is not None
-    if top.batches and not {"forward", "backward", "step"} & set((top.phase or "").split(" > ")):
+    if top.batches and (top.phase or "").rpartition(" > ")[2] in ("", "train", "evaluate", "reward"):
         is_unexplained = False  # a reward or a collator met a row, which no setting or release changes
     blames_a_library = top.cause in _OF_LIBRARIES or any(change.kind == "release" for change in top.advised_changes())
     if not (is_unexplained or blames_a_library):

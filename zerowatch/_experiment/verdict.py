@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from zerowatch._compare.faults import Fault, faults_of, of_failure
-from zerowatch._diagnose.causes import saved_partitioned, short_accumulation_window
+from zerowatch._diagnose.causes import saved_partitioned, short_accumulation_window, shows_in_miniature
 from zerowatch._diagnose.diagnose import diagnose_case
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding
 from zerowatch._diagnose.findings.shortening import shorten
-from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._diagnose.model.resources.exhaustion import Exhaustion
@@ -24,21 +23,6 @@ from zerowatch._known.schedule import Schedule
 from zerowatch._known.warnings import short_accumulation_window as short_window
 from zerowatch._read.run import find_runs
 
-# Random weights on a CPU have these for reasons of their own.
-_SAYS_NOTHING = (
-    "zero-loss",
-    "loss-spike",
-    "steps-skipped",
-    "zero3-overhead",
-    "trace-thrash",
-    "loaded-whole",
-    "zero-learning-rate",
-    "loss-diverges",
-    "reward-never-varies",
-    "completions-cut-off",
-    "kl-runaway",
-    "margin-never-moves",
-)
 _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "PackageNotFoundError")
 _NEEDS_A_GPU = re.compile(
     r"(?i)not compiled with CUDA|no NVIDIA driver|no CUDA|CUDA (is )?not available|libcud|requires? .{0,20}(GPU|CUDA)"
@@ -177,7 +161,7 @@ def _judge_trial(rehearsal: Rehearsal, folder: Path, is_resume: bool, real: Faul
         summed.rename(str(run.first.folder / layout.FINGERPRINTS_FILE))
     case = Case(run)
     diagnosis = diagnose_case(case)
-    findings = [each for each in diagnosis.findings if each.law != Law.STEADY.code and each.cause not in _SAYS_NOTHING]
+    findings = [each for each in diagnosis.findings if shows_in_miniature(each.cause)]
     limit = _limit_of_trial(rehearsal, case, findings, is_resume, real)
     if limit or rehearsal.code is None:
         findings = [each for each in findings if each.severity != "error" and each.law and not each.provisional]

@@ -12,6 +12,7 @@ from zerowatch._diagnose.findings.wording import counted, rank_list, some
 
 _WIDTH = 110
 _EXPLAINED_ERROR = 160  # characters of one whose cause is proved
+_PHASES = {"step": "the optimizer's step", "gather": "GatheredParameters"}
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "info": "1;34"}
 
 
@@ -48,7 +49,7 @@ def whereabouts(finding: Finding) -> str:
     if finding.step is not None:
         parts.append(step_text(finding.step, finding.logged_step))
     if finding.phase:
-        parts.append(f"in {finding.phase}")
+        parts.append(f"in {' > '.join(_PHASES.get(name, name) for name in finding.phase.split(' > '))}")
     if finding.model:
         parts.append(finding.model)
     return ", ".join(parts)
@@ -107,7 +108,7 @@ def render_finding(finding: Finding, directory: str | None, colour: bool = False
         tag = f"\x1b[{_COLOURS[finding.level]}m{tag}\x1b[0m"
     head = [f"zerowatch: {tag}: {printable(headline(finding))}", *wrap(whereabouts(finding))]
     for site in finding.sites[: None if is_verbose else 3]:
-        head += site_lines(site, directory, is_verbose)
+        head += [line for line in site_lines(site, directory, is_verbose) if " | " not in line[:13] or line not in head]
     head += wrap(_error_text(finding, is_verbose), "  raised: ", "      ")
     facts = [line for fact in finding.evidence if is_verbose or not isinstance(fact, Detail) for line in wrap(fact)]
     candidates = []

@@ -45,6 +45,14 @@ def test_a_loop_that_draws_ahead_gets_no_exact_rows(loops):
     assert all(set(rows) < set(batch.rows) and not batch.exact for rows, batch in known)
 
 
+def test_nor_does_one_that_draws_before_its_backward(loops):
+    assert all(set(rows) < set(batch.rows) and not batch.exact for rows, batch in pairs(loops, "between"))
+
+
+def test_skipped_batches_count_toward_the_position(loops):
+    assert min(batch.position for _, batch in pairs(loops, "skipped")) == 2
+
+
 def test_a_stream_has_positions(loops):
     assert all(
         (batch["data"], batch.rows, batch.position) == ("stream", [], rows[0] // 4)

@@ -38,7 +38,6 @@ SOUND = {
 }
 DOUBTFUL = [
     ("reward-never-varies", lambda _: EQUAL),
-    ("reward-never-varies", lambda _: {"rewards/answer/std": 0.0, "rewards/answer/mean": 0.0}),
     ("completions-cut-off", lambda _: {"completions/clipped_ratio": 1.0}),
     ("margin-never-moves", lambda step: {"rewards/margins": 1e-4 * math.sin(step)}),
     ("kl-runaway", lambda step: step > 4 and {"kl": 1.5**step}),
@@ -57,10 +56,11 @@ def test_a_doubt_becomes_a_warning_once_it_has_lasted(cause, change, steps, ever
     assert verdicts(tmp_path, steps, change, every) == {cause: severity}
 
 
-def test_full_marks_for_one_of_several_rewards_stay_a_remark(tmp_path):
-    always_right = {"rewards/format/std": 0.0, "rewards/format/mean": 1.0}
+@pytest.mark.parametrize("value", [0.0, 1.0], ids=["a penalty that is never due", "full marks"])
+def test_one_of_several_rewards_stays_a_remark(value, tmp_path):
+    always_right = {"rewards/format/std": 0.0, "rewards/format/mean": value}
     assert verdicts(tmp_path, 300, lambda _: always_right) == {"reward-never-varies": "info"}
 
 
-def test_one_high_kl_in_rare_logs_is_no_warning(tmp_path):
-    assert verdicts(tmp_path, 200, lambda step: step == 200 and {"kl": 90.0}, every=100) == {"kl-runaway": "info"}
+def test_two_high_kls_in_rare_logs_are_no_warning(tmp_path):
+    assert verdicts(tmp_path, 200, lambda step: step >= 100 and {"kl": 90.0}, every=100) == {"kl-runaway": "info"}

@@ -15,3 +15,7 @@ def all_causes() -> dict[str, Cause]:
     names = [entry.name for entry in pkgutil.iter_modules(__path__) if not entry.name.startswith("_")]
     causes = [importlib.import_module(f"{__name__}.{name}").CAUSE for name in names]
     return {cause.code: cause for cause in sorted(causes, key=lambda cause: cause.code)}
+
+
+def shows_in_miniature(code: str | None) -> bool:
+    return code is None or all_causes()[code].shows_in_miniature

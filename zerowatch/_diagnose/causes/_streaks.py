@@ -31,7 +31,7 @@ def _extent(shared: Shared[notes.Streak]) -> str:
     rows = rows.where(rows["step"] >= streak.at_step)
     alike = _steps_like(rows, streak.what)
     if len(rows) >= streak.length and alike.all():
-        return f"That holds for every recorded step from {streak.at_step} to the last, {rows['step'][-1]:.0f}."
+        return f"It was so in every recorded step, from {streak.at_step} to {rows['step'][-1]:.0f}."
     text = f"That held for at least {counted(streak.length, 'step')} in a row, from step {streak.at_step}"
     if len(rows) < streak.length:
         return f"{text}."

@@ -30,8 +30,8 @@ def untrained_finding(
         model=names.engine_model(note.engine),
         sites=[Site.of(label, names.site(group.site))],
         evidence=[
-            f"After {counted(note.steps, 'step')}, that holds for {counted(group.count, 'weight')} with requires_grad, "
-            f"or {share} of the trainable elements: {listed}.",
+            f"After {counted(note.steps, 'step')}, that is true of {counted(group.count, 'weight')} with "
+            f"requires_grad, or {share} of the trainable elements: {listed}.",
             why,
         ],
         ranks=ranks,

@@ -27,7 +27,7 @@ _SAVE_THE_STATE = (
 
 def _resume_earlier(other_tags: list[str]) -> str:
     if other_tags:
-        return f"resume from {other_tags[0]}, the newest other checkpoint there; or restore this one's files"
+        return f"resume from {other_tags[0]}, the newest of the other checkpoints; or restore the damaged files"
     return "restore its files, from the hosts that saved them if storage is not shared; no other checkpoint is there"
 
 
@@ -58,7 +58,7 @@ def _lost_files(case: Case, failure: Failure, breach: LostFiles) -> Finding:
     cut_short = [file for file in load.files if file.is_cut_short]
     if cut_short:
         summary = f"{cut_short[0].name} in the checkpoint {load.tag} is cut short"
-        evidence = [f"It has {amount(cut_short[0].size)}, and lacks the index that ends such a file."]
+        evidence = [f"It stops after {amount(cut_short[0].size)}, before the index that torch.save writes last."]
     else:
         is_absent = load.missing == [load.tag]
         summary = f"there is no checkpoint {load.tag}" if is_absent else f"the checkpoint {load.tag} lacks files"

@@ -20,21 +20,22 @@ from zerowatch._format.parts import StateDifference
 from zerowatch._known.advice import Advice, Change
 from zerowatch._read.names import tensors_of
 
-_ONLY_WEIGHTS = "to keep only the weights, load what zero_to_fp32.py writes before the engine is built"
+_ONLY_WEIGHTS = "to keep only the weights, run zero_to_fp32.py, and load its output before you build the engine"
 _SAME_MODEL = (
     f"resume with the model, frozen weights, dtype and parameter groups that it was saved with; or, {_ONLY_WEIGHTS}"
 )
 
 
 def same_ranks(saved: int) -> str:
-    return f"resume with world size {saved}; or convert it with ds_to_universal.py; or, {_ONLY_WEIGHTS}"
+    convert = "convert it with ds_to_universal.py and set checkpoint.load_universal"
+    return f"resume with world size {saved}; or {convert}; or, {_ONLY_WEIGHTS}"
 
 
 def _other_world(case: Case, failure: Failure, breach: OtherWorld) -> Finding:
     load = breach.load
     savers = counted(breach.saved_ranks, "rank")
     is_sure = breach.saved_ranks > load.world or any("DP world size" in other.message for other in case.failures)
-    evidence = [f"It has the files of {savers}, and each is a slice for that number."]
+    evidence = [f"Its weights and optimizer state are cut into shards for {savers}."]
     if not is_sure:
         evidence.append("A checkpoint whose last ranks' files are lost, or are on another host, looks the same.")
     return failure.finding(

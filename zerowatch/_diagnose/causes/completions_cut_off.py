@@ -32,4 +32,6 @@ def survey(case: Case) -> Iterator[Finding]:
         yield doubt_finding(case, doubt, known.WHAT, evidence, known.FIX, is_warning)
 
 
-CAUSE = Cause("completions-cut-off", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False)
+CAUSE = Cause(
+    "completions-cut-off", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False, needs_real_job=True
+)

@@ -42,7 +42,7 @@ def refine(case: Case, failure: Failure, breach: EmptyCopy) -> Finding | None:
         evidence=[
             f"The deep copy{at(site)}{when} was made while the weights were partitioned, so it took their empty "
             "placeholders.",
-            f"{tensor.state or '`' + tensor.name + '`'} {'is one of those' if proof else 'is empty'}.",
+            f"{tensor.state or '`' + tensor.name + '`'} {'is one of these empty copies' if proof else 'is empty'}.",
         ],
         fix=known.COPY_WHEN_GATHERED,
         start=Start(breach.event, "the deep copy"),

@@ -22,7 +22,7 @@ def refine(case: Case, failure: Failure, breach: NoElements) -> Finding:
         f"{weight.name} has no elements, so ZeRO-3 cannot gather it",
         modules=[weight.module],
         parameters=[weight.name],
-        evidence=[f"It was built with shape {weight.shape}. DeepSpeed skips its gather, and then finds it not whole."],
+        evidence=[f"It was built with shape {weight.shape}. DeepSpeed skips its gather, and then expects it whole."],
         fix=f"make {weight.name} a buffer, with register_buffer(); or leave it out, if its size is 0 by mistake",
     )
 

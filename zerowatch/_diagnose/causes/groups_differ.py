@@ -39,7 +39,7 @@ def survey(case: Case) -> Iterator[Finding]:
         error=failure.headline if failure else None,
         evidence=[
             f"Rank {process.rank} called new_group({members}){at(site)}, and rank {difference.other.rank} did not.",
-            "torch names each group by counting these calls, so from there on the two wait under different names.",
+            "torch numbers the groups by counting these calls, so from there on the ranks wait in different ones.",
         ],
         fix="call every new_group on every rank, members or not, with the same ranks and in the same order",
         wont_help=[LONGER_TIMEOUT],

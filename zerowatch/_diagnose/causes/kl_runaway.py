@@ -23,12 +23,10 @@ from zerowatch._known.warnings import kl_runaway as known
 def survey(case: Case) -> Iterator[Finding]:
     for doubt in open_doubts(case, "kl"):
         settings = case.run.first.settings.trainer
-        evidence = [
-            f"The trainer has logged more than {thresholds.HIGH_KL} for {counted(span(case, doubt), 'step')} in a row."
-        ]
+        evidence = [f"It was above {thresholds.HIGH_KL} in every log of the last {counted(span(case, doubt), 'step')}."]
         if "beta" in settings:
             evidence.append(f"learning_rate is {settings.get('learning_rate')}, and beta is {settings['beta']}.")
         yield doubt_finding(case, doubt, known.what(doubt), evidence, known.FIX, doubt.is_lasting)
 
 
-CAUSE = Cause("kl-runaway", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False)
+CAUSE = Cause("kl-runaway", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False, needs_real_job=True)

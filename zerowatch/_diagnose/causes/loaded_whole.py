@@ -92,4 +92,4 @@ def explain(case: Case, failure: Failure) -> Finding | None:
     return failure.add_facts(finding)
 
 
-CAUSE = Cause("loaded-whole", __doc__, explain=explain, survey=survey, evidence="own")
+CAUSE = Cause("loaded-whole", __doc__, explain=explain, survey=survey, evidence="own", needs_real_job=True)

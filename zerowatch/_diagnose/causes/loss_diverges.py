@@ -4,7 +4,8 @@ A job has diverged if, for two steps in a row, its loss is over twice that of it
 and its gradient norm has grown tenfold. That is a warning, unless the loss comes back.
 
 A loss whose last steps all lie above its first ones is `info`, since later data may be harder. It is a warning if the
-last 20 steps are all over twice as high. The losses of RL, and those of jobs that train two models, are not examined.
+last steps are over twice as high, and either there are 20 of them or the learning rate is 0.01 or more. The losses of
+RL, and those of jobs that train two models, are not examined.
 
 **Fix.** Lower the learning rate, or warm it up. If it is low already, check the loss's sign, and the later data.
 """
@@ -27,6 +28,7 @@ from zerowatch._read.series import Column
 
 _MOST_RANKS = 16
 _LASTING_STEPS = 20
+_RECKLESS_RATE = 0.01
 
 
 def mean_losses(case: Case) -> Column:
@@ -39,6 +41,12 @@ def mean_losses(case: Case) -> Column:
     losses: Column = np.mean(alike, axis=0)
     losses = losses[np.isfinite(losses)]
     return losses if len(losses) and losses.min() > 0 and losses[0] > thresholds.LOWEST_STEADY_LOSS else np.empty(0)
+
+
+def shared_rise(case: Case) -> Shared[notes.Rise] | None:
+    """The weights are the same on every rank, so a rise on a few comes from their batches."""
+    shared = case.first_shared(notes.Rise)
+    return shared if shared and 2 * len(case.ranks_with(notes.Rise)) > len(case.run.ranks) else None
 
 
 def _highest_rate(process: Process) -> float | None:
@@ -67,23 +75,28 @@ def _divergence(case: Case, shared: Shared[notes.Rise], losses: Column) -> Findi
 
 def survey(case: Case) -> Iterator[Finding]:
     losses = mean_losses(case)
-    if shared := case.first_shared(notes.Rise):
+    if shared := shared_rise(case):
         yield _divergence(case, shared, losses)
         return
     if len(losses) < thresholds.RISE_STEPS:
         return
-    first = losses[: min(max(1, len(losses) // 20), _LASTING_STEPS)]
+    first = losses[: min(max(3, len(losses) // 20), _LASTING_STEPS)]
     last = losses[-min(max(3, len(losses) // 4), _LASTING_STEPS) :]
+    rate = _highest_rate(case.run.first)
+    is_thrown = (rate or 0) >= _RECKLESS_RATE and last.min() > max(2 * losses[0], losses[0] + 2)
+    if is_thrown:  # by the very first update
+        first = losses[:1]
     if last.min() <= 1.1 * first.max():
         return
+    has_lasted = len(last) == _LASTING_STEPS and last.min() > 2 * first.max()
     yield Finding(
         f"the loss ends above where it began: {np.median(first):.3g} at first, and {np.median(last):.3g} at the end",
-        severity="warning" if len(last) == _LASTING_STEPS and last.min() > 2 * first.max() else "info",
+        severity="warning" if is_thrown or has_lasted else "info",
         confidence="likely",
         ranks=sorted(case.run.ranks),
         evidence=[f"Each of the last {len(last)} steps is higher. If the later data is harder, that may be sound."],
-        fix=known.fix(_highest_rate(case.run.first)),
+        fix=known.fix(rate),
     )
 
 
-CAUSE = Cause("loss-diverges", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False)
+CAUSE = Cause("loss-diverges", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False, needs_real_job=True)

@@ -18,6 +18,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from zerowatch._diagnose.cause import Cause
+from zerowatch._diagnose.causes.loss_diverges import shared_rise
 from zerowatch._diagnose.findings.batches import add_batch
 from zerowatch._diagnose.findings.finding import Finding, Site
 from zerowatch._diagnose.findings.wording import rank_list, some
@@ -28,6 +29,7 @@ from zerowatch._known.warnings import loss_spike as known
 from zerowatch._read.process import Process
 
 _LATER_STEPS = 10
+_STEPS_OF_A_RISE = 50
 _LOOK_AT_THE_BATCH = (
     "look at that rank's examples for that step, and drop or mend them; gradient_clipping limits the harm"
 )
@@ -47,8 +49,9 @@ def _aftermath(process: Process, spike: notes.Spike) -> list[str]:
 
 def survey(case: Case) -> Iterator[Finding]:
     spikes = [(process, note) for process in case.run.processes for note in process.pinned(notes.Spike)]
-    if diverged := case.first_shared(notes.Rise):  # from there on, spikes are a part of that story
-        spikes = [(process, note) for process, note in spikes if note.at_step < diverged.note.at_step]
+    if diverged := shared_rise(case):  # the spikes of these steps are a part of that story
+        steps = range(diverged.note.at_step, diverged.note.at_step + _STEPS_OF_A_RISE)
+        spikes = [(process, note) for process, note in spikes if note.at_step not in steps]
     if not spikes:
         return
     _, first = min(spikes, key=lambda pair: (not pair[1].is_severe, pair[1].at_step))
@@ -83,4 +86,4 @@ def survey(case: Case) -> Iterator[Finding]:
     yield finding
 
 
-CAUSE = Cause("loss-spike", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False)
+CAUSE = Cause("loss-spike", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False, needs_real_job=True)

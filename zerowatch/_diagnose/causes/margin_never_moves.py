@@ -29,4 +29,4 @@ def survey(case: Case) -> Iterator[Finding]:
         yield doubt_finding(case, doubt, known.WHAT, evidence, known.FIX, is_warning)
 
 
-CAUSE = Cause("margin-never-moves", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False)
+CAUSE = Cause("margin-never-moves", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False, needs_real_job=True)

@@ -56,7 +56,7 @@ def refine(case: Case, failure: Failure, breach: MixedDevices) -> Finding | None
         parameters=[other.name for other in strays[:8]],
         evidence=evidence,
         fix=_fix(stray, home),
-        wont_help=["moving the batch: the stray tensor belongs to the model"],
+        wont_help=["moving the batch: that tensor belongs to the model"],
     )
     return add_first_disagreement(failure, finding, "devices")
 

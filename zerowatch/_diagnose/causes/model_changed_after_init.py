@@ -33,7 +33,7 @@ def _finding(shared: Shared[notes.LateParameters]) -> Finding:
         sites.insert(0, Site.of("the change", changed))
     more = f" ({note.count} in all)" if note.count > 3 else ""
     return Finding(
-        f"{note.modules[0] or note.parameters[0]} changed after the engine was built",
+        f"{note.modules[0] or note.parameters[0]} got new weights after the engine was built",
         ranks=shared.ranks,
         modules=note.modules,
         parameters=note.parameters,

@@ -55,8 +55,8 @@ def refine(case: Case, failure: Failure, breach: EmptyWeight) -> Finding | None:
         parameters=[name],
         sites=sites,
         evidence=[
-            f"{name} has shape {tensor.full_shape}, but is empty on this rank.",
-            f"It was built under zero.Init{at(births[-1]) if births else ''}{why}. No engine had been built on it.",
+            f"{name} should have shape {tensor.full_shape}, but is empty on this rank.",
+            f"The model was built under zero.Init{at(births[-1]) if births else ''}{why}.",
         ],
         fix=_fix(is_by_transformers, is_before_any_engine=not failure.process.pinned(notes.Engine)),
         wont_help=["model.to(device), or model.eval()"],

@@ -48,8 +48,8 @@ def explain(case: Case, failure: Failure) -> Finding | None:
         evidence=evidence,
         fix=fix,
         wont_help=[
-            "DeepSpeed or accelerate versions",
-            "gather_for_metrics on the tensor, for a sum: it trims the last batch",
+            "another release of DeepSpeed or accelerate",
+            "passing the tensor to gather_for_metrics: it trims the last batch, so a sum comes out wrong",
         ],
     )
 

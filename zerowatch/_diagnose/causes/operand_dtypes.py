@@ -146,15 +146,16 @@ def _made_inside(failure: Failure, summary: str, odd: str, usual: str) -> Findin
     name = tensor.state or tensor.name
     holder = frame.module or "the root module"
     if tensor.argument and frame.module:
-        evidence = [f"{holder} was given it as `{name}`, so it comes from an earlier module or from the caller."]
+        evidence = [f"{holder} got its `{name}` as {odd}, from an earlier module or from the caller."]
         if state := _state_of_dtype(failure, odd):
             evidence.append(f"Of the modules that had run, these tensors are {odd}: {some(state)}.")
         return failure.finding(
             summary,
             confidence="likely",
             evidence=evidence,
-            fix=f"cast the tensor that brings {odd} in to {usual}; ZEROWATCH=deep names the first module that it "
-            f"reaches",
+            fix=f"make {some(state)} {usual}"
+            if state
+            else f"find the tensor that is {odd} first, and cast it to {usual}. ZEROWATCH=deep names its module",
         )
     evidence = [f"`{name}` is {odd} in the {frame.function} of {holder}, and in no call around it."]
     return failure.finding(summary, evidence=evidence, fix=_cast_the_result(f"`{name}`", usual))

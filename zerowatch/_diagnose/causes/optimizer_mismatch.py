@@ -25,8 +25,7 @@ _LEAVE_OUT_EMPTY_GROUPS = "leave empty groups out when the optimizer is built"
 _UNDER_A_TRAINER = "define the optimizer in the DeepSpeed configuration, or pass one with no empty group"
 _SCHEDULE_FIRST = "build the scheduler on your own optimizer, and pass it to deepspeed.initialize as lr_scheduler"
 _BUILD_LAST = (
-    "make those parameters a part of the model, and build the optimizer after every change to it, from "
-    "model.parameters()"
+    "make those parameters a part of the model, and build the optimizer once that is complete, from model.parameters()"
 )
 
 

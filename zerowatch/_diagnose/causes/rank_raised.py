@@ -31,8 +31,8 @@ def describe(case: Case, failure: Failure) -> Finding | None:
     finding.confidence = "established"
     if failure.symptom is None:
         finding.fix = Advice(
-            f"start from the line above, and from what sets {rank_list(failure.ranks)} apart: its batch, its host or "
-            f"its GPU"
+            f"the cause is not known. Start from the line that raised, and from what only {rank_list(failure.ranks)} "
+            "has: its batch, or its machine"
         )
     return finding
 

@@ -7,7 +7,7 @@ NCCL with SIGABRT, sometimes after an error about data that never arrived. The s
 While the job lives this is a provisional note, because the rank may only be slow. It is withdrawn if progress
 resumes.
 
-**Fix.** Look at the line where that rank stands, and give that call a timeout. If it is rightly slow, raise the
+**Fix.** Look at the line where that rank stands, and give that call a timeout. If it is just slow, raise the
 timeout of the process group that the finding names, and `ZEROWATCH_STALL` with it. `ddp_timeout` reaches only the
 default group: DeepSpeed's copy of it has torch's default, which is 10 minutes on NCCL.
 """
@@ -38,7 +38,7 @@ def _find_the_kernel(rank: int) -> str:
 
 
 def _find_the_delay(raising_the_timeout: str) -> str:
-    return f"find what that rank did just before this line; if it is rightly slow, {raising_the_timeout}"
+    return f"find what that rank did just before this line; if it is just slow, {raising_the_timeout}"
 
 
 def _has_given_up(case: Case, rank: int) -> bool:
@@ -122,14 +122,14 @@ def _evidence(case: Case, stack: Stack, is_live: bool) -> list[str]:
     if stack.frames and stack.frames[0].library:
         frame = stack.frames[0]
         evidence.append(
-            f"It {'stands' if is_live else 'stood'} in {frame.name or frame.function} "
+            f"It {'is' if is_live else 'was'} inside {frame.name or frame.function} "
             f"({os.path.basename(frame.file)}:{frame.line})."
         )
     if pending:
         entry = next(iter(pending.values()))
         site = Action(moment_at(entry.process, entry.position), entry.code).site
         evidence.append(
-            f"Waiting for it: {rank_list(pending)}, in the {describe_collective(entry.process, entry.code)}{at(site)}."
+            f"That holds up {rank_list(pending)}, in the {describe_collective(entry.process, entry.code)}{at(site)}."
         )
     elif case.joining:
         evidence.append(f"Waiting for it to join their process group: {rank_list(case.joining)}.")
@@ -161,7 +161,7 @@ def _weigh(case: Case, stack: Stack, is_live: bool) -> tuple[list[str], Confiden
     if _was_aborted_early(case) and process.rank not in case.hung:
         confidence = "possible"
     if is_live:
-        evidence.append("It may only be slow. This is withdrawn if the job goes on.")
+        evidence.append("The rank may only be slow. If the job goes on, this note is withdrawn.")
     elif not (case.timed_out or case.hung):
         evidence.append("The job was stopped before that counted as a stall, so it may only have been slow.")
         confidence = "possible"
@@ -196,9 +196,9 @@ def survey(case: Case) -> Iterator[Finding]:
         step=moment.step,
         phase=moment.label,
         modules=[module.name] if module.name and not stack.is_synchronising else [],
-        sites=[Site.of("where it stands", stack.site if stack.frames else process.names.site(moment.site))],
+        sites=[Site.of("where it has stopped", stack.site if stack.frames else process.names.site(moment.site))],
         evidence=evidence,
-        fix=f"{fix}; if it is rightly slow, {_timeout(case)[1] if is_awaited else 'raise ZEROWATCH_STALL'}",
+        fix=f"{fix}; if it is just slow, {_timeout(case)[1] if is_awaited else 'raise ZEROWATCH_STALL'}",
         wont_help=["looking at the ranks that time out: they only wait"]
         if is_awaited and not _was_aborted_early(case)
         else [],

@@ -40,7 +40,7 @@ def _opaque_output(case: Case, failure: Failure, breach: OpaqueOutput) -> Findin
     module = failure.names.module(breach.module)
     weights = failure.weights_of(breach.module)
     return failure.finding(
-        f"{module} returns a {breach.class_}, so its weights were not gathered for backward",
+        f"{module} returns an object of class {breach.class_}, so its weights were not gathered for backward",
         confidence="established" if re.search(_ABOUT_A_SIZE, failure.message) else "likely",
         modules=[module.name],
         parameters=weights,

@@ -35,7 +35,7 @@ from zerowatch._read.process import Process
 
 SUMMARY = "modules were renumbered while ZeRO-3 was recording their order"
 IN_A_PEFT_TRAINER = Releases(since=(Release("deepspeed", "0.15.4"),), fixed_in=known.UNDER_TRL.fixed_in)
-_ONCE_IS_ENOUGH = "entering the generation context only once: one exit after a forward pass is enough"
+_ONCE_IS_ENOUGH = "unwrapping the model for generation less often: a single time sets it off"
 
 
 def _wont_help(site: CallSite, is_other_engine: bool) -> list[str]:

@@ -5,7 +5,8 @@ reasons are a pattern that never matches, a conversational completion that is re
 are cut off before their answer.
 
 Sparse rewards are sound, so this counts only while it has held from the first step. It is `info` at first. It becomes a
-warning after 100 steps, or when a job of at least five steps ends without one difference.
+warning after 100 steps, or when a job of at least five steps ends without one difference. One function among several
+stays `info`, since a penalty may never be due.
 
 **Fix.** Call the function by hand on a good and a bad completion. If it tells them apart, give partial credit, or use
 easier prompts.
@@ -29,12 +30,14 @@ def survey(case: Case) -> Iterator[Finding]:
         evidence = [f"The trainer logged no spread within any group, in all {counted(span(case, doubt), 'step')}."]
         if open_doubts(case, "cut-off"):
             evidence.append("Every completion was also cut off at max_completion_length, so none could end its answer.")
-        yield doubt_finding(case, doubt, known.what(doubt), evidence, known.FIX, has_lasted(case, doubt))
+        yield doubt_finding(case, doubt, known.what(doubt), evidence, known.fix(doubt), has_lasted(case, doubt))
         return
     for doubt in open_doubts(case, "constant-reward"):
         evidence = [f"The trainer logged no spread in it, in all {counted(span(case, doubt), 'step')}."]
-        is_warning = doubt.is_lasting and known.is_never_earned(doubt)
-        yield doubt_finding(case, doubt, known.what(doubt), evidence, known.FIX, is_warning)
+        evidence.append("That is sound for a penalty that is never due, or a format that the model already keeps.")
+        yield doubt_finding(case, doubt, known.what(doubt), evidence, known.fix(doubt), is_warning=False)
 
 
-CAUSE = Cause("reward-never-varies", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False)
+CAUSE = Cause(
+    "reward-never-varies", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False, needs_real_job=True
+)

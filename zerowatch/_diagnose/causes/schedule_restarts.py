@@ -26,6 +26,7 @@ def survey(case: Case) -> Iterator[Finding]:
     )
     if shared and (resumed := shared.note.resumed):
         names = shared.process.names
+        rate = known.rate_after(shared.note)
         engine = next(note for note in shared.process.pinned(notes.Engine) if note.engine == shared.note.engine)
         yield Finding(
             known.WHAT,
@@ -35,11 +36,11 @@ def survey(case: Case) -> Iterator[Finding]:
             model=names.model(engine.model),
             sites=[
                 Site.of("the load", names.site(resumed.site)),
-                Site.of("where the engine was built without a scheduler", names.site(engine.site)),
+                Site.of("where the engine got no lr_scheduler", names.site(engine.site)),
             ],
             evidence=[
-                f"The checkpoint had taken {counted(resumed.step, 'step')}, and the scheduler counted from 0.",
-                f"The rate was {resumed.learning_rate:.3g}, and then {known.rate_after(shared.note):.3g}.",
+                f"The checkpoint was saved after {counted(resumed.step, 'step')}, but the scheduler counted from 0.",
+                f"The rate leapt from {resumed.learning_rate:.3g} to {rate:.3g} at the resume.",
             ],
             fix=known.FIX,
         )

@@ -68,5 +68,11 @@ def explain(case: Case, failure: Failure) -> Finding | None:
 
 
 CAUSE = Cause(
-    "steps-skipped", __doc__, symptoms=("loss-scale-overflow",), law=Law.LEARNS, explain=explain, survey=survey
+    "steps-skipped",
+    __doc__,
+    symptoms=("loss-scale-overflow",),
+    law=Law.LEARNS,
+    explain=explain,
+    survey=survey,
+    needs_real_job=True,
 )

@@ -84,4 +84,4 @@ def survey(case: Case) -> Iterator[Finding]:
     )
 
 
-CAUSE = Cause("trace-thrash", __doc__, symptoms=("trace-cache-invalidated",), survey=survey)
+CAUSE = Cause("trace-thrash", __doc__, symptoms=("trace-cache-invalidated",), survey=survey, needs_real_job=True)

@@ -44,4 +44,4 @@ def survey(case: Case) -> Iterator[Finding]:
             )
 
 
-CAUSE = Cause("zero3-overhead", __doc__, survey=survey, is_fixed_in_code=False)
+CAUSE = Cause("zero3-overhead", __doc__, survey=survey, is_fixed_in_code=False, needs_real_job=True)

@@ -40,4 +40,4 @@ def survey(case: Case) -> Iterator[Finding]:
     yield streak_finding(shared, known.what(streak), known.fix(streak), severity=severity)
 
 
-CAUSE = Cause("zero-loss", __doc__, law=Law.LEARNS, survey=survey, evidence="own")
+CAUSE = Cause("zero-loss", __doc__, law=Law.LEARNS, survey=survey, evidence="own", needs_real_job=True)

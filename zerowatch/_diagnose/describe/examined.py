@@ -91,9 +91,12 @@ def _logged(process: Process) -> Iterator[_Check]:
     logs = process.logged()
     names = {name for note in logs for name in note.values}
     too_few = _needs(thresholds.STREAK_STEPS, logs[-1].step if logs else 0)
-    for name, subject in (("reward", "the rewards"), ("kl", "the KL"), ("rewards/margins", "the preference margin")):
-        if name in names and (name != "kl" or "reward" in names):
-            yield subject, too_few
+    if names & {"frac_reward_zero_std", "reward_std"}:
+        yield "the rewards", too_few
+    if names >= {"reward", "kl"}:
+        yield "the KL", too_few
+    if "rewards/margins" in names:
+        yield "the preference margin", too_few
     if "eval_loss" in names:
         yield "the evaluation loss", None
 

@@ -66,7 +66,7 @@ def _circumstances(failure: Failure) -> list[str]:
     if (caller := failure.caller) and caller.library and not failure.is_in_autograd:
         evidence += describe_line(failure, caller)
     if failure.module:
-        evidence.append(f"The innermost module at work was {failure.module}.")
+        evidence.append(f"It happened inside the module {failure.module}.")
     on_line = [tensor for frame, tensor in failure.tensors() if tensor.on_line and frame is failure.frames[-1]]
     if on_line:
         shown = (f"{t.name} {t.shape} {t.dtype} on {t.device}" for t in on_line[:4])
@@ -87,9 +87,9 @@ def _next_step(failure: Failure) -> Advice:
     caller = failure.caller
     if caller is None or caller.package is None or failure.is_in_autograd:
         return Advice(
-            f"start from the {'line above' if failure.site().frames else 'traceback'}; the cause is not known"
+            f"the cause is not known. Start from the {'line that raised' if failure.site().frames else 'traceback'}"
         )
-    check = Advice(f"check what your code gave {library_name(caller.package)}, starting from the line above")
+    check = Advice(f"check what your code gave {library_name(caller.package)}, on your line above")
     return joined("; if that is sound, ", [check, try_another_release(caller.package, failure.process.versions)])
 
 

@@ -32,7 +32,7 @@ def _aftermath(log: Log, root: Finding) -> list[str]:
     lines = []
     cut_off = _cut_off_ranks(log)
     if root.ranks and (cut_off := cut_off - set(root.ranks)):
-        lines.append(f"The connection or timeout error on {rank_list(cut_off)} is a consequence.")
+        lines.append(f"The connection or timeout error on {rank_list(cut_off)} is only a consequence of this.")
     return lines + _launcher_mistake(log, root)
 
 

@@ -66,5 +66,5 @@ SYMPTOM = Symptom(
             against="clue:different-collectives|clue:rank-0-alone|gloo/",
         ),
     ),
-    wont_help=("a longer timeout, unless a rank is rightly slow", "NCCL_P2P_DISABLE=1, for a hang in mid-run"),
+    wont_help=("a longer timeout, unless a rank is just slow", "NCCL_P2P_DISABLE=1, for a hang in mid-run"),
 )

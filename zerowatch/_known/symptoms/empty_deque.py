@@ -37,5 +37,5 @@ SYMPTOM = Symptom(
             hint="clue:installed-kernels",
         ),
     ),
-    wont_help=("entering the generation context only once: one exit after a forward pass is enough",),
+    wont_help=("unwrapping the model for generation less often: a single time sets it off",),
 )

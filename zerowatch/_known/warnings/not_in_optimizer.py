@@ -7,7 +7,7 @@ from zerowatch._format.parts import UntrainedWeights
 from zerowatch._known.warning import EarlyWarning, LiveJob
 
 FIX = {
-    "left-out": "build the optimizer after every change to the model, from model.parameters(); freeze what is not "
+    "left-out": "build the optimizer once the model is complete, from model.parameters(); freeze what is not "
     "meant to learn",
     "unfrozen": "leave them trainable from the start, in a group whose learning rate is 0 until they are to learn",
 }

@@ -6,8 +6,8 @@ from zerowatch._format import notes
 from zerowatch._known.warning import EarlyWarning, LiveJob
 
 FIX = (
-    "give the loader a DistributedSampler, or pass it through accelerator.prepare; split a stream, and seed what is "
-    "random, by the global rank"
+    "give the loader a DistributedSampler, or pass it through accelerator.prepare. If the data is a stream or is "
+    "random, split or seed it by the global rank"
 )
 
 

@@ -18,7 +18,7 @@ def pace(note: notes.Updates) -> int | None:
 
 
 def what(note: notes.Updates) -> str:
-    return f"the learning-rate schedule runs {pace(note)} times too fast"
+    return f"the learning-rate schedule runs at {pace(note)} times its planned speed"
 
 
 def warn(note: notes.Note, job: LiveJob) -> EarlyWarning | None:

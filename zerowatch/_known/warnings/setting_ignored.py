@@ -81,7 +81,8 @@ def _accumulation(request: Request) -> Iterator[Ignored]:
     asked = request.trainer.get("gradient_accumulation_steps")
     if not request.trainer and request.accelerator:
         asked = request.accelerator.accumulation
-    if asked and asked not in (1, done):
+    # A newer accelerate tells the engine where each window ends, whatever the configuration says.
+    if asked and asked not in (1, done) and max(request.done.backwards) == done:
         yield Ignored(
             f"gradient_accumulation_steps={asked} is ignored: the engine accumulates {done}",
             "accelerate prefers the number in the DeepSpeed configuration.",
@@ -97,13 +98,14 @@ def _optimizer(request: Request) -> Iterator[Ignored]:
     optim = str(request.trainer.get("optim", "adamw"))
     if not re.fullmatch(r"adamw(_(hf|torch|torch_fused|apex_fused))?", optim) and optim != kind.lower():
         yield Ignored(f"optim={optim} is ignored: the engine runs {kind}", why, _remove("optimizer"))
-    if "lr" not in request.params("optimizer") and "warmup_max_lr" not in request.params("scheduler"):
+    given = request.params("optimizer")
+    if "lr" not in given and "warmup_max_lr" not in request.params("scheduler"):
         what = f"learning_rate={request.trainer.get('learning_rate')} is ignored: the engine has its default rate"
         yield Ignored(what, why, _set("optimizer.params.lr", "auto"))
     for argument, (field, key) in _HYPERPARAMETERS.items():
         asked = request.trainer.get(argument, _DEFAULTS[argument])
         done = [getattr(group, field) for group in request.done.groups]
-        if asked != _DEFAULTS[argument] and asked not in done and done[0] is not None:
+        if asked != _DEFAULTS[argument] and asked not in done and done[0] is not None and key not in given:
             what = f"{argument}={asked:g} is ignored: the engine uses {done[0]:g}"
             yield Ignored(what, why, _set(f"optimizer.params.{key}", "auto"))
 

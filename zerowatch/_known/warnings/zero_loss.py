@@ -19,7 +19,7 @@ def fix(streak: notes.Streak) -> str:
         return "print a group's rewards: if they are all equal, or every completion is masked, there is no signal"
     if streak.may_be_unrewarded:
         return "in RL, print a batch's rewards: equal ones give no signal; otherwise print the loss's terms"
-    return "print the loss's terms for one batch: look for a mask or weight of zero, a clamp, an argmax or nan_to_num"
+    return "where this loss is computed, remove what zeroes it: a factor or a mask of 0, a clamp, or nan_to_num"
 
 
 def warn(note: notes.Note, job: LiveJob) -> EarlyWarning | None:

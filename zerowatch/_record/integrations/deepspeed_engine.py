@@ -114,6 +114,7 @@ class EngineCalls:
         events.forward.emit(state.number, site, engine, given)
         has_gradients = sys.modules["torch"].is_grad_enabled()
         if has_gradients and state.trains:
+            context.batches.awaits_backward = True
             context.recorder.summary.input_tokens += context.inputs.latest_tokens
         is_evaluating = state.trains and not has_gradients and not engine.module.training
         part = "evaluation" if is_evaluating else None  # a plain loop has no phase for it
@@ -131,6 +132,7 @@ class EngineCalls:
         state = self._adopt(engine)
         site = self._context.sites.here()
         state.backwards += 1
+        self._context.batches.awaits_backward = False
         weight = 1 / engine.gradient_accumulation_steps() if scale_wrt_gas else 1
         events.backward.emit(state.number, site, loss, weight)
         return self._context.phases.enter("backward", state.number, site)
@@ -139,6 +141,7 @@ class EngineCalls:
         context = self._context
         state = self._adopt(engine)
         leave = context.phases.enter("step", state.number)
+        context.batches.awaits_backward = False
 
         def finish(error: BaseException | None) -> None:
             leave(error)

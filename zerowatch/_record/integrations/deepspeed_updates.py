@@ -18,6 +18,7 @@ from zerowatch._record.tracking.tensors import join, walk_modules, without_overr
 
 _MOST_GROUPS = 8
 _MOST_BUFFERS = 512
+_SUM = 2  # as a loss function's reduction
 # Of load_checkpoint, after the folder. With any other value, the job does not mean to go on where it stopped.
 _LOAD_OPTIONS = ("tag", "load_module_strict", "load_optimizer_states", "load_lr_scheduler_states", "load_module_only")
 _FULL_RESUME = {"load_optimizer_states": True, "load_lr_scheduler_states": True, "load_module_only": False}
@@ -64,7 +65,8 @@ def _constant_divisor(loss: Any) -> float | None:
     if node is None or type(node).__name__ != "DivBackward0":
         return None
     saved = node._raw_saved_other
-    is_mean = type(node.next_functions[0][0]).__name__.startswith(("Add", "Sum"))
+    divided = node.next_functions[0][0]
+    is_mean = type(divided).__name__.startswith(("Add", "Sum")) or getattr(divided, "_saved_reduction", None) == _SUM
     if is_mean or getattr(saved, "unpack_hook", True) is not None:  # unpacking it could recompute a whole pass
         return None
     divisor = saved.data
@@ -95,6 +97,7 @@ class Updates:
         state = self._context.engines.by_engine.get(engine)
         if state is None or not state.trains or result[0] is None:
             return
+        self._unhashed.discard(state.number)  # each rank has got back its own running statistics
         options = _FULL_RESUME | dict(zip(_LOAD_OPTIONS, args[1:], strict=False)) | kwargs
         beginning = self._beginnings[state.number] = _Beginning()
         if all(options[name] == value for name, value in _FULL_RESUME.items()):

@@ -115,10 +115,12 @@ class Loaders:
     def begin_prepared(self, loader: Any) -> None:
         """One of accelerate's loaders is about to start the DataLoader inside it."""
         kinds = {kind.__name__ for kind in type(loader).__mro__}
-        dataset = vars(vars(loader).get("base_dataloader", loader)).get("dataset")
+        inner = vars(vars(loader).get("base_dataloader", loader))
+        dataset = inner.get("dataset")
         epoch = self._prepared.put(loader, self._new_epoch(dataset))
         epoch.looks_ahead = "SkipDataLoader" not in kinds
         epoch.skipped = vars(loader).get("skip_batches", 0)
+        epoch.drawn = getattr(inner.get("batch_sampler"), "__dict__", {}).get("skip_batches", 0)  # it never draws these
         # A dispatcher's first rank draws for all, and cuts the batches anew.
         self._about_to_start = id(dataset), None if "DataLoaderDispatcher" in kinds else epoch
 

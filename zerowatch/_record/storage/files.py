@@ -14,7 +14,7 @@ from zerowatch._format import layout
 from zerowatch._format.header import Header
 from zerowatch._format.notes import Share
 from zerowatch._format.record import from_json, to_json
-from zerowatch._interruptions import raise_if_interruption
+from zerowatch._interruptions import raise_if_interruption, tolerating
 
 _MB = 1 << 20
 _HIGH_DESCRIPTOR = 900
@@ -107,7 +107,8 @@ class Journal:
 
 def ignore_in_git(folder: Path) -> None:
     """Only for a folder that is ours alone. ZEROWATCH_DIR may hold the user's files too."""
-    (folder / layout.IGNORE_FILE).write_text("*\n")
+    with tolerating(OSError), (folder / layout.IGNORE_FILE).open("x") as file:
+        file.write("*\n")
 
 
 def begin_folder(folder: Path, header: Header) -> Journal:

@@ -43,6 +43,7 @@ class Batches:
         self._step = 0
         self._taken = 0  # in that step
         self.order: list[int] = []  # the current one's rows, with their repeats
+        self.awaits_backward = False  # a batch that is drawn now is for the next pass
         self._for_trainer: deque[tuple[Epoch, Drawn]] = deque()
         self._is_trainer_in_step = True  # it has used each batch in the step in which it drew it
         self._events = -1  # at the latest draw
@@ -53,6 +54,8 @@ class Batches:
         return self._current if self._step == self._recorder.step else None
 
     def _take_up(self, epoch: Epoch, among: list[Drawn], is_exact: bool = True, is_unloaded: bool = False) -> None:
+        if self._recorder.header.is_rehearsal:  # its data is a choice of the rows, with other numbers
+            return
         if self._step != self._recorder.step or self._epoch is not epoch:
             self._step = self._recorder.step
             self._taken = 0
@@ -83,6 +86,8 @@ class Batches:
         epoch.latest.append(drawn)
         if not epoch.has_begun:
             epoch.lead += 1
+        if self.awaits_backward:
+            epoch.lead = max(epoch.lead, 2)
         # A longer lead is a resume that skips batches. The loop may still be one ahead.
         window = max(len(self._unused), epoch.lead if epoch.lead <= _MOST_AHEAD else 2)
         is_known = window <= _MOST_AHEAD and all(other is epoch for other in self._unused)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from zerowatch._record.storage.recorder import Recorder
 
 _NO_SPREAD = 1e-6  # the deviation of equal floats is not always 0
 _NO_MARGIN = 1e-3
+_FEWEST_KL_LOGS = 3  # each is a mean, which one outlier can lift
 _MOST_DOUBTS = 32
 _FUNCTION = re.compile(r"rewards/(.+?)(/mean|/std)?")
 _EVALUATION_LOSS = re.compile(r"eval_(.*_)?loss")
@@ -48,8 +50,8 @@ def _reward_signs(values: dict[str, float]) -> Iterator[_Sign]:
             yield _Sign("constant-reward", [name], values.get(f"rewards/{name}/mean"), spread < _NO_SPREAD)
     if "completions/clipped_ratio" in values:
         yield _Sign("cut-off", [], values.get("completions/max_length"), values["completions/clipped_ratio"] == 1)
-    if "kl" in values:
-        yield _Sign("kl", [], values["kl"], not values["kl"] <= thresholds.HIGH_KL)
+    if math.isfinite(values.get("kl", math.nan)):
+        yield _Sign("kl", [], values["kl"], values["kl"] > thresholds.HIGH_KL)
 
 
 def _signs(values: dict[str, float]) -> Iterator[_Sign]:
@@ -71,6 +73,7 @@ class Doubts:
         self._open: dict[object, notes.Doubt] = {}
         self._noted: dict[object, notes.Doubt] = {}
         self._disproved: set[object] = set()
+        self._logs: Counter[object] = Counter()  # that have shown each open one
         self._count = 0
 
     def _note(self, key: object, doubt: notes.Doubt) -> None:
@@ -83,6 +86,7 @@ class Doubts:
         may_begin_later = sign.what in _MAY_BEGIN_LATER
         if not sign.is_there:
             self._open.pop(key, None)
+            del self._logs[key]
             if not may_begin_later:
                 self._disproved.add(key)
             if noted := self._noted.pop(key, None):
@@ -91,11 +95,12 @@ class Doubts:
         since = self._logged_step if may_begin_later else self._first_step
         new = notes.Doubt(site=self._site, what=sign.what, since_step=since, names=sign.names, value=sign.value)
         doubt = self._open.setdefault(key, new)
+        self._logs[key] += 1
         if sign.value != doubt.value:
             doubt.value = sign.value if may_begin_later else None  # a value stands only for one that never changed
         steps = self._recorder.step - doubt.since_step
         noted_after, lasting_after = _STEPS[sign.what]
-        doubt.is_lasting = steps >= lasting_after and (sign.what != "kl" or doubt is not new)
+        doubt.is_lasting = steps >= lasting_after and (sign.what != "kl" or self._logs[key] >= _FEWEST_KL_LOGS)
         noted = self._noted.get(key)
         is_news = (
             noted is None or noted.is_lasting != doubt.is_lasting or (noted.value is None) != (doubt.value is None)

@@ -8,7 +8,7 @@ import inspect
 import itertools
 import re
 from collections.abc import Iterator, Mapping
-from types import FrameType, ModuleType, TracebackType
+from types import CodeType, FrameType, ModuleType, TracebackType
 from typing import Any
 
 from zerowatch._format.parts import Frame, FrameTensor, ModelSurvey, StateDifference
@@ -183,12 +183,12 @@ class FrameInspector:
             devices=survey_placements(self._tree) if self._is_thorough else {},
         )
 
-    def own_frames(self) -> list[tuple[str, int, dict[str, Any]]]:
-        """The file, line and variables of each, in the innermost stretch of the user's own frames."""
+    def own_frames(self) -> list[tuple[CodeType, int, dict[str, Any]]]:
+        """The code, line and variables of each, in the innermost stretch of the user's own frames."""
         frames = []
         for entry, variables in zip(reversed(self._entries), reversed(self._variables), strict=True):
             if library_of(entry.tb_frame) is None:
-                frames.append((entry.tb_frame.f_code.co_filename, entry.tb_lineno, variables))
+                frames.append((entry.tb_frame.f_code, entry.tb_lineno, variables))
             elif frames:
                 break
         return frames

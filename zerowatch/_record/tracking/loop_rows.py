@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from types import CodeType
 from typing import Any
 
 from zerowatch._record.tracking.sources import blocks_around, source_line
 
+_REORDERING = frozenset({"sort", "sorted", "argsort", "shuffle", "sample", "reverse", "reversed"})
 _TARGETS = re.compile(r"\bfor\s+([\w\s,()]+?)\s+in\b")
 
 
@@ -24,12 +26,14 @@ def _columns(variables: dict[str, Any], length: int) -> list[list[Any]]:
     return [value for value in values if type(value) is list and len(value) == length]
 
 
-def rows_in_loop(frames: list[tuple[str, int, dict[str, Any]]], order: list[int]) -> list[int]:
+def rows_in_loop(frames: list[tuple[CodeType, int, dict[str, Any]]], order: list[int]) -> list[int]:
     """`order` has the row of each example of the batch. Empty if the loops single out none."""
+    if any(not _REORDERING.isdisjoint(code.co_names) for code, _, _ in frames):
+        return []
     columns = [column for _, _, variables in frames for column in _columns(variables, len(order))]
     places = set(range(len(order)))
-    for frame in frames:
-        for value in _loop_values(*frame):
+    for code, line, variables in frames:
+        for value in _loop_values(code.co_filename, line, variables):
             same = {place for column in columns for place, item in enumerate(column) if item is value}
             if same and type(value) is not int:  # a small number is the same object as a loop's counter
                 places &= same

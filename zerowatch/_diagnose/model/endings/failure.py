@@ -224,7 +224,7 @@ class Failure:
             return self.names.model(survey.model) or f"{survey.class_} (no engine)"
         return self.names.model(self.names.module(self.moment.module).model)
 
-    def site(self, label: str = "the error") -> Site:
+    def site(self, label: str = "where it was raised") -> Site:
         return Site.of(label, self.note.site)
 
     def finding(
