@@ -94,7 +94,7 @@ FOUNDING = [
              script="rotary_off_by_one", args=("--cache-only",), stacks=("2024-10",), ranks=(1,), fixable=False,
              says=("checkpointing in train mode", "eval()")),
     Scenario("healthy_sft", founding=True),
-    Scenario("healthy_grpo", founding=True),
+    Scenario("healthy_grpo"),
     Scenario("short_window_silent", "short-accumulation-window", "'engine_steps': 5", script="short_window",
              args=("--pass-engine", "--no-blame"), stacks=("2025-02",), outcome="completed", severity="warning",
              fixable=False),
@@ -528,7 +528,8 @@ POST_TRAINING = [
     post_training("kl", "grpo", "kl-runaway", "a wild KL"),
     post_training("same-answers", "dpo", "margin-never-moves", "no margin", **AT_THE_END),
     post_training("rate", "sft", "loss-diverges", "a higher loss", step=1, says=("2e-5",)),
-    post_training("masked", "sft", "labels-masked", "no gradient", fixable=False, says=("of trainer.train_dataset",)),
+    post_training("masked", "sft", "labels-masked", "no gradient", fixable=False,
+                  says=("of trainer.train_dataset", "has cut nothing off")),
     post_training("evaluation", "sft", "evaluation-not-finite", "no evaluation loss", step=3,
                   stacks=("2025-11",)),
 ]

@@ -12,10 +12,10 @@ from zerowatch._output.sharing.anonymiser import Anonymiser
 from zerowatch._output.sharing.bundle import write_bundle
 from zerowatch._read.run import find_runs
 
-# With the founding ones, these put every probe to work in CI.
+# With the founding ones and test_alone.py, these put every probe to work in CI.
 ONE_FOR_EACH_PROBE = (
-    "placeholder_average", "nan_in_backward_deep", "blocks_get_no_gradient", "resume_other_width", "merged_to_nothing",
-    "loaded_nothing", "late_module", "dataclass_output", "subgroup_members_only", "slow_loader",
+    "placeholder_average", "blocks_get_no_gradient", "merged_to_nothing", "loaded_nothing", "dataclass_output",
+    "asked_own_schedule", "grpo_equal_rewards", "resume_other_width",
 )  # fmt: skip
 
 

@@ -78,6 +78,7 @@ def test_dumps_that_faulthandler_saved(stuck):
     assert gist(attach(*stuck.log.parent.glob("rank*.txt"))) == STUCK
 
 
+@pytest.mark.slow
 def test_a_host_whose_ranks_all_wait_blames_none(stuck):
     (finding,) = attach(*(rank.pid for rank in find_ranks([stuck.process.pid]) if rank.rank != 1))["findings"]
     assert (finding["cause"], finding["ranks"]) == (None, [])

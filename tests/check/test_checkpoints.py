@@ -185,7 +185,7 @@ def test_stage_2(warm, tmp_path, check):
     assert check(tmp_path / "out")[0] == ["checkpoint-incomplete"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_1024_shards_of_a_model_with_400_weights(saved, tmp_path, check):
     import torch
 

@@ -96,6 +96,7 @@ def test_the_parts_of_a_ledger_add_up_to_what_was_measured():
 
 
 @pytest.mark.live
+@pytest.mark.long
 def test_a_bucket_that_was_never_written_takes_no_memory(warm, tmp_path):
     (tmp_path / "train.py").write_text(
         f"import sys, zerowatch; sys.path.append({str(jobs.TESTS / 'scenarios')!r}); zerowatch.install()\n"

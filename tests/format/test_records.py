@@ -58,7 +58,7 @@ def test_every_kind_is_documented():
     assert [kind for kind in TYPES if f"`{kind}`" not in manual] == []
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_mistake_on_either_side_fails_mypy(tmp_path):
     shutil.copytree(ROOT / "zerowatch", tmp_path / "zerowatch")
     shutil.copy(ROOT / "pyproject.toml", tmp_path)

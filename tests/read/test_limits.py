@@ -117,8 +117,8 @@ ACCEPTED = {
 }
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("name", ACCEPTED)
+@pytest.mark.slow
 def test_input_just_within_the_limits_is_explained(name, tmp_path):
     (tmp_path / name).write_bytes(ACCEPTED[name]())
     code, text, _ = run("explain", tmp_path / name)

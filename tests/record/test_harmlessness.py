@@ -50,6 +50,7 @@ def test_it_records_quietly(hazard, warm, tmp_path):
     assert [process.stream.tail.step for process in find_runs([recording])[0].processes] == [5, 5]
 
 
+@pytest.mark.long
 def test_an_unwritable_folder(warm, tmp_path):
     (tmp_path / "file").touch()
     console = compare(warm, tmp_path, "none", ZEROWATCH_DIR=tmp_path / "file" / "runs", **AS_IN_PRODUCTION)
@@ -81,6 +82,7 @@ def test_the_folder_deleted_in_mid_run(warm, tmp_path):
 
 
 @pytest.mark.parametrize(("hazard", "warnings"), [("probe-raises", 2), ("hook-renamed", 1)])
+@pytest.mark.long
 def test_a_broken_probe_costs_that_probe_and_a_line(hazard, warnings, warm, tmp_path):
     console = compare(warm, tmp_path, hazard, **AS_IN_PRODUCTION)
     assert console.count("zerowatch: the modules probe is off") == console.count("zerowatch:") == warnings
@@ -88,6 +90,7 @@ def test_a_broken_probe_costs_that_probe_and_a_line(hazard, warnings, warm, tmp_
     assert (report["outcome"], report["findings"], report["run"]["steps"]) == ("completed", [], 5)
 
 
+@pytest.mark.long
 def test_the_jobs_own_signal_handler_and_excepthook(warm, tmp_path):
     console = compare(warm, tmp_path, "own-handlers", codes=(1, 1))
     assert (console.count("SIGTERM handled"), console.count("own hook saw KeyError")) == (2, 2)
@@ -111,6 +114,7 @@ def test_a_swallowed_exception_keeps_nothing_alive(warm, tmp_path):
     assert compare(warm, tmp_path, "exception-swallowed").count("freed [True, True]") == 2
 
 
+@pytest.mark.long
 def test_a_pass_without_a_backward_keeps_no_labels_alive(warm, tmp_path):
     assert compare(warm, tmp_path, "no-backward").count("freed True") == 2
 
@@ -144,6 +148,7 @@ def test_a_caught_exception_costs_little_in_a_model_of_20_000_modules(warm, tmp_
 
 
 @pytest.mark.parametrize(("hazard", "table"), [("calls-fill", "collectives"), ("models-fill", "models")])
+@pytest.mark.long
 def test_a_full_table_costs_detail_and_says_so(hazard, table, warm, tmp_path):
     codes, _, console = outcome(warm, tmp_path, [hazard, "--watch"], jobs.rank_envs())
     assert (codes, "zerowatch" in console) == ([0, 0], False), console
@@ -152,7 +157,7 @@ def test_a_full_table_costs_detail_and_says_so(hazard, table, warm, tmp_path):
     assert f"ranks 0-1: the table of {table} filled" in report["notes"][0]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_ranks_that_part_after_the_table_of_calls_has_filled(warm, tmp_path):
     outcome(warm, tmp_path, ["calls-fill-then-part", "--watch"], jobs.rank_envs(PG_TIMEOUT=4))
     top = jobs.explain(tmp_path / "zerowatch-runs")["findings"][0]

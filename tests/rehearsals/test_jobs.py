@@ -41,7 +41,7 @@ def test_a_whole_life_of_trl_s_sft(work):
     report = sound(rehearse(work, f"trl sft --accelerate_config zero3.yaml {COMMON} --dataset_name stories {settings}"))
     assert len(report["examined"]) == 8 + 5, report["not_examined"]  # all stages but generation, and all comparisons
     assert "each device needs at least" in report["findings"][0]["summary"]
-    (kept,) = work.parent.glob("runs/.rehearsals/*")
+    (kept,) = work.parent.glob("runs/.rehearsals/[0-9]*")
     assert "rehearsal" in jobs.explain(kept)["notes"][0]
     assert jobs.zerowatch("explain", work.parent / "runs").returncode == 2  # it is not taken for a real run
 

@@ -39,7 +39,7 @@ def label(finding: Finding) -> str:
 def step_text(step: int, logged: int | None) -> str:
     if logged is None:
         return f"step {step}"
-    return f"step {step} ({'logged as' if logged > step else 'after the one logged as'} step {logged})"
+    return f"step {step} (logged as step {logged})" if logged > step else f"after Trainer's step {logged}"
 
 
 def whereabouts(finding: Finding) -> str:

@@ -9,7 +9,7 @@ from tests.written import all_codes, read_back
 from zerowatch._diagnose.model.replay.actions import describe_collective
 from zerowatch._format import layout, notes, tables
 
-pytestmark = pytest.mark.live
+pytestmark = [pytest.mark.live, pytest.mark.long]
 
 
 @pytest.fixture

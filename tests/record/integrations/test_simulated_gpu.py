@@ -8,7 +8,7 @@ from tests.catalogue import GPU
 from tests.expectations import check
 
 pytestmark = pytest.mark.live
-IN_EVERY_RUN = ("gpu_full_in_backward", "gpu_slow_host_then_mean")
+IN_CI = ("gpu_full_in_backward", "gpu_slow_host_then_mean", "gpu_leak", "gpu_assert")
 
 
 def run(warm, work, *arguments, **env):
@@ -23,7 +23,8 @@ def steps_of(work):
 
 
 @pytest.mark.parametrize(
-    "scenario", [pytest.param(s, id=s.name, marks=[pytest.mark.long] * (s.name not in IN_EVERY_RUN)) for s in GPU]
+    "scenario",
+    [pytest.param(s, id=s.name, marks=pytest.mark.long if s.name in IN_CI else pytest.mark.slow) for s in GPU],
 )
 def test_memory_time_and_endings(scenario, warm, tmp_path):
     _, console = run(warm, tmp_path, *scenario.args, **scenario.env)
@@ -32,13 +33,14 @@ def test_memory_time_and_endings(scenario, warm, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["", "deep"])
+@pytest.mark.long
 def test_a_capture_is_left_alone(mode, warm, tmp_path):
     codes, console = run(warm, tmp_path, "capture", ZEROWATCH=mode)
     assert (codes, console.count("MISUSE"), "in a capture" in console) == ([0, 0], 2, False), console[-3000:]
     assert ("a synchronisation" in console) == (mode == "deep")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_step_of_24_000_marks_is_split_rightly(warm, tmp_path):
     assert run(warm, tmp_path, "long-step")[0] == [0, 0]
     step = steps_of(tmp_path).loc[4]

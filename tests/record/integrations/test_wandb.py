@@ -66,6 +66,7 @@ def test_a_trainers_run_gets_metrics_alerts_and_findings(tmp_path):
     ("script", "flag"),
     [pytest.param("logged_to_wandb.py", "--alone", marks=pytest.mark.slow), ("one_rank_fails.py", "--wandb")],
 )
+@pytest.mark.slow
 def test_another_ranks_failure_is_reported_before_the_launcher_stops_the_runs_owner(script, flag, tmp_path):
     job = jobs.run(tmp_path, script, [*jobs.torchrun(), "train.py", flag], offline(tmp_path))
     assert "error[rank-raised]" in job.console

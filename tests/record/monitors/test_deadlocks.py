@@ -31,7 +31,7 @@ def ranks(tmp_path, hosts=1):
     [
         pytest.param("other-groups", 1, [GUARD_EXIT_CODE] * 2, marks=pytest.mark.slow),
         ("late-mismatch", 2, [GUARD_EXIT_CODE] * 2),
-        ("hears-late", 2, [GUARD_EXIT_CODE] * 2),
+        pytest.param("hears-late", 2, [GUARD_EXIT_CODE] * 2, marks=pytest.mark.slow),
         pytest.param("exits", 1, [GUARD_EXIT_CODE, 0], marks=pytest.mark.slow),
         ("killed", 1, [GUARD_EXIT_CODE, -9]),
     ],

@@ -25,8 +25,8 @@ dist.destroy_process_group()
 
 
 @pytest.mark.live
-@pytest.mark.long
 @pytest.mark.parametrize("when", ["later", pytest.param("at-once", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_job_that_a_rank_submits_is_a_job_of_its_own(when, tmp_path):
     (tmp_path / "first.py").write_text(SUBMITS)
     (tmp_path / "second.py").write_text(FAILS)
@@ -40,7 +40,7 @@ def test_a_job_that_a_rank_submits_is_a_job_of_its_own(when, tmp_path):
 
 
 @pytest.mark.live
-@pytest.mark.long
+@pytest.mark.slow
 def test_under_srun_a_command_that_starts_torchrun_is_no_rank(tmp_path):
     (tmp_path / "command.py").write_text("import subprocess, sys, torch\nsubprocess.run(sys.argv[1:], check=True)\n")
     (tmp_path / "second.py").write_text(FAILS)

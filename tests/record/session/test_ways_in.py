@@ -90,6 +90,7 @@ def test_stage_2_records_trainer_facts_and_says_so(tmp_path):
     assert report["findings"][1]["summary"] == "no ZeRO-3 here: DeepSpeed ran ZeRO stage 2"
 
 
+@pytest.mark.slow
 def test_a_worker_that_fails_before_importing_torch_is_recorded(tmp_path):
     (tmp_path / "early.py").write_text("\nraise KeyError('setting')\n")
     job = jobs.run(tmp_path, None, [*jobs.torchrun(1), "early.py"])

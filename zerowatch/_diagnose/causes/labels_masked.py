@@ -20,6 +20,24 @@ from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.model.case import Case
 from zerowatch._format import notes
 from zerowatch._known.warnings import labels_masked as known
+from zerowatch._read.process import Process
+
+
+def _by_length(process: Process) -> tuple[str, str] | None:
+    """Where no input reached the trainer's limit, nothing was cut off."""
+    limit = process.settings.trainer.get("max_length") or process.settings.trainer.get("max_seq_length")
+    shapes = [
+        tensor.shape for note in process.pinned(notes.Inputs) for tensor in note.tensors if tensor.name == "input_ids"
+    ]
+    shapes += [note.shape for note in process.notes(notes.LargestBatch)]
+    longest = max((shape[-1] for shape in shapes if shape), default=None)
+    if not limit or longest is None or longest >= limit:
+        return None
+    return (
+        f"No input was longer than {longest} tokens, so max_length={limit} has cut nothing off.",
+        "make the collator keep the answer's labels: correct its masking, or the response template or assistant mask "
+        "that matches nothing",
+    )
 
 
 def survey(case: Case) -> Iterator[Finding]:
@@ -30,7 +48,8 @@ def survey(case: Case) -> Iterator[Finding]:
         if not shared.note.is_loss_finite:
             logged = ", which Trainer does not log" if shared.process.last(notes.Trainer) else ""
             evidence.append(f"With no label to count, the loss is NaN{logged}.")
-        finding = streak_finding(shared, known.WHAT, known.FIX, *evidence)
+        reason, fix = _by_length(shared.process) or (None, known.FIX)
+        finding = streak_finding(shared, known.WHAT, fix, *evidence, *filter(None, [reason]))
         streak = shared.note
         add_batch(finding, shared.process.rank, streak.batch_step, streak.batch, "One such batch")
         yield finding

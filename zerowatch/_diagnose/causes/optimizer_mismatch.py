@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.findings.finding import Finding, Site
-from zerowatch._diagnose.findings.wording import at, some
+from zerowatch._diagnose.findings.wording import at, counted, some
 from zerowatch._diagnose.laws.hooked_model import GroupsDropped, OutsideTheModel, WrappedOptimizer
 from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.model.case import Case
@@ -33,13 +33,13 @@ def _dropped_groups(case: Case, failure: Failure, breach: GroupsDropped) -> Find
     dropped = breach.note
     site = failure.names.site(dropped.site)
     empty = [number for number, size in enumerate(dropped.before) if not size]
-    which = f"Group {empty[0]} was empty, and building" if empty else "Building"
+    which = f"param_groups[{empty[0]}] was empty, and building" if empty else "Building"
     return failure.finding(
         "DeepSpeed dropped an empty parameter group that the scheduler had counted",
         sites=[Site.of("where the engine was built", site), failure.site()],
         evidence=[
             f"The optimizer had {len(dropped.before)} groups, of {some(dropped.before, 6)} parameters.",
-            f"{which} the engine{at(site)} left {dropped.after}.",
+            f"{which} the engine{at(site)} left {counted(dropped.after, 'group')}.",
         ],
         fix=_UNDER_A_TRAINER if failure.process.pinned(notes.TrainCall) else _LEAVE_OUT_EMPTY_GROUPS,
     )

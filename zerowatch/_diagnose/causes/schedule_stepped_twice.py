@@ -26,7 +26,7 @@ def survey(case: Case) -> Iterator[Finding]:
             severity="warning",
             ranks=shared.ranks,
             model=shared.process.names.engine_model(note.engine),
-            sites=[Site.of("this steps it already", shared.process.names.site(note.site))],
+            sites=[Site.of("the engine steps the scheduler here, so keep this", shared.process.names.site(note.site))],
             evidence=[f"The scheduler's own count goes up by {known.pace(note)} with each update."],
             fix=known.FIX,
         )

@@ -57,7 +57,7 @@ def _story(process: Process, window: notes.OpenWindow) -> str:
     batches = _batches_per_epoch(process)
     epoch = f"An epoch has {counted(batches, 'batch', 'batches')}, so it" if batches else "The epoch"
     return (
-        f"{epoch} ended on a short accumulation window, {window.micro_batches} of {window.accumulation}. "
+        f"{epoch} ended on a short accumulation window, with {window.micro_batches} of {window.accumulation} batches. "
         f"Trainer went on to step {window.step}, and DeepSpeed stayed at step {window.engine_step}."
     )
 

@@ -80,7 +80,7 @@ def explain(case: Case, failure: Failure) -> Finding | None:
             f"{why_synced}, it kept "
             "running passes for the sake of the others.",
             f"Those grew its attention mask to {lengths[1]}, while its ids stayed at {lengths[0]}.",
-            "There was no KV cache to hide that: "
+            "That goes wrong only without a KV cache: "
             + ("gradient checkpointing in train mode turns it off." if is_checkpointing else "use_cache was False."),
         ],
         fix=_fix(case.versions, site, is_checkpointing),

@@ -32,7 +32,7 @@ def survey(case: Case) -> Iterator[Finding]:
         if note.mismatched:
             evidence.append(f"The file has {note.mismatched} of them in another shape.")
         if note.unexpected:
-            evidence.append(f"It has {counted(note.unexpected, 'key')} that the model lacks.")
+            evidence.append(f"What was loaded has {counted(note.unexpected, 'key')} that the model lacks.")
         is_resumed = any(load.number > note.number for load in shared.process.pinned(notes.OptimizerLoaded))
         if is_resumed:
             evidence.append("A DeepSpeed checkpoint was loaded later, which replaces the trainable ones.")

@@ -33,7 +33,7 @@ class Holding:
 
     @property
     def introduction(self) -> str:
-        return f"Module {self.deepspeed_id} is {self.module}, which holds {self.parameters[0]}."
+        return f"Module {self.deepspeed_id} of active_sub_modules is {self.module}, which holds {self.parameters[0]}."
 
     def finding(self, summary: str, evidence: list[str], fix: str, wont_help: list[str]) -> Finding:
         failure = self.failure

@@ -6,7 +6,7 @@ from zerowatch._format import notes
 from zerowatch._known.warning import EarlyWarning, LiveJob
 
 WHAT = "the checkpoint's shards come from different steps"
-FIX = "resume from another checkpoint, after zerowatch check on it; let no two saves share a folder and a tag"
+FIX = "resume from another checkpoint, which `zerowatch check FOLDER` can vet; and give each save a tag of its own"
 
 
 def warn(note: notes.Note, job: LiveJob) -> EarlyWarning | None:

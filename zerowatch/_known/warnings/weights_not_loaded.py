@@ -19,7 +19,7 @@ def is_fault(note: notes.WeightsLoaded) -> bool:
 
 def what(note: notes.WeightsLoaded) -> str:
     kept = "stay as they were" if note.how == "load_state_dict" else "stay random"
-    return f"{note.how} did not load {note.share:.0%} of {note.class_}'s weights, which {kept}"
+    return f"{note.how} left {note.share:.0%} of {note.class_}'s weights unloaded, so they {kept}"
 
 
 def fix(note: notes.WeightsLoaded, versions: Versions) -> str:
