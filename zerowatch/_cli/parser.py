@@ -57,7 +57,9 @@ def _add_keep_all(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_experiment(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--ranks", type=int, metavar="N", help="of the real job (default: as the command asks)")
+    parser.add_argument(
+        "--ranks", type=int, metavar="N", help="the number of ranks of the real job (default: as the command asks)"
+    )
     parser.add_argument("--minutes", type=float, default=10, metavar="N", help="the time limit (default: 10)")
     parser.add_argument("--full-size", action="store_true", help="keep the real model, and shorten only the schedule")
     parser.add_argument(
@@ -99,7 +101,7 @@ def _add_running(command: _NewCommand) -> None:
         action="append",
         default=[],
         metavar="PATH",
-        help="of the real failure, to confirm that it is the same one",
+        help="a recording of the real failure, to confirm that it is the same one",
     )
     bisect.add_argument("--run", metavar="RUN", help="which of the recording's runs: its name, or its number from 1")
     _add_experiment(bisect)
@@ -142,8 +144,8 @@ def _add_reading(command: _NewCommand) -> None:
         "Exits 0 if they are the same, and 1 if not.",
     )
     _add_recording(diff, "a recording, and optionally a second to compare it with")
-    diff.add_argument("--step", type=int, help="default: that of the finding, or the last")
-    diff.add_argument("--rank", type=int, help="default: the rank at fault")
+    diff.add_argument("--step", type=int, help="the step to look at (default: that of the finding, or the last)")
+    diff.add_argument("--rank", type=int, help="the rank to look at (default: the one at fault)")
     diff.add_argument("--other-step", type=int, metavar="STEP", help="the step to compare with")
     diff.add_argument("--other-rank", type=int, metavar="RANK", help="the rank to compare with")
 
@@ -152,7 +154,9 @@ def _add_reading(command: _NewCommand) -> None:
     profile.add_argument("--rank", type=int, help="only this rank")
 
     runs = command("runs", "list the runs in a folder")
-    runs.add_argument("paths", nargs="*", metavar="PATH", help="default: $ZEROWATCH_DIR, or ./zerowatch-runs")
+    runs.add_argument(
+        "paths", nargs="*", metavar="PATH", help="a folder of recordings (default: $ZEROWATCH_DIR, or ./zerowatch-runs)"
+    )
 
     compare = command(
         "compare",
@@ -176,7 +180,9 @@ def _add_sharing(command: _NewCommand) -> None:
     ):
         writer = command(name, purpose)
         _add_recording(writer)
-        writer.add_argument("-o", "--output", default=default, metavar="FILE", help=f"default: {default}")
+        writer.add_argument(
+            "-o", "--output", default=default, metavar="FILE", help=f"the file to write (default: {default})"
+        )
         if name in ("report", "bundle"):
             _add_keep_all(writer)
         if name == "export":
@@ -186,8 +192,8 @@ def _add_sharing(command: _NewCommand) -> None:
     upload = command("upload", "send a run's report and bundle to Weights & Biases, as an Artifact")
     _add_recording(upload)
     _add_keep_all(upload)
-    upload.add_argument("--project", help="default: that of the job's own W&B run, or wandb's own default")
-    upload.add_argument("--entity", help="default: likewise")
+    upload.add_argument("--project", help="the W&B project (default: that of the job's own run)")
+    upload.add_argument("--entity", help="the W&B entity (default: that of the job's own run)")
 
 
 def _add_checks(command: _NewCommand) -> None:
@@ -206,7 +212,9 @@ def _add_checks(command: _NewCommand) -> None:
         "--ranks", type=int, metavar="N", help="the number of ranks (default: accelerate's num_processes)"
     )
     check.add_argument("--model", metavar="PATH", help="a model's config.json, or its folder: gives the memory floor")
-    check.add_argument("--device-memory", type=float, metavar="GIB", help="of one GPU, to set the floor against")
+    check.add_argument(
+        "--device-memory", type=float, metavar="GIB", help="the memory of one GPU, to set the floor against"
+    )
     check.add_argument("--dataset-size", type=int, metavar="ROWS", help="the number of training examples")
     check.add_argument(
         "--assume",

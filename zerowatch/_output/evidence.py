@@ -11,12 +11,13 @@ from zerowatch._diagnose.analysis import Analysis
 from zerowatch._diagnose.findings.finding import Finding
 from zerowatch._diagnose.findings.wording import rank_list
 from zerowatch._diagnose.model.endings.failure import Failure
-from zerowatch._source import COMMIT
 from zerowatch._output.terminal import short_path
 from zerowatch._read.sources import Sources
+from zerowatch._source import COMMIT
 
 _MOST_TRACEBACKS = 4
 _LAST_FRAMES = 12
+_REACH_IN_HELPERS = 12
 _LONGEST_MESSAGE = 2000
 _PLUMBING = ("torch.nn.modules.module", "torch.utils._contextlib", "deepspeed.utils.nvtx")
 _TRAINER_SETTINGS = (
@@ -50,9 +51,11 @@ def excerpts(findings: list[Finding], sources: Sources, directory: str | None, r
     marked: dict[str, set[int]] = {}
     for frame in (frame for finding in findings for site in finding.sites for frame in site.frames[:3]):
         marked.setdefault(frame.file, set()).add(frame.line)
+    scripts = {site.frames[-1].file for finding in findings for site in finding.sites if site.frames}
     found = []
     for file, numbers in marked.items():
-        texts = {number: text for line in numbers for number, text in sources.around(file, line, reach).items()}
+        own_reach = reach if file in scripts else min(reach, _REACH_IN_HELPERS)
+        texts = {number: text for line in numbers for number, text in sources.around(file, line, own_reach).items()}
         lines = [short_path(file, directory)]
         for number in sorted(texts):
             if len(lines) > 1 and number - 1 not in texts:

@@ -1,11 +1,11 @@
 """The loss goes up, and stays up.
 
 A job has diverged if, for two steps in a row, its loss is over twice that of its first steps and higher by at least 2,
-and its gradient norm has grown tenfold. That is a warning, unless the loss comes back.
+and its gradient norm has grown tenfold. That is a warning, unless the loss comes back. At a learning rate of 0.01 or
+more, such a loss at the end is enough.
 
 A loss whose last steps all lie above its first ones is `info`, since later data may be harder. It is a warning if the
-last steps are over twice as high, and either there are 20 of them or the learning rate is 0.01 or more. The losses of
-RL, and those of jobs that train two models, are not examined.
+last 20 steps are all over twice as high. The losses of RL, and those of jobs that train two models, are not examined.
 
 **Fix.** Lower the learning rate, or warm it up. If it is low already, check the loss's sign, and the later data.
 """
@@ -73,30 +73,43 @@ def _divergence(case: Case, shared: Shared[notes.Rise], losses: Column) -> Findi
     )
 
 
-def survey(case: Case) -> Iterator[Finding]:
-    losses = mean_losses(case)
-    if shared := shared_rise(case):
-        yield _divergence(case, shared, losses)
-        return
-    if len(losses) < thresholds.RISE_STEPS:
-        return
+def _thrown(case: Case, losses: Column) -> Finding | None:
+    """Under a reckless rate, the loss is proof enough without the gradient."""
+    rate = _highest_rate(case.run.first)
+    if len(losses) < 3 or (rate or 0) < _RECKLESS_RATE:
+        return None
+    if losses[-1] <= max(2 * losses[0], losses[0] + 2) or losses[-2] <= 1.2 * losses[0]:
+        return None
+    return Finding(
+        f"the loss diverged, from {losses[0]:.3g} to {losses[-1]:.3g}",
+        severity="warning",
+        confidence="likely",
+        ranks=sorted(case.run.ranks),
+        evidence=["Those are the first step and the last, as the mean over the ranks."],
+        fix=known.fix(rate),
+    )
+
+
+def _ends_higher(case: Case, losses: Column) -> Finding | None:
     first = losses[: min(max(3, len(losses) // 20), _LASTING_STEPS)]
     last = losses[-min(max(3, len(losses) // 4), _LASTING_STEPS) :]
-    rate = _highest_rate(case.run.first)
-    is_thrown = (rate or 0) >= _RECKLESS_RATE and last.min() > max(2 * losses[0], losses[0] + 2)
-    if is_thrown:  # by the very first update
-        first = losses[:1]
-    if last.min() <= 1.1 * first.max():
-        return
-    has_lasted = len(last) == _LASTING_STEPS and last.min() > 2 * first.max()
-    yield Finding(
+    if len(losses) < thresholds.RISE_STEPS or last.min() <= 1.1 * first.max():
+        return None
+    return Finding(
         f"the loss ends above where it began: {np.median(first):.3g} at first, and {np.median(last):.3g} at the end",
-        severity="warning" if is_thrown or has_lasted else "info",
+        severity="warning" if len(last) == _LASTING_STEPS and last.min() > 2 * first.max() else "info",
         confidence="likely",
         ranks=sorted(case.run.ranks),
         evidence=[f"Each of the last {len(last)} steps is higher. If the later data is harder, that may be sound."],
-        fix=known.fix(rate),
+        fix=known.fix(_highest_rate(case.run.first)),
     )
+
+
+def survey(case: Case) -> Iterator[Finding]:
+    losses = mean_losses(case)
+    shared = shared_rise(case)
+    if finding := _divergence(case, shared, losses) if shared else _thrown(case, losses) or _ends_higher(case, losses):
+        yield finding
 
 
 CAUSE = Cause("loss-diverges", __doc__, law=Law.LEARNS, survey=survey, is_fixed_in_code=False, needs_real_job=True)
