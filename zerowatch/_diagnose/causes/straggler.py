@@ -116,8 +116,8 @@ def _compare(case: Case, times: Times) -> Finding | None:
         modules=[module] if module else [],
         sites=_sites(process, part),
         evidence=[
-            f"In a step, {LABELS[part]} takes rank {process.rank} {seconds_text(own[part][worst].mean())}, and rank "
-            f"{peer.rank} {seconds_text(own[part][quickest].mean())}.",
+            f"In a step, {LABELS[part]} takes {seconds_text(own[part][worst].mean())} on rank {process.rank}, and "
+            f"{seconds_text(own[part][quickest].mean())} on rank {peer.rank}.",
             f"Waiting for it takes {share:.0%} of the {len(times.steps)} steps that were compared, by {times.clock}.",
         ],
         fix=_fix(part, process.settings),

@@ -94,6 +94,8 @@ def render_html(analysis: Analysis, experiment: Experiment | None = None) -> str
         verdict = verdict_values(diagnosis) | {"all_clear": None}
     figures, problems = _pictures(analysis)
     leading = _leading_pictures(next(iter(diagnosis.findings), None))
+    if not any(process.stream.tail.step for process in analysis.run.processes):  # half of each is by step
+        figures = {name: each for name, each in figures.items() if name in leading or name not in ("memory", "ledger")}
     if experiment:  # a miniature's own curves, times and memory say nothing of the real job
         figures = {
             name: figure for name, figure in figures.items() if name not in ("curves", "time", "ledger", "memory")

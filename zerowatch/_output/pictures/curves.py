@@ -73,6 +73,7 @@ def _lay_out(figure: Figure, is_short: bool) -> Figure:
             "domain": [[0, 0.45], [0.55, 1]][column],
             "anchor": f"y{suffix}",
             "showgrid": False,
+            "ticks": "outside",  # which keeps the labels clear of the marks on this axis
             "matches": "x" if suffix else None,
             "dtick": 1 if is_short else None,
             "title": {"text": "step" if row else None, **canvas.AXIS_TITLE},

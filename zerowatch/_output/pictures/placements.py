@@ -131,7 +131,7 @@ def _caption(models: list[_Model], group: list[Process], groups: list[list[Proce
     if group[1:]:
         caption += f" Alike on {canvas.ranks_of(group[1:])}."
     if any(model.strays for model in models):
-        caption += " A stray does no harm unless it is used."
+        caption += " Such a tensor does no harm unless it is used."
     others = [other for other in groups if other is not group]
     if others:
         caption += f" Different on {canvas.ranks_of(*others)}."
