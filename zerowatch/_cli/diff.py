@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from typing import Any
 
 from zerowatch._api.questions import differences, module_trace
 from zerowatch._cli.common import chosen_run
@@ -31,6 +32,16 @@ def _lines(sign: str, entries: tuple[str, ...]) -> list[str]:
     lines = [f"{sign} {entry}" for entry in entries[:_MOST_LINES]]
     if len(entries) > _MOST_LINES:
         lines.append(f"{sign} ... and {len(entries) - _MOST_LINES} more")
+    return lines
+
+
+def _hunks(found: list[tuple[Any, ...]]) -> list[str]:
+    lines = []
+    for position, after, here, there in found[:_MOST_PLACES]:
+        place = f"after {after}" if after else "at the start"
+        lines += [f"@@ {place} (call {position})", *_lines("-", here), *_lines("+", there)]
+    if len(found) > _MOST_PLACES:
+        lines.append(f"... and {len(found) - _MOST_PLACES} more places")
     return lines
 
 
@@ -90,14 +101,7 @@ def main(arguments: Namespace) -> int:
         f"--- rank {rank}, step {step}",
         f"+++ rank {other_rank}, step {other_step}{''.join(f' of {path}' for path in other_paths)}",
     ]
-    for position, after, here, there in found[:_MOST_PLACES]:
-        lines += [
-            f"@@ {f'after {after}' if after else 'at the start'} (call {position})",
-            *_lines("-", here),
-            *_lines("+", there),
-        ]
-    if len(found) > _MOST_PLACES:
-        lines.append(f"... and {len(found) - _MOST_PLACES} more places")
+    lines += _hunks(found)
     if not found:
         lines.append(f"the same {counted(len(ours), 'module call')}")
     print("\n".join(map(printable, lines)))

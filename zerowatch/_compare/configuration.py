@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from zerowatch._format import layout, notes, tables
-from zerowatch._source import COMMIT
 from zerowatch._read.process import Process
+from zerowatch._source import COMMIT
 
 # These differ from one launch to the next, and say nothing of the job.
 _OF_THE_LAUNCH = ("RANK", "MASTER_", "_ID", "RESTART", "SLURM_PROCID", "NODELIST")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 
-from zerowatch._source import read_source
 from zerowatch._read.run import Run
 from zerowatch._sharing.credentials import without_credentials
+from zerowatch._source import read_source
 
 _LONGEST_LINE = 200
 

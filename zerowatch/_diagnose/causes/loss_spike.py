@@ -47,11 +47,16 @@ def _aftermath(process: Process, spike: notes.Spike) -> list[str]:
     return [f"In the next {len(later)} recorded steps, rank {process.rank}'s median loss was {np.median(later):.3g}."]
 
 
-def survey(case: Case) -> Iterator[Finding]:
+def _spikes(case: Case) -> list[tuple[Process, notes.Spike]]:
+    """Those of the steps in which the loss diverged are a part of that story."""
     spikes = [(process, note) for process in case.run.processes for note in process.pinned(notes.Spike)]
-    if diverged := shared_rise(case):  # the spikes of these steps are a part of that story
-        steps = range(diverged.note.at_step, diverged.note.at_step + _STEPS_OF_A_RISE)
-        spikes = [(process, note) for process, note in spikes if note.at_step not in steps]
+    rise = shared_rise(case)
+    told = range(rise.note.at_step, rise.note.at_step + _STEPS_OF_A_RISE) if rise else ()
+    return [(process, note) for process, note in spikes if note.at_step not in told]
+
+
+def survey(case: Case) -> Iterator[Finding]:
+    spikes = _spikes(case)
     if not spikes:
         return
     _, first = min(spikes, key=lambda pair: (not pair[1].is_severe, pair[1].at_step))

@@ -151,7 +151,9 @@ def _is_other_order(divergence: Divergence) -> bool:
     return bool(ours and theirs and _runs_later(divergence.odd, theirs) and _runs_later(divergence.rest, ours))
 
 
-def _add_batch(finding: Finding, side: RankGroup, step: int) -> None:
+def _add_batch(finding: Finding, divergence: Divergence, skip: tuple[RankGroup, RankGroup, Module] | None) -> None:
+    side = skip[0] if skip else divergence.odd
+    step = divergence.step
     position = side.action.moment.position if side.action else side.position
     taken = [note for note in side.process.batches() if note.step == step and note.event <= position]
     add_batch(finding, side.process.rank, step, taken[-1] if taken else None)
@@ -188,7 +190,7 @@ def _about_modules(case: Case, divergence: Divergence) -> Finding:
         summary += f" ({names[0] if skip else some(names)})"
     finding = divergence_finding(case, divergence, summary, [story], fix, divergence.minority)
     finding.modules = names
-    _add_batch(finding, skip[0] if skip else divergence.odd, divergence.step)
+    _add_batch(finding, divergence, skip)
     finding.parameters = sorted(_carried_weights(divergence), key=lambda name: not name.startswith(tuple(names[:1])))
     if any(side.action and side.action.in_backward for side in (divergence.odd, divergence.rest)):
         _point_at_the_forward(finding, divergence)

@@ -142,6 +142,10 @@ class Exceptions:
         engines = self._context.engines.by_engine.items()
         return [EngineProgress(state.number, state.steps, state.backwards) for _, state in engines]
 
+    def _loop_rows(self, inspector: FrameInspector, is_thorough: bool) -> list[int]:
+        batches = self._context.batches
+        return rows_in_loop(inspector.own_frames(), batches.order) if batches.current and is_thorough else []
+
     def _describe(
         self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool
     ) -> notes.Error:
@@ -163,7 +167,6 @@ class Exceptions:
         lists_weights = is_fatal or _is_in_zero(entries)
         config = inspector.config_being_read()
         generations = transformers_generation.probe.state
-        batch = context.batches.current
         return kind(
             type=type(error).__name__,
             message=without_credentials(_message(error)),
@@ -185,8 +188,8 @@ class Exceptions:
             ledger=take_ledger(context) if is_thorough and "torch" in sys.modules else None,
             missing_attribute=_missing_attribute(error),
             state_difference=inspector.state_difference() if is_thorough else None,
-            batch=batch,
-            loop_rows=rows_in_loop(inspector.own_frames(), context.batches.order) if batch and is_thorough else [],
+            batch=context.batches.current,
+            loop_rows=self._loop_rows(inspector, is_thorough),
         )
 
     def record(self, kind: type[notes.Error], error: BaseException, through: str | None, is_fatal: bool) -> int | None:

@@ -10,7 +10,6 @@ import threading
 from typing import Any
 
 from zerowatch._format import notes
-from zerowatch._source import COMMIT, read_source
 from zerowatch._interruptions import tolerating
 from zerowatch._record.hooks import events
 from zerowatch._record.hooks.probe import Probe
@@ -18,6 +17,7 @@ from zerowatch._record.tracking.context import Context
 from zerowatch._record.tracking.sites import library_of_file
 from zerowatch._record.tracking.tensors import is_module, walk_modules
 from zerowatch._sharing.credentials import without_credentials
+from zerowatch._source import COMMIT, read_source
 
 _MOST_FILES = 500
 _OUTERMOST_MODULES = 8
