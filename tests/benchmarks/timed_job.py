@@ -28,6 +28,7 @@ os.environ["ZEROWATCH"] = "deep" if "deep" in modes else ""
 patches, clock = [], time.perf_counter_ns
 accounts = collections.defaultdict(lambda: [0, 0, 0])  # part -> ns around its wrappers, ns inside them, calls
 AROUND, INSIDE, CALLS = range(3)
+WATCHDOG_SECONDS = 30  # ten of its ticks
 
 
 def clocked(function, account, column):
@@ -112,10 +113,23 @@ def step():
         torch.cuda.synchronize()
 
 
+def watchdog_share():
+    """Over steps of its own. In a step that is not recorded it sees no progress, and so works harder."""
+    thread = next(thread for thread in threading.enumerate() if thread.name == "zerowatch-watchdog")
+    watchdog = time.pthread_getcpuclockid(thread.ident)
+    switch("on")
+    step()
+    began, watchdog_began = time.perf_counter(), time.clock_gettime(watchdog)
+    is_over = torch.zeros(1, device=DEVICE)
+    while not is_over.item():
+        step()
+        is_over.fill_(time.perf_counter() - began > WATCHDOG_SECONDS)
+        torch.distributed.all_reduce(is_over)
+    return (time.clock_gettime(watchdog) - watchdog_began) / (time.perf_counter() - began)
+
+
 for _ in range(3):
     step()
-watchdog = time.pthread_getcpuclockid(next(t.ident for t in threading.enumerate() if t.name == "zerowatch-watchdog"))
-began, watchdog_began = time.perf_counter(), time.clock_gettime(watchdog)
 seconds, parts, order = {mode: [] for mode in modes}, {mode: [] for mode in modes}, random.Random(0)
 for _ in range(rounds):
     for mode in order.sample(modes, len(modes)):
@@ -125,8 +139,9 @@ for _ in range(rounds):
             step()
             seconds[mode].append(time.perf_counter() - start)
         parts[mode].append({part: account[:] for part, account in accounts.items()})
-watchdog_share = (time.clock_gettime(watchdog) - watchdog_began) / (time.perf_counter() - began)
+result = {"parameters": parameters, "seconds": seconds, "parts": parts}
+if "on" in modes:
+    result["watchdog"] = watchdog_share()
 if RANK == 0:
-    result = {"parameters": parameters, "seconds": seconds, "parts": parts, "watchdog": watchdog_share}
     print("RESULT", json.dumps(result))
 done()
