@@ -82,6 +82,9 @@ def test_a_job_is_recorded_with_and_without_a_compiler(source, compiler, tmp_pat
     assert [(p.header.compiled, p.stream.end > 100) for p in run.processes] == [(compiler == "cc", True)] * 2
     checked = call(python, "-m", "zerowatch", "check", env={**os.environ, **jobs.JOB_ENV}, cwd=tmp_path)
     assert ("the compiled path" if compiler == "cc" else "the Python path") in checked
+    rehearsal = [python, "-m", "zerowatch", "rehearse", "--json", "--", *launch]
+    done = subprocess.run(rehearsal, env={**os.environ, **jobs.JOB_ENV}, cwd=tmp_path, capture_output=True, text=True)
+    assert json.loads(done.stdout)["findings"][0]["cause"] == "renumbered-while-recording", done.stderr[-2000:]
 
 
 @pytest.mark.slow

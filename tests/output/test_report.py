@@ -13,6 +13,7 @@ import pytest
 import zerowatch
 from tests.editing import rewrite, unpack
 from tests.expectations import stored
+from tests.jobs import TESTS
 from tests.simulated import renamed
 from zerowatch._cli import main
 from zerowatch._output.html.report import render_html
@@ -110,6 +111,12 @@ def test_a_failed_resume_leads_with_its_traceback_and_no_picture(tmp_path):
     shown = write(stored("resume_other_width"), tmp_path / "report.html").partition("<details>")[0]
     assert "most recent call last" in shown and "zero_optimization.stage=3" in shown
     assert 'class="picture"' not in shown
+
+
+@pytest.mark.parametrize(("name", "leads"), [("offload-sgd", True), ("sound", False)])
+def test_a_difference_from_a_reference_run_leads_whichever_cause_explains_it(name, leads, tmp_path):
+    page = write(TESTS / "rehearsals" / "recordings" / f"{name}.zip", tmp_path / "report.html")
+    assert ('id="fingerprints"' in page.partition("<details>")[0]) == leads
 
 
 def test_without_plotly_the_report_says_how_to_get_the_pictures(tmp_path, monkeypatch, capfd):

@@ -67,6 +67,7 @@ def test_the_first_good_release_and_a_setting_are_found(work, tmp_path):
     assert again.returncode == 0, again.story
     assert re.search(r"\(IndexError in meter width, from search.py:\d+\) is gone", again.stdout)
     page = report_of_the_last(work)
+    assert "A rehearsal: search.py" in page
     assert "The rehearsal found no fault" in page and "<div>the first steps</div>" in page and "What cures" not in page
 
 

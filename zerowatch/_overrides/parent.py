@@ -197,10 +197,8 @@ def _leave(code: int) -> NoReturn:
 
 def _run_script(words: list[str]) -> None:
     if words[0] == "-m":
-        sys.argv = words[1:]
         runpy.run_module(words[1], run_name="__main__", alter_sys=True)
         return
-    sys.argv = words
     script = types.ModuleType("__main__")
     script.__file__ = os.path.abspath(words[0])
     sys.modules["zerowatch_parent"] = sys.modules["__main__"]
@@ -231,11 +229,13 @@ def main() -> None:
     os.environ.update(RANK=rank, LOCAL_RANK=rank)
     if trial.plan.is_search:
         sys.modules["zerowatch._overrides.changes"].watch_methods()
+    words = [word.replace("{local_rank}", rank) for word in words]
+    sys.argv = words[1:] if words[0] == "-m" else words  # before the recording takes the program's name from it
     if trial.condition:
         importlib.import_module("zerowatch._overrides.conditions")
     else:
         lifecycle.install()
-    _run_script([word.replace("{local_rank}", rank) for word in words])
+    _run_script(words)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from zerowatch._diagnose.analysis import Analysis
 from zerowatch._diagnose.describe.quoting import quote_source
 from zerowatch._diagnose.findings.finding import Diagnosis, Finding
 from zerowatch._diagnose.laws.law import Law
+from zerowatch._known.differences import difference_in
 from zerowatch._output.evidence import excerpts, settings, tracebacks
 from zerowatch._output.html.experiment import Experiment
 from zerowatch._output.html.markup import fill, verdict_values
@@ -36,7 +37,6 @@ _PICTURES_OF_CAUSE = {
     **dict.fromkeys(("renumbered-while-recording", "trace-thrash"), ("traces", "timeline")),
     **dict.fromkeys(("schedule-restarts", "schedule-stepped-twice"), ("curves",)),
     **dict.fromkeys(("rank-stalled", "rank-killed"), ("timeline",)),
-    "differs-from-reference": ("fingerprints",),
 }
 
 
@@ -100,7 +100,8 @@ def render_html(analysis: Analysis, experiment: Experiment | None = None) -> str
         figures = {
             name: figure for name, figure in figures.items() if name not in ("curves", "time", "ledger", "memory")
         }
-        leading = (*leading, "fingerprints") if not diagnosis.findings else leading
+    if (experiment and not diagnosis.findings) or difference_in(analysis.run.fingerprints):
+        leading = ("fingerprints", *leading)
     return fill(
         "report.html",
         **verdict,
