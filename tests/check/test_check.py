@@ -8,6 +8,7 @@ from tests.check.checking import codes, findings
 from tests.expectations import stored
 from zerowatch._check.configs import read_config
 from zerowatch._check.environment import probe_problems
+from zerowatch._cli import main
 from zerowatch._errors import UnreadableInput
 from zerowatch._format import notes
 from zerowatch._read.run import find_runs
@@ -184,6 +185,16 @@ def test_the_command_follows_references_and_imports_no_training_library(tmp_path
     report = json.loads(done.stdout)
     assert (done.returncode, report["findings"][0]["symptom"]) == (1, "batch-config-mismatch")
     assert "ZEROWATCH=1 works in this environment" in report["notes"]
+
+
+def test_an_environment_that_is_in_order_is_described_only_when_asked(tmp_path, capsys):
+    (tmp_path / "ds.json").write_text(json.dumps(ZERO3))
+    said = {}
+    for name, words in {"alone": [], "file": [tmp_path / "ds.json"], "-v": [tmp_path / "ds.json", "-v"]}.items():
+        main(["check", *map(str, words)])
+        text = capsys.readouterr().out
+        said[name] = "ZEROWATCH=1 works" in text, "probes that will" in text
+    assert said == {"alone": (True, False), "file": (False, False), "-v": (True, True)}
 
 
 def test_the_probes_that_it_promises_are_those_that_attach():

@@ -47,7 +47,8 @@ _SECTIONS = (
         "Each row is a stretch of module calls that only one of the two has. A step that was cut short lacks\n"
         "its end. `other_rank=` compares two ranks, and `other=zerowatch.load(...)` compares with a good run.",
         "rank = next((r for finding in run.findings for r in finding.ranks if r in run.ranks), run.ranks[0])\n"
-        'recorded = run.steps.loc[run.steps["rank"] == rank, "step"].tolist()\n'
+        'steps = run.steps[run.steps["finished"]] if run.outcome == "completed" else run.steps\n'
+        'recorded = steps.loc[steps["rank"] == rank, "step"].tolist()\n'
         "try:\n"
         '    answer = run.diff(recorded[-1], rank, other_step=recorded[-2]) if recorded[1:] else "no two steps"\n'
         "except ValueError as error:  # one of the two is no longer whole\n"

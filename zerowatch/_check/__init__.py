@@ -49,7 +49,7 @@ def check(
         job.scope.skip("the memory floor", "it takes --model and --device-memory")
     if problem := environment.auto_enable_problem():
         findings.append(problem)
-    notes = [*job.notes, *environment.describe(job.versions, works=problem is None)]
+    notes = [*job.notes, *environment.describe(job.versions, works=problem is None, is_the_subject=not paths)]
     if checkpoint is None:
         return job.scope.diagnosis(findings, notes)
     saved = check_checkpoint(checkpoint, job.ranks)

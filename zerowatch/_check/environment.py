@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from importlib import metadata, util
 from pathlib import Path
 
-from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.findings.finding import Detail, Finding
 from zerowatch._format.layout import LIBRARIES
 from zerowatch._settings import wants_compiled_core
 
@@ -103,7 +103,9 @@ def auto_enable_problem() -> Finding | None:
     )
 
 
-def describe(versions: Mapping[str, str], works: bool) -> list[str]:
+def describe(versions: Mapping[str, str], works: bool, is_the_subject: bool) -> list[str]:
+    """Beside a job's files, what is in order here is a detail."""
+    in_order = str if is_the_subject else Detail
     by_problem: dict[str | None, list[str]] = {}
     for probe, problem in probe_problems().items():
         by_problem.setdefault(problem, []).append(probe)
@@ -111,12 +113,15 @@ def describe(versions: Mapping[str, str], works: bool) -> list[str]:
     if versions:
         lines = [f"versions checked: {', '.join(' '.join(pair) for pair in versions.items())}"]
     if works:
-        lines.append("ZEROWATCH=1 works in this environment")
+        lines.append(in_order("ZEROWATCH=1 works in this environment"))
     if util.find_spec("zerowatch._record.core.compiled") and wants_compiled_core():
-        lines.append("events will be recorded by the compiled path")
+        lines.append(in_order("events will be recorded by the compiled path"))
     else:
         lines.append("events will be recorded by the Python path, which costs more than the compiled one")
     for problem, probes in by_problem.items():
-        outlook = f"not attach ({problem})" if problem else "attach"
-        lines.append(f"probes that will {outlook}: {', '.join(probes)}")
+        if problem is None:
+            lines.append(Detail(f"probes that will attach: {', '.join(probes)}"))
+        else:
+            line = f"probes that will not attach ({problem}): {', '.join(probes)}"
+            lines.append(line if "torch" in installed_versions() else in_order(line))
     return lines

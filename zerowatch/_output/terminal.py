@@ -158,8 +158,8 @@ def render(diagnosis: Diagnosis, colour: bool = False, all_clear: str | None = N
     if diagnosis.is_clear or not blocks:
         scope = [line for text in scope_lines(diagnosis, is_verbose) for line in wrap(text, "  ", "      ")]
         blocks.append("\n".join([f"zerowatch: {printable(all_clear or verdict(diagnosis))}", *scope]))
-    if diagnosis.notes:
-        blocks.append("\n".join(line for note in diagnosis.notes for line in wrap(note, "zerowatch: ", "  ")))
+    if notes := [note for note in diagnosis.notes if is_verbose or not isinstance(note, Detail)]:
+        blocks.append("\n".join(line for note in notes for line in wrap(note, "zerowatch: ", "  ")))
     return "\n\n".join(blocks)
 
 
