@@ -51,6 +51,37 @@ def damage(folder, chance):
     return done
 
 
+def names_no_cause(finding):
+    """These say where a rank stopped, and leave open why."""
+    is_a_lead = (finding.cause, finding.confidence) == ("rank-stalled", "possible")
+    return finding.cause in (None, "rank-raised", "call-refused") or is_a_lead
+
+
+def blames_rightly(finding, whole):
+    """Where the ranks that are left have no majority, a divergence names both of its sides."""
+    if finding.cause == "module-divergence" and len(finding.ranks) == 2 and finding.confidence == "likely":
+        return not set(finding.ranks).isdisjoint(whole.ranks)
+    return set(finding.ranks) <= set(whole.ranks)
+
+
+@pytest.mark.parametrize(
+    ("name", "lost", "expected"),
+    [
+        ("learning_outlier", "rank1", [("loss-spike", "possible")]),
+        ("gpu_slow_host_later", "rank1", [("slowdown", "possible")]),
+        ("grpo_cut_off", "rank0", []),
+        ("healthy_placeholders", "rank0/journal", []),
+        ("gpu_leak", "rank0/usage.ring", [("memory-growth", "established")]),
+    ],
+)
+def test_what_is_lost_is_not_taken_for_what_did_not_happen(name, lost, expected, tmp_path):
+    unpack(name, tmp_path)
+    (path,) = tmp_path.glob(f"*/{lost}")
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    found = [finding for finding in diagnose(tmp_path).findings if finding.severity != "info"]
+    assert [(finding.cause, finding.confidence) for finding in found] == expected
+
+
 @pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 60), marks=pytest.mark.slow)], ids=["few", "many"])
 @pytest.mark.parametrize("name", sampled(SCENARIOS))
 def test_damage_never_swaps_the_cause(name, seeds, tmp_path, monkeypatch):
@@ -64,12 +95,14 @@ def test_damage_never_swaps_the_cause(name, seeds, tmp_path, monkeypatch):
         try:
             found = diagnose(folder)
         except ValueError as refusal:
-            assert "too damaged" in str(refusal), done
+            assert "too damaged" in str(refusal) or "recording format" in str(refusal), done  # its digit was hit
             continue
         for finding in found.findings:
-            assert finding.cause in (None, *whole), done
-            if finding.cause and finding.confidence != "possible":
-                assert set(finding.ranks) <= set(whole[finding.cause].ranks), done
+            if names_no_cause(finding):
+                continue
+            assert finding.cause in whole, done
+            if finding.confidence != "possible":
+                assert blames_rightly(finding, whole[finding.cause]), done
         for process in find_runs([folder])[-1].processes:
             assert set(all_codes(process)) <= {0, *events[process.rank]}, done
         shutil.rmtree(folder)

@@ -41,8 +41,10 @@ def _by_length(process: Process) -> tuple[str, str] | None:
 
 
 def survey(case: Case) -> Iterator[Finding]:
-    if case.run.first.settings.trainer.get("mask_truncated_completions") and open_doubts(case, "cut-off"):
-        return  # that finding says why
+    first = case.run.first
+    may_be_cut_off = open_doubts(case, "cut-off") or first.rank != 0 or first.damage  # only rank 0 has the logs
+    if first.settings.trainer.get("mask_truncated_completions") and may_be_cut_off:
+        return  # then the collator is not to blame
     if shared := first_streak(case, "masked"):
         evidence = []
         if not shared.note.is_loss_finite:

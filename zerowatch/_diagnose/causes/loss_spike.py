@@ -21,6 +21,7 @@ from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.causes.loss_diverges import shared_rise
 from zerowatch._diagnose.findings.batches import add_batch
 from zerowatch._diagnose.findings.finding import Finding, Site
+from zerowatch._diagnose.findings.gaps import leave_open
 from zerowatch._diagnose.findings.wording import rank_list, some
 from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.model.case import Case
@@ -68,11 +69,11 @@ def survey(case: Case) -> Iterator[Finding]:
     is_from_batch = bool(in_loss) and len(ranks) < len(case.run.ranks)
     if is_from_batch:
         evidence.append(f"The weights are the same on every rank, and only the loss of {rank_list(ranks)} leapt.")
-    elif in_loss and case.run.world > 1:
+    elif in_loss and case.run.world > 1 and not case.run.missing:
         evidence.append("The loss leapt on every rank, so no single batch is to blame.")
     elif not in_loss:
         rise = spike.loss / spike.usual_loss
-        evidence = [f"No rank's loss leapt. Rank {process.rank}'s stood highest, at {rise:.2g} times its usual."]
+        evidence = [f"No recorded loss leapt. Rank {process.rank}'s stood highest, at {rise:.2g} times its usual."]
     evidence += _aftermath(process, spike)
     if others := sorted({note.at_step for _, note in spikes} - {spike.at_step}):
         evidence.append(f"Other steps with a spike: {some(others, 6)}.")
@@ -88,6 +89,8 @@ def survey(case: Case) -> Iterator[Finding]:
     )
     if is_from_batch:
         add_batch(finding, process.rank, spike.at_step, spike.batch)
+    elif case.run.missing:
+        leave_open(finding, case.run.missing, "One rank's batch can do this")
     yield finding
 
 

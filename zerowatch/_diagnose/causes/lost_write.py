@@ -23,6 +23,10 @@ def _write_on(rank: int) -> str:
     return f"make the change on rank {rank}, the modifier_rank"
 
 
+def _has_told_all(case: Case, rank: int) -> bool:
+    return rank in case.run.ranks and not case.run.ranks[rank].damage and case.endings[rank].how != "running"
+
+
 def survey(case: Case) -> Iterator[Finding]:
     for shared in case.shared(notes.Write):
         note = shared.note
@@ -31,7 +35,7 @@ def survey(case: Case) -> Iterator[Finding]:
         if modifier is None:
             why = "The gather had no modifier_rank, so each rank kept its old shard."
             fix = known.NAME_A_MODIFIER
-        elif modifier in case.run.ranks and modifier not in shared.ranks and case.endings[modifier].how != "running":
+        elif modifier not in shared.ranks and _has_told_all(case, modifier):
             why = f"Only {rank_list(shared.ranks)} wrote, and rank {modifier}'s unchanged weight was then sent to all."
             fix = _write_on(modifier)
         else:

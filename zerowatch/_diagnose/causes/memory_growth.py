@@ -19,10 +19,9 @@ from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.model.case import Case
 from zerowatch._diagnose.model.endings.failure import Failure
 from zerowatch._diagnose.model.resources.exhaustion import Exhaustion
-from zerowatch._diagnose.model.resources.growth import growth_sentence, recorded_growth
+from zerowatch._diagnose.model.resources.growth import as_warned, growth_sentence, recorded_growth
 from zerowatch._format import notes
 from zerowatch._format.parts import Pool
-from zerowatch._known.growth import SteadyGrowth
 from zerowatch._known.warnings import memory_growth as known
 from zerowatch._read.process import Process
 
@@ -73,14 +72,13 @@ def survey(case: Case) -> Iterator[Finding]:
     note = shared.note
     process = shared.process
     growth = recorded_growth(process, note.pool)
-    as_warned = SteadyGrowth(note.since_step, note.per_step, note.per_step * (note.step - note.since_step))
     finding = Finding(
         f"{note.pool} memory grows from step to step",
         severity="warning" if growth else "info",
         ranks=case.ranks_with(notes.Growth),
         step=note.since_step,
         evidence=[
-            growth_sentence(growth or as_warned, note.pool),
+            growth_sentence(growth or as_warned(note), note.pool),
             f"At step {note.step} there was room for {amount(note.room)} more, which would last until about step "
             f"{known.last_step(note)}.",
         ],

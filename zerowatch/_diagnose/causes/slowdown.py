@@ -17,6 +17,7 @@ import numpy as np
 
 from zerowatch._diagnose.cause import Cause
 from zerowatch._diagnose.findings.finding import Finding
+from zerowatch._diagnose.findings.gaps import leave_open
 from zerowatch._diagnose.findings.wording import seconds_text
 from zerowatch._diagnose.laws.law import Law
 from zerowatch._diagnose.model.case import Case
@@ -126,6 +127,8 @@ def survey(case: Case) -> Iterator[Finding]:
         if after / before <= _WARNED_FACTOR * (large / small) ** 2:  # attention grows with the square
             finding.severity = "info"
             finding.fix = "nothing, if the batches are meant to grow; otherwise cap their length, or shuffle the data"
+    if case.run.missing and finding.severity != "info":
+        leave_open(finding, case.run.missing, "One slow rank holds up all the others")
     yield finding
 
 

@@ -19,8 +19,14 @@ def largest_batches(process: Process) -> list[tuple[int, int]]:
     return [(note.step, math.prod(note.shape)) for note in process.notes(notes.LargestBatch)]
 
 
+def as_warned(note: notes.Growth) -> SteadyGrowth:
+    return SteadyGrowth(note.since_step, note.per_step, note.per_step * (note.step - note.since_step))
+
+
 def recorded_growth(process: Process, pool: Pool, fewest: int = GROWTH_STEPS) -> SteadyGrowth | None:
     rows = process.usage()
+    if not len(rows["step"]):  # the file is lost
+        return next((as_warned(note) for note in process.pinned(notes.Growth) if note.pool == pool), None)
     rows = rows.where(rows.has(f"{pool}_bytes") & (rows["is_whole"] == 1))
     steps = rows["step"][WARM_UP_STEPS:].astype(int)
     levels = rows[f"{pool}_bytes"][WARM_UP_STEPS:]
